@@ -1,0 +1,48 @@
+# Every target sets up what it needs in .venv, given Python 3.11+, make and a C compiler.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+
+C_SOURCES := $(shell find csrc -name '*.[ch]')
+C_FORMATTED := $(shell find csrc tests bench -name '*.[ch]')
+C_WARNINGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wconversion -Werror
+
+.PHONY: demo test lint format bench clean
+
+demo: $(VENV)/.built
+	$(BIN)/python -m atomics demo
+
+test: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-integrations
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.built $(VENV)/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(C_FORMATTED)
+	$(CC) $(C_WARNINGS) -fsyntax-only csrc/*.c
+	$(CC) $(C_WARNINGS) -Wno-unused-parameter -fsyntax-only -DPy_LIMITED_API=0x030B0000 \
+		-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+		csrc/python/*.c
+
+format: $(VENV)/.group-lint
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(C_FORMATTED)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info atomics/*.so
+
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=25.1'
+	touch $@
+
+$(VENV)/.built: $(C_SOURCES) csrc/build.py setup.py pyproject.toml | $(VENV)/.created
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.group-%: pyproject.toml | $(VENV)/.created
+	$(PIP) --group $*
+	touch $@

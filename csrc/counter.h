@@ -1,0 +1,49 @@
+/* A 64-bit counter that wakes those who wait for it to reach a value.
+ *
+ * Sleepers leave the lowest of their targets in `urgency`, so an increment below it makes no system
+ * call. A sleeper arms the bell, raises the urgency, then rechecks the value. A writer changes the
+ * value, then reads the urgency; if it is met, the writer clears it and then rings. So a target
+ * that the clearing erases belongs to a sleeper who armed before the ring, and who sets it again.
+ */
+#pragma once
+
+#include "bell.h"
+
+/* Higher for lower values; 0 only for INT64_MAX. */
+static inline uint64_t at_urgency(int64_t value) { return (uint64_t)INT64_MAX - (uint64_t)value; }
+
+void at_counter_wake(at_counter *counter);
+
+static inline void at_counter_announce(at_counter *counter, int64_t value) {
+    if (at_urgency(value) < atomic_load_explicit(&counter->urgency, memory_order_seq_cst))
+        at_counter_wake(counter);
+}
+
+static inline int64_t at_counter_load(at_counter *counter) {
+    return atomic_load_explicit(&counter->value, memory_order_seq_cst);
+}
+
+/* Returns the new value. The amount is unsigned because it wraps. */
+static inline int64_t at_counter_add(at_counter *counter, uint64_t amount) {
+    int64_t old = atomic_fetch_add_explicit(&counter->value, (int64_t)amount, memory_order_seq_cst);
+    int64_t value = (int64_t)((uint64_t)old + amount);
+    at_counter_announce(counter, value);
+    return value;
+}
+
+static inline bool at_counter_add_within(at_counter *counter, int64_t amount, int64_t limit) {
+    int64_t value, old = at_counter_load(counter);
+    do {
+        if (__builtin_add_overflow(old, amount, &value) || value > limit)
+            return false;
+    } while (!atomic_compare_exchange_weak_explicit(&counter->value, &old, value,
+                                                    memory_order_seq_cst, memory_order_seq_cst));
+    at_counter_announce(counter, value);
+    return true;
+}
+
+static inline int64_t at_counter_exchange(at_counter *counter, int64_t value) {
+    int64_t old = atomic_exchange_explicit(&counter->value, value, memory_order_seq_cst);
+    at_counter_announce(counter, value);
+    return old;
+}

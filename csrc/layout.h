@@ -1,0 +1,120 @@
+/* Everything that lives in shared memory. Named segments outlast releases, so any change here
+ * needs a new AT_LAYOUT_VERSION and a migration. All zeroes is a fresh object of every kind.
+ *
+ *   segment  | at_header | description (JSON) | pad to 128 | payload: one object below |
+ *   ring     | capacity, roles, bells | tail | head | records ... |      (128 bytes a box)
+ *   queue    | put lock | get lock | ring ... |
+ *
+ *   index    | 63..36 messages so far | 35..3 position | 1 shut | 0 cut |
+ *   record   | 63..8 payload length | 7 follows a cut | 6..0 kind | payload, padded to 8 |
+ *   role     | 63..16 holder's token | 15..2 generation | 1..0 state |
+ *   bell     | 31..2 times rung | 1 wake all | 0 wake one |
+ */
+#pragma once
+
+#include <assert.h>
+#include <stdatomic.h>
+
+#include "api.h"
+
+#define AT_LAYOUT_VERSION 1
+
+/* Two cache lines: x86 prefetches lines in pairs, and some ARM cores have 128-byte lines. */
+#define AT_LINE 128
+
+static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_INT_LOCK_FREE == 2 &&
+                  ATOMIC_SHORT_LOCK_FREE == 2 && ATOMIC_CHAR_LOCK_FREE == 2,
+              "atomics that fall back on a lock do not work between processes");
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the layout is little-endian");
+
+typedef struct {
+    char magic[8];
+    uint32_t version; /* stays at this offset in every version */
+    uint32_t description_bytes;
+    uint64_t payload_bytes;
+    uint64_t checksum; /* of the fields above and the description */
+} at_header;
+
+typedef _Atomic uint32_t at_bell;
+#define AT_BELL_ONE 1u
+#define AT_BELL_ALL 2u
+
+typedef struct {
+    _Atomic int64_t value;
+    _Atomic uint64_t urgency; /* the lowest awaited value, encoded so that 0 is none */
+    at_bell bell;
+    uint32_t unused;
+} at_counter;
+
+/* Event, Semaphore and Barrier: one word whose meaning is theirs, and a bell for its changes. */
+typedef struct {
+    _Atomic uint64_t word;
+    at_bell bell;
+    uint32_t unused;
+} at_state;
+
+#define AT_REASON_BYTES 500 /* makes a flag 512 bytes */
+enum { AT_FLAG_CLEAR, AT_FLAG_WRITING, AT_FLAG_SETTLED };
+typedef struct {
+    _Atomic uint32_t state;
+    _Atomic uint32_t signal;
+    _Atomic uint32_t reason_bytes;
+    char reason[AT_REASON_BYTES];
+} at_flag;
+
+typedef struct {
+    _Atomic uint64_t owner; /* a token, or 0 */
+    at_bell bell;
+    uint32_t unused;
+} at_lock;
+
+#define AT_TOKEN_BITS 48
+#define AT_TOKEN_DEAD UINT64_C(1) /* no process takes this token */
+
+enum { AT_ROLE_VACANT, AT_ROLE_HELD, AT_ROLE_CLOSED, AT_ROLE_ABANDONED };
+#define AT_ROLE_STATE UINT64_C(3)
+#define AT_ROLE_GENERATION_SHIFT 2
+#define AT_ROLE_TOKEN_SHIFT (64 - AT_TOKEN_BITS)
+
+#define AT_INDEX_CUT UINT64_C(1)
+#define AT_INDEX_SHUT UINT64_C(2)
+#define AT_INDEX_COUNT_SHIFT 36
+#define AT_INDEX_POSITION ((UINT64_C(1) << AT_INDEX_COUNT_SHIFT) - 8)
+#define AT_RING_MAX_CAPACITY (UINT64_C(1) << (AT_INDEX_COUNT_SHIFT - 1))
+#define AT_RING_MAX_COUNT (UINT64_MAX >> AT_INDEX_COUNT_SHIFT)
+
+#define AT_RECORD_HEADER 8
+#define AT_RECORD_KIND UINT64_C(0x7f)
+#define AT_RECORD_AFTER_CUT UINT64_C(0x80)
+#define AT_RECORD_LENGTH_SHIFT 8
+
+typedef struct {
+    _Atomic uint64_t word;
+    char pad[AT_LINE - 8];
+} at_index;
+
+typedef struct {
+    _Atomic uint64_t capacity;
+    _Atomic uint64_t role[2]; /* by at_side */
+    at_bell moved[2];         /* by at_side: rung when that side's index or role changes */
+    char pad[AT_LINE - 32];
+    at_index index[2]; /* by at_side: the tail, then the head */
+} at_ring;
+
+typedef struct {
+    at_lock lock;
+    _Atomic uint64_t seen; /* the other side's index when a holder of this lock last looked */
+    char pad[AT_LINE - 24];
+} at_queue_side;
+
+typedef struct {
+    at_queue_side side[2]; /* by at_side */
+    at_ring ring;
+} at_queue;
+
+static_assert(sizeof(at_header) == 32 && offsetof(at_header, version) == 8, "header");
+static_assert(sizeof(at_counter) == 24 && offsetof(at_counter, bell) == 16, "counter");
+static_assert(sizeof(at_state) == 16 && sizeof(at_lock) == 16, "state and lock");
+static_assert(sizeof(at_flag) == 512 && offsetof(at_flag, state) == 0, "flag");
+static_assert(sizeof(at_ring) == 3 * AT_LINE && offsetof(at_ring, index) == AT_LINE, "ring");
+static_assert(sizeof(at_queue) == 5 * AT_LINE && offsetof(at_queue, ring) == 2 * AT_LINE, "queue");

@@ -1,0 +1,62 @@
+/* Keyword arguments, and the options of blocking calls. */
+#include "native.h"
+
+#include "../flag.h"
+
+static int parameter_named(const Signature *signature, PyObject *name) {
+    for (int i = 0; i < MAX_PARAMETERS && signature->names[i]; i++)
+        if (PyUnicode_CompareWithASCIIString(name, signature->names[i]) == 0)
+            return i;
+    return -1;
+}
+
+bool bind_keywords(const Signature *signature, ARGS, PyObject **out) {
+    if (nargs > signature->positional) {
+        PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional argument(s), not %zd",
+                     signature->function, signature->positional, nargs);
+        return false;
+    }
+    bool given[MAX_PARAMETERS] = {false};
+    Py_ssize_t count = nargs + (kwnames ? PyTuple_Size(kwnames) : 0);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *name = i < nargs ? NULL : PyTuple_GetItem(kwnames, i - nargs);
+        Py_ssize_t place = name ? parameter_named(signature, name) : i;
+        if (place < 0 || given[place]) {
+            PyErr_Format(PyExc_TypeError, "%s() got %s argument %R", signature->function,
+                         place < 0 ? "an unexpected keyword" : "multiple values for", name);
+            return false;
+        }
+        given[place] = true;
+        out[place] = args[i];
+    }
+    for (int i = 0; i < signature->required; i++) {
+        if (!given[i]) {
+            PyErr_Format(PyExc_TypeError, "%s() is missing its argument '%s'", signature->function,
+                         signature->names[i]);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool is_clear_flag(PyObject *abort) {
+    if (!PyObject_TypeCheck(abort, flag_type))
+        return false;
+    HOLD(abort);
+    at_flag *flag = ((Handle *)abort)->shared;
+    return flag && !at_flag_is_set(flag);
+}
+
+Licence judge_options(PyObject *timeout, PyObject *abort) {
+    if (abort != Py_None && !is_clear_flag(abort))
+        return LEAVE_TO_PYTHON;
+    if (timeout == Py_None)
+        return TRY_PATIENTLY;
+    double seconds = NAN;
+    int overflow;
+    if (PyFloat_CheckExact(timeout))
+        seconds = PyFloat_AsDouble(timeout);
+    else if (PyLong_CheckExact(timeout))
+        seconds = (double)PyLong_AsLongLongAndOverflow(timeout, &overflow);
+    return isnan(seconds) ? LEAVE_TO_PYTHON : seconds > 0 ? TRY_PATIENTLY : TRY_ONCE;
+}

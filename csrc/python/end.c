@@ -1,0 +1,191 @@
+#include "end.h"
+
+bool end_is_open(End *self) {
+    if (!shared_or_raise(self))
+        return false;
+    if (!at_end_is_ours(&self->end))
+        PyErr_SetString(PyExc_RuntimeError, "this end was inherited by fork and belongs to the "
+                                            "parent: claim one from the ring in this process");
+    return at_end_is_ours(&self->end);
+}
+
+static inline bool is_idle(End *self) {
+    return self->handle.shared && !self->leased && at_end_is_ours(&self->end);
+}
+
+static void give_up_role(End *self) {
+    if (!self->handle.memory)
+        return;
+    if (self->end.role) {
+        at_end_release(&self->end, self->closed_on_purpose);
+        if (self->leased) /* a waiting call finds out now that its end is closed */
+            at_bell_ring(&self->end.cursor.ring->moved[at_other(self->end.cursor.side)]);
+    }
+    handle_drop_memory(&self->handle);
+}
+
+void end_leave_record(End *self) {
+    self->in_record = false;
+    if (!self->handle.shared)
+        give_up_role(self);
+}
+
+static PyObject *end_claim(End *self, PyObject *args) {
+    unsigned long long capacity;
+    int side;
+    if (!PyArg_ParseTuple(args, "Ki", &capacity, &side))
+        return NULL;
+    HOLD(self);
+    at_ring *ring = shared_or_raise(self);
+    if (!ring)
+        return NULL;
+    at_end end;
+    at_status status = at_end_claim(&end, ring, capacity, (at_side)side);
+    if (status != AT_OK) {
+        handle_drop_memory(&self->handle);
+        return raise_status(self, status);
+    }
+    self->end = end;
+    self->max_message = at_ring_max_message(capacity);
+    return NONE();
+}
+
+static PyObject *end_release(End *self, PyObject *on_purpose) {
+    HOLD(self);
+    if (self->handle.shared) {
+        self->handle.shared = NULL;
+        self->closed_on_purpose = on_purpose == Py_True;
+        if (!self->in_record)
+            give_up_role(self);
+    }
+    return NONE();
+}
+
+static void end_dealloc(End *self) {
+    give_up_role(self);
+    handle_dealloc((PyObject *)self);
+}
+
+static PyObject *get_mourned(End *self, void *unused) {
+    HOLD(self);
+    return end_is_open(self) ? PyLong_FromUnsignedLong(self->end.mourned) : NULL;
+}
+
+static inline bool put_at_once(End *self, const void *data, Py_ssize_t length, bool patient) {
+    HOLD(self);
+    at_record record = {.kind = AT_RECORD_BYTES, .length = (uint64_t)length};
+    if (!is_idle(self) || length >= LARGE_COPY_BYTES || record.length > self->max_message ||
+        at_end_find(&self->end, &record, patient) != AT_OK)
+        return false;
+    memmove(record.payload, data, record.length);
+    at_ring_advance(&self->end.cursor, &record);
+    at_ring_publish(&self->end.cursor);
+    return true;
+}
+
+static inline PyObject *put_with(End *self, PyObject *data, PyObject *timeout, PyObject *abort) {
+    Licence licence = licence_for(timeout, abort);
+    if (licence != LEAVE_TO_PYTHON) {
+        Py_buffer view;
+        if (PyObject_GetBuffer(data, &view, PyBUF_SIMPLE) < 0)
+            return NULL;
+        bool done = put_at_once(self, view.buf, view.len, licence == TRY_PATIENTLY);
+        PyBuffer_Release(&view);
+        if (done)
+            return NONE();
+    }
+    return PyObject_CallMethod((PyObject *)self, "_put_slowly", "OOO", data, timeout, abort);
+}
+
+static PyObject *put(End *self, ARGS) {
+    static const Signature signature = {"put", 1, 2, {"data", "timeout", "abort"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL, Py_None, Py_None};
+    if (!bind(&signature, args, nargs, kwnames, given))
+        return NULL;
+    return put_with(self, given[0], given[1], given[2]);
+}
+
+static PyObject *put_nowait(End *self, PyObject *data) {
+    return put_with(self, data, small_zero, Py_None);
+}
+
+/* False if Python must take over; otherwise *message is the result, or NULL with an exception. */
+static inline bool get_at_once(End *self, bool patient, PyObject **message) {
+    HOLD(self);
+    at_record record;
+    if (!is_idle(self) || at_end_find(&self->end, &record, patient) != AT_OK ||
+        record.kind != AT_RECORD_BYTES || record.length >= LARGE_COPY_BYTES)
+        return false;
+    if ((*message = PyBytes_FromStringAndSize(record.payload, (Py_ssize_t)record.length))) {
+        at_ring_advance(&self->end.cursor, &record);
+        at_ring_publish(&self->end.cursor);
+    }
+    return true;
+}
+
+static inline PyObject *get_with(End *self, PyObject *timeout, PyObject *abort) {
+    Licence licence = licence_for(timeout, abort);
+    PyObject *message;
+    if (licence != LEAVE_TO_PYTHON && get_at_once(self, licence == TRY_PATIENTLY, &message))
+        return message;
+    return PyObject_CallMethod((PyObject *)self, "_get_slowly", "OO", timeout, abort);
+}
+
+static PyObject *get(End *self, ARGS) {
+    static const Signature signature = {"get", 0, 1, {"timeout", "abort"}};
+    PyObject *given[MAX_PARAMETERS] = {Py_None, Py_None};
+    return bind(&signature, args, nargs, kwnames, given) ? get_with(self, given[0], given[1])
+                                                         : NULL;
+}
+
+static PyObject *get_nowait(End *self, PyObject *unused) {
+    return get_with(self, small_zero, Py_None);
+}
+
+static PyObject *next_message(End *self) {
+    PyObject *message;
+    if (get_at_once(self, true, &message))
+        return message;
+    return PyObject_CallMethod((PyObject *)self, "_next_slowly", NULL);
+}
+
+static PyMethodDef end_methods[] = {
+    METHOD("_claim", end_claim, METH_VARARGS, NULL),
+    METHOD("_release", end_release, METH_O, NULL),
+    METHOD("_lease", end_lease, METH_NOARGS, NULL),
+    {0},
+};
+
+static PyMethodDef producer_methods[] = {
+    METHOD("put", put, WITH_KEYWORDS,
+           "put($self, data, timeout=None, *, abort=None)\n--\n\n"
+           "Send a copy of a bytes-like object. Raises queue.Full on timeout."),
+    METHOD("put_nowait", put_nowait, METH_O,
+           "put_nowait($self, data, /)\n--\n\nSend now, or raise queue.Full."),
+    {0},
+};
+
+static PyMethodDef consumer_methods[] = {
+    METHOD("get", get, WITH_KEYWORDS,
+           "get($self, timeout=None, *, abort=None)\n--\n\n"
+           "Return the next message as bytes. Raises queue.Empty on timeout."),
+    METHOD("get_nowait", get_nowait, METH_NOARGS,
+           "get_nowait($self)\n--\n\nReturn a message now, or raise queue.Empty."),
+    {0},
+};
+
+static PyGetSetDef getters[] = {{"_mourned", (getter)get_mourned, NULL, NULL, NULL}, {0}};
+
+static PyType_Slot end_slots[] = {
+    {Py_tp_methods, end_methods}, {Py_tp_getset, getters}, {Py_tp_dealloc, end_dealloc}, {0}};
+static PyType_Slot producer_slots[] = {{Py_tp_methods, producer_methods}, {0}};
+static PyType_Slot consumer_slots[] = {
+    {Py_tp_methods, consumer_methods},
+    {Py_tp_iter, PyObject_SelfIter},
+    {Py_tp_iternext, next_message},
+    {0},
+};
+
+PyType_Spec end_spec = NATIVE_SPEC("End", End, end_slots);
+PyType_Spec producer_spec = NATIVE_SPEC("Producer", End, producer_slots);
+PyType_Spec consumer_spec = NATIVE_SPEC("Consumer", End, consumer_slots);

@@ -1,0 +1,106 @@
+/* Memory(fd, size, writable, on_unmap) maps a file; Memory(buffer, offset, size) is a window on
+ * another object's bytes. Neither can be closed, so no view of one can dangle. */
+#include "native.h"
+
+static bool map_file(Memory *self, PyObject *args) {
+    int fd, writable;
+    PyObject *on_unmap;
+    if (!PyArg_ParseTuple(args, "inpO", &fd, &self->size, &writable, &on_unmap))
+        return false;
+    void *start;
+    int result = at_os_map(fd, (size_t)self->size, writable, &start);
+    if (result < 0) {
+        errno = -result;
+        PyErr_SetFromErrno(PyExc_OSError);
+        return false;
+    }
+    self->start = start;
+    self->writable = writable;
+    self->on_unmap = on_unmap == Py_None ? NULL : Py_NewRef(on_unmap);
+    return true;
+}
+
+static bool open_window(Memory *self, PyObject *args) {
+    PyObject *source;
+    Py_ssize_t offset;
+    if (!PyArg_ParseTuple(args, "Onn", &source, &offset, &self->size) ||
+        PyObject_GetBuffer(source, &self->source, PyBUF_SIMPLE) < 0)
+        return false;
+    if (offset < 0 || self->size < 0 || self->size > self->source.len - offset) {
+        PyErr_Format(PyExc_ValueError,
+                     "the buffer is too short: %zd bytes at offset %zd are needed, and it has %zd",
+                     self->size, offset, self->source.len);
+        return false;
+    }
+    self->start = (char *)self->source.buf + offset;
+    self->writable = !self->source.readonly;
+    return true;
+}
+
+static PyObject *memory_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    Memory *self = (Memory *)PyType_GenericAlloc(type, 0);
+    if (self && !(PyTuple_Size(args) == 3 ? open_window(self, args) : map_file(self, args)))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void call_keeping_exception(PyObject *callback) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *result = PyObject_CallNoArgs(callback);
+    if (!result)
+        PyErr_WriteUnraisable(callback);
+    Py_XDECREF(result);
+    PyErr_Restore(type, value, traceback);
+}
+
+static void memory_dealloc(Memory *self) {
+    if (self->source.obj)
+        PyBuffer_Release(&self->source);
+    else if (self->start)
+        at_os_unmap(self->start, (size_t)self->size);
+    PyObject *on_unmap = self->on_unmap;
+    free_instance((PyObject *)self);
+    if (on_unmap) {
+        call_keeping_exception(on_unmap);
+        Py_DECREF(on_unmap);
+    }
+}
+
+static int memory_getbuffer(Memory *self, Py_buffer *view, int flags) {
+    return PyBuffer_FillInfo(view, (PyObject *)self, self->start, self->size, !self->writable,
+                             flags);
+}
+
+static PyObject *get_address(Memory *self, void *unused) { return PyLong_FromVoidPtr(self->start); }
+static PyObject *get_size(Memory *self, void *unused) { return PyLong_FromSsize_t(self->size); }
+
+static PyObject *get_source(Memory *self, void *unused) {
+    return self->source.obj ? Py_NewRef(self->source.obj) : NONE();
+}
+
+void *memory_word(PyObject *object, PyObject *offset_object) {
+    Py_ssize_t offset = PyLong_AsSsize_t(offset_object);
+    Memory *memory = (Memory *)object;
+    if (!PyObject_TypeCheck(object, memory_type) || offset < 0 || offset > memory->size - 4 ||
+        (uintptr_t)(memory->start + offset) % 4)
+        return PyErr_Format(PyExc_ValueError, "no aligned word at offset %zd", offset);
+    return memory->start + offset;
+}
+
+static PyGetSetDef getters[] = {
+    {"address", (getter)get_address, NULL, NULL, NULL},
+    {"size", (getter)get_size, NULL, NULL, NULL},
+    {"source", (getter)get_source, NULL, NULL, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, memory_new},
+    {Py_tp_dealloc, memory_dealloc},
+    {Py_bf_getbuffer, memory_getbuffer},
+    {Py_tp_getset, getters},
+    {0},
+};
+
+PyType_Spec memory_spec = NATIVE_SPEC("Memory", Memory, slots);

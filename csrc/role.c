@@ -1,0 +1,100 @@
+#include "role.h"
+
+#define GENERATIONS ((1u << (AT_ROLE_TOKEN_SHIFT - AT_ROLE_GENERATION_SHIFT)) - 1)
+
+static uint32_t generation_of(uint64_t role) {
+    return (uint32_t)(role >> AT_ROLE_GENERATION_SHIFT) & GENERATIONS;
+}
+
+/* Reads a role: AT_WAIT if never claimed, AT_BUSY, AT_CLOSED or AT_LOST. */
+static at_status examine(_Atomic uint64_t *shared, uint64_t *role) {
+    for (;;) {
+        *role = atomic_load_explicit(shared, memory_order_seq_cst);
+        switch (*role & AT_ROLE_STATE) {
+        case AT_ROLE_VACANT:
+            return *role ? AT_CORRUPT : AT_WAIT;
+        case AT_ROLE_CLOSED:
+            return AT_CLOSED;
+        case AT_ROLE_ABANDONED:
+            return AT_LOST;
+        }
+        if (at_token_alive(*role >> AT_ROLE_TOKEN_SHIFT))
+            return AT_BUSY;
+        /* The holder may have closed properly between our read and its exit. */
+        if (*role == atomic_load_explicit(shared, memory_order_seq_cst))
+            return AT_LOST;
+    }
+}
+
+at_status at_role_probe(void *ring, at_side side, uint32_t *generation) {
+    uint64_t role;
+    at_status status = examine(&((at_ring *)ring)->role[side], &role);
+    *generation = generation_of(role);
+    return status;
+}
+
+static void mark_cut(at_cursor *cursor) {
+    cursor->own |= AT_INDEX_CUT;
+    at_ring_publish(cursor);
+}
+
+at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side side) {
+    uint64_t token = at_token(), previous, role;
+    if (!token)
+        return AT_NO_TOKEN;
+    if (at_ring_agree(ring, capacity) != AT_OK)
+        return AT_CORRUPT;
+    at_status predecessor;
+    do {
+        predecessor = examine(&ring->role[side], &previous);
+        if (predecessor == AT_BUSY || predecessor == AT_CORRUPT)
+            return predecessor;
+        uint64_t generation = generation_of(previous) % GENERATIONS + 1; /* 0 means never */
+        role = token << AT_ROLE_TOKEN_SHIFT | generation << AT_ROLE_GENERATION_SHIFT | AT_ROLE_HELD;
+    } while (!atomic_compare_exchange_strong_explicit(&ring->role[side], &previous, role,
+                                                      memory_order_seq_cst, memory_order_seq_cst));
+    *end = (at_end){
+        .cursor = {ring, capacity, AT_RING_MAX_COUNT, at_ring_index(ring, side),
+                   at_ring_index(ring, at_other(side)), side},
+        .role = role,
+    };
+    if (!at_cursor_sane(&end->cursor, end->cursor.peer)) {
+        atomic_store_explicit(&ring->role[side], previous, memory_order_seq_cst);
+        return AT_CORRUPT;
+    }
+    if (side == AT_PRODUCER && predecessor == AT_LOST)
+        mark_cut(&end->cursor);
+    at_bell_ring(&ring->moved[side]);
+    return AT_OK;
+}
+
+void at_end_release(at_end *end, bool on_purpose) {
+    if (!at_end_is_ours(end))
+        return;
+    at_ring *ring = end->cursor.ring;
+    uint64_t role =
+        (end->role & ~AT_ROLE_STATE) | (on_purpose ? AT_ROLE_CLOSED : AT_ROLE_ABANDONED);
+    atomic_store_explicit(&ring->role[end->cursor.side], role, memory_order_seq_cst);
+    at_bell_ring(&ring->moved[end->cursor.side]);
+}
+
+at_status at_end_find_or_explain(at_end *end, at_record *record) {
+    at_cursor *cursor = &end->cursor;
+    at_status status = at_ring_find(cursor, record, NULL);
+    if (status == AT_WAIT) {
+        uint32_t generation;
+        at_status peer = at_role_probe(cursor->ring, at_other(cursor->side), &generation);
+        if (peer == AT_WAIT || peer == AT_BUSY)
+            return AT_WAIT;
+        status = at_ring_find(cursor, record, NULL); /* what it published before it went */
+        if (status == AT_WAIT) {
+            end->mourned = generation;
+            status = peer;
+        }
+    }
+    if (status == AT_CUT)
+        status = AT_LOST;
+    if (status == AT_LOST && cursor->side == AT_CONSUMER)
+        mark_cut(cursor);
+    return status;
+}
