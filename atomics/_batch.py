@@ -1,0 +1,19 @@
+"""Telling how far a put_many came."""
+
+from typing import Self
+
+
+class Progress:
+    """Counts messages sent, and notes the count on any exception that leaves the block."""
+
+    __slots__ = ("sent",)
+
+    def __init__(self) -> None:
+        self.sent = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            error.sent = self.sent  # type: ignore[attr-defined]

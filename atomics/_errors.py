@@ -1,0 +1,73 @@
+"""One class for each thing that a caller would do differently."""
+
+import queue
+import signal
+from typing import TYPE_CHECKING, Any
+
+
+class AtomicsError(Exception):
+    """The base of this library's own errors."""
+
+
+class Aborted(AtomicsError):
+    """An abort flag was set, or a task was aborted."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class _EndError(AtomicsError):
+    """`end` is the end of a ring that raised this. Ends do not travel, so pickling drops it."""
+
+    def __init__(self, message: str = "", end: Any = None) -> None:
+        super().__init__(message)
+        self.end = end
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, {**self.__dict__, "end": None}
+
+
+_ShutDown = Exception if TYPE_CHECKING else getattr(queue, "ShutDown", Exception)
+
+
+class Closed(_EndError, _ShutDown):  # type: ignore[misc, valid-type]
+    """The other end of a ring closed on purpose, or a queue was shut down."""
+
+
+class PeerLost(_EndError):
+    """The other end of a ring died, left its block by an exception or was dropped unclosed."""
+
+
+class RoleTaken(AtomicsError):
+    """A live process already holds this end of the ring."""
+
+
+class OwnerDied(AtomicsError):
+    """A lock's holder died, so what the lock guards may be half changed."""
+
+
+class Corrupt(AtomicsError):
+    """Shared memory holds something that this library cannot have written."""
+
+
+class WorkerDied(AtomicsError):
+    """A pool's worker ended, by `signal` or with `exitcode`. What is not known is None."""
+
+    def __init__(self, pid: int, status: int | None = None, during: str = "") -> None:
+        super().__init__(pid, status, during)
+        self.pid = pid
+        self.signal = -status if status is not None and status < 0 else None
+        self.exitcode = status if self.signal is None else None
+
+    def __str__(self) -> str:
+        if self.signal is not None:
+            names = {int(member): member.name for member in signal.Signals}
+            how = f"was killed by {names.get(self.signal, 'a signal')} (signal {self.signal})"
+        else:
+            how = "ended" if self.exitcode is None else f"exited with code {self.exitcode}"
+        return f"worker {self.pid} {how} {self.args[2]}".rstrip()
+
+
+class TaskTimeout(AtomicsError, TimeoutError):
+    """A task ran for longer than its `task_timeout`."""

@@ -1,0 +1,130 @@
+"""The sending end of a ring."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .._abort import AbortFlag
+from .._batch import Progress
+from .._native import LAYOUT, core, lib
+from .._shared import whole_number
+from .._waiting import Bell, Steps, run, run_async
+from .end import End, InPlace
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+    from .._array_format import ArrayFormat, ShapeLike
+
+
+class Producer(End, core.Producer):
+    """From `Ring.producer()`. A full ring raises queue.Full on timeout, or Closed or PeerLost."""
+
+    __slots__ = ()
+    _side = lib.AT_PRODUCER
+    _peer_bell = LAYOUT.ring_writable
+    _timed_out = queue.Full
+
+    def _sending(
+        self, messages: Iterable[ReadableBuffer], progress: Progress, spin: bool = True
+    ) -> Steps[None]:
+        # An iterator is drawn one message at a time: it may be endless, or reuse its buffer.
+        batches = [tuple(messages)] if isinstance(messages, list | tuple) else zip(messages)
+        gate = Bell(self, self._peer_bell, spins=spin)
+        with self._lease() as lease:
+            for batch in batches:
+                start = 0
+                while start < len(batch):
+                    went = lease.put_some(batch, start)
+                    start += went
+                    progress.sent += went
+                    if not went and not (yield gate):
+                        raise queue.Full
+
+    def _put_slowly(
+        self, data: ReadableBuffer, timeout: float | None, abort: AbortFlag | None
+    ) -> None:
+        run(self._sending((data,), Progress(), spin=False), timeout, abort)
+
+    async def put_async(
+        self, data: ReadableBuffer, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> None:
+        await run_async(self._sending((data,), Progress()), timeout, abort)
+
+    def put_many(
+        self,
+        messages: Iterable[ReadableBuffer],
+        timeout: float | None = None,
+        *,
+        abort: AbortFlag | None = None,
+    ) -> None:
+        """Send them all, in order. If this raises, the error's `sent` says how many went."""
+        with Progress() as progress:
+            run(self._sending(messages, progress), timeout, abort)
+
+    async def put_many_async(
+        self,
+        messages: Iterable[ReadableBuffer],
+        timeout: float | None = None,
+        *,
+        abort: AbortFlag | None = None,
+    ) -> None:
+        with Progress() as progress:
+            await run_async(self._sending(messages, progress), timeout, abort)
+
+    def _reserving(self, nbytes: int, lease: core.Lease) -> Steps[memoryview]:
+        _, offset, _ = yield from self._finding(lease, lib.AT_RECORD_BYTES, nbytes)
+        return memoryview(self._memory)[offset : offset + nbytes]
+
+    def reserve(
+        self, nbytes: int, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> InPlace[memoryview]:
+        """Write a message in place; its bytes start out arbitrary. An exception sends nothing."""
+        opening = partial(self._reserving, whole_number(nbytes, "nbytes", 0, 2**63 - 1))
+        return InPlace(self, opening, timeout, abort)
+
+    reserve_async = reserve
+
+    def _reserving_array(self, form: ArrayFormat, lease: core.Lease) -> Steps[NDArray[Any]]:
+        form.check_fits(lib.at_ring_max_message(self._origin.traits["capacity_bytes"]))
+        _, offset, _ = yield from self._finding(lease, lib.AT_RECORD_ARRAY, form.record_bytes)
+        return form.begin_record(self._memory, offset)
+
+    def reserve_array(
+        self,
+        shape: ShapeLike,
+        dtype: DTypeLike,
+        timeout: float | None = None,
+        *,
+        abort: AbortFlag | None = None,
+    ) -> InPlace[NDArray[Any]]:
+        """As `reserve`, for an array whose data is aligned to 64 bytes."""
+        from .._array_format import format_for
+
+        opening = partial(self._reserving_array, format_for(shape, dtype))
+        return InPlace(self, opening, timeout, abort)
+
+    reserve_array_async = reserve_array
+
+    def _sending_array(self, array: ArrayLike) -> Steps[None]:
+        from .._array_format import format_of, plain_array
+
+        source = plain_array(array)
+        with self._lease() as lease:
+            (yield from self._reserving_array(format_of(source), lease))[...] = source
+            lease.commit()
+
+    def put_array(
+        self, array: ArrayLike, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> None:
+        """Send a copy of an array, with its dtype, shape and order."""
+        run(self._sending_array(array), timeout, abort)
+
+    async def put_array_async(
+        self, array: ArrayLike, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> None:
+        await run_async(self._sending_array(array), timeout, abort)

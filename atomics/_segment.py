@@ -1,0 +1,213 @@
+"""Creating, finding and mapping segments. _files describes the links that keep them."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import sys
+import weakref
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from . import _files, _reclaim
+from ._errors import Corrupt
+from ._exit import ExitHook
+from ._native import LAYOUT, core, ffi, lib
+
+Traits = dict[str, Any]
+
+
+class Header(NamedTuple):
+    id: str
+    kind: str
+    traits: Traits
+    payload_offset: int
+    payload_bytes: int
+
+    @property
+    def owns_pins(self) -> bool:
+        return self.kind == "Queue"
+
+
+class Segment(core.Memory):
+    """A mapping that holds its segment. Handles and views share it; the last one unmaps it."""
+
+    __slots__ = ("__weakref__", "header")
+    header: Header
+
+    def payload(self) -> core.Memory:
+        return core.Memory(self, self.header.payload_offset, self.header.payload_bytes)
+
+    def pin(self, owner: str, nonce: int) -> None:
+        segment_id = self.header.id
+        os.link(_files.segment_path(segment_id), _files.pin_path(owner, nonce, segment_id))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        owner, nonce = _files.this_process(), _files.new_nonce()
+        self.pin(owner, nonce)
+        return take_over_pin, (owner, nonce, self.header.id)
+
+
+_mapped: weakref.WeakValueDictionary[str, Segment] = weakref.WeakValueDictionary()
+_swept = False
+
+
+def _let_go_of_everything() -> None:
+    """Give up every hold and pin, yet keep the memory usable for threads that still run."""
+    for segment in list(_mapped.values()):
+        with suppress(OSError):
+            fd = _files.open_own(_files.segment_path(segment.header.id))
+            lib.at_os_remap(ffi.from_buffer(segment), segment.size, fd)  # an unlocked description
+            os.close(fd)
+    _reclaim.drop_pins(_files.this_process())
+    _reclaim.sweep()
+
+
+_exit_hook = ExitHook(_let_go_of_everything, priority=-100)
+
+
+def _after_unmap(header: Header, finalizing: Any = sys.is_finalizing) -> None:
+    if not finalizing():  # by then modules are half gone, and the exit hook has done this
+        _reclaim.let_go(header.id, header.owns_pins)
+
+
+def read_header(fd: int, label: str) -> Header:
+    status = os.fstat(fd)
+    view = ffi.new("at_header_view *")
+    content = core.Memory(fd, status.st_size, False, None) if status.st_size else b""
+    outcome = lib.at_header_read(ffi.from_buffer(content), status.st_size, view)
+    if outcome == lib.AT_MISMATCH:
+        raise ValueError(
+            f"{label} has layout version {view.version}, "
+            f"and this release of atomics uses version {LAYOUT.version}"
+        )
+    if outcome != lib.AT_OK:
+        raise Corrupt(f"{label} has a damaged header, or was not made by atomics")
+    nonce, kind, traits = json.loads(os.pread(fd, view.description_bytes, view.description_offset))
+    # The inode tells a copied file from its original.
+    segment_id = f"{nonce:016x}{status.st_ino:x}"
+    return Header(segment_id, kind, traits, view.payload_offset, view.payload_bytes)
+
+
+def _map(fd: int, header: Header) -> Segment:
+    _exit_hook.install()
+    size = header.payload_offset + header.payload_bytes
+    segment = Segment(fd, size, True, partial(_after_unmap, header))
+    segment.header = header
+    with suppress(FileExistsError):  # missing if the segment is new, or was restored from a copy
+        _files.link(fd, _files.segment_path(header.id))
+    return _mapped.setdefault(header.id, segment)
+
+
+def _attach(path: str, label: str) -> Segment:
+    fd = _files.open_own(path)
+    try:
+        _files.lock_byte(fd, _files.HOLD_BYTE, lib.AT_SHARED)
+        if os.fstat(fd).st_nlink == 0:  # reclaimed between our open and our lock
+            raise FileNotFoundError(path)
+        return _map(fd, read_header(fd, label))
+    finally:
+        os.close(fd)
+
+
+def _allocate(fd: int, size: int) -> None:
+    """Take the pages now: a sparse file would turn a full /dev/shm into SIGBUS later."""
+    if size > _files.free_bytes():
+        _reclaim.sweep()
+    if size > min(_files.free_bytes(), sys.maxsize):
+        raise _files.no_space(size)
+    try:
+        os.posix_fallocate(fd, 0, size)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise _files.no_space(size) from None
+        raise
+
+
+def _create(kind: str, traits: Traits, size: int, initial: bytes) -> Segment:
+    description = json.dumps([_files.new_nonce(), kind, traits]).encode()
+    header = bytearray(lib.at_header_bytes(len(description)))
+    lib.at_header_write(ffi.from_buffer(header), description, len(description), min(size, 2**63))
+    fd = _files.open_nameless()
+    try:
+        _files.lock_byte(fd, _files.HOLD_BYTE, lib.AT_SHARED)
+        _allocate(fd, len(header) + size)
+        os.pwrite(fd, header + initial, 0)
+        return _map(fd, read_header(fd, "a new segment"))
+    finally:
+        os.close(fd)
+
+
+def create_or_attach(
+    name: str | None, kind: str, traits: Traits, size: int, initial: bytes
+) -> tuple[Segment, bool]:
+    """The segment, and whether this call made it. A name appears only on a finished segment."""
+    global _swept
+    path = None if name is None else _files.name_path(name)
+    if not _swept:
+        _swept = True
+        _reclaim.sweep()
+    if path is None:
+        return _create(kind, traits, size, initial), True
+    while True:
+        with suppress(FileNotFoundError):
+            return _attach(path, repr(name)), False
+        try:
+            segment = _create(kind, traits, size, initial)
+            os.link(_files.segment_path(segment.header.id), path)
+            return segment, True
+        except OSError as error:  # the name, or the room for it, may have gone to a rival
+            if error.errno != errno.EEXIST and not os.path.lexists(path):
+                raise
+
+
+def by_name(name: str) -> Segment:
+    path = _files.name_path(name)
+    try:
+        return _attach(path, repr(name))
+    except FileNotFoundError:
+        raise FileNotFoundError(errno.ENOENT, f"no shared object is named {name!r}", path) from None
+
+
+def by_id(segment_id: str) -> Segment:
+    if (segment := _mapped.get(segment_id)) is not None:
+        return segment
+    path = _files.segment_path(segment_id)
+    try:
+        return _attach(path, path)
+    except FileNotFoundError:
+        raise FileNotFoundError(
+            errno.ENOENT,
+            "this shared object's memory is gone: every holder has closed it or exited, "
+            "or it was made on another host or in a container with another /dev/shm",
+            path,
+        ) from None
+
+
+def take_over_pin(owner: str, nonce: int, segment_id: str) -> Segment:
+    """Hold the segment, and only then remove the pin that kept it for us."""
+    segment = by_id(segment_id)
+    _files.remove(_files.pin_path(owner, nonce, segment_id))
+    return segment
+
+
+def unlink(name: str, header: Header | None = None) -> None:
+    """Free the name; if a header is given, only while the name is still that segment's."""
+    path = _files.name_path(name)
+    fd = _files.open_own(path)
+    try:
+        # Else a rival could unlink too, and a third create the name, between check and removal.
+        _files.lock_byte(fd, _files.UNLINK_BYTE, lib.AT_EXCLUSIVE)
+        status = os.fstat(fd)
+        ours = header is None or header.id[16:] == f"{status.st_ino:x}"
+        if ours and os.path.samestat(status, os.stat(path)):
+            os.unlink(path)
+    finally:
+        lib.at_os_lock_byte(fd, _files.UNLINK_BYTE, lib.AT_UNLOCKED, False)
+        os.close(fd)
+    if header is None:
+        _reclaim.sweep()
+    else:
+        _reclaim.let_go(header.id, header.owns_pins)

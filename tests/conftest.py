@@ -1,0 +1,57 @@
+"""Every test must leave no process and nothing in /dev/shm behind."""
+
+import gc
+import multiprocessing
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import START_METHODS, Processes, shm_files
+
+from atomics import _files, _reclaim
+
+settings.register_profile(
+    "quick",
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing_behind():
+    before = shm_files()
+    yield
+    children = multiprocessing.active_children()
+    for child in children:
+        child.kill()
+        child.join()
+    assert not children, "processes were left running"
+    if shm_files() - before:
+        gc.collect()
+        _reclaim.sweep()  # what killed processes left; anything held, named or pinned stays
+    assert not shm_files() - before, "shared memory was left behind"
+
+
+@pytest.fixture
+def processes(leaves_nothing_behind):
+    """Starts processes, and kills those that still run when the test ends."""
+    with Processes() as started:
+        yield started
+
+
+@pytest.fixture(params=START_METHODS)
+def start_method(request):
+    return request.param
+
+
+@pytest.fixture
+def name(leaves_nothing_behind):
+    """A fresh name. It, and any name that starts with it, is unlinked afterwards."""
+    fresh = f"test-{uuid.uuid4().hex}"
+    yield fresh
+    for filename in _files.listing(_files.NAME + fresh):
+        _files.remove(_files.path_of(filename))

@@ -1,0 +1,111 @@
+"""Helpers for tests that use real processes."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+START_METHODS = ["fork", "spawn", "forkserver"]
+ROOT = Path(__file__).resolve().parent.parent
+
+# How long a test waits for something that should happen at once. It is no speed target.
+PATIENCE = 20
+
+
+def shm_files():
+    return {name for name in os.listdir("/dev/shm") if name.startswith("atomics.")}
+
+
+def eventually(condition, timeout=PATIENCE):
+    """Return the condition's first true result, or fail."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
+        time.sleep(0.002)
+    return result
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until_asleep(pid):
+    """Wait until a process, or a thread by its native id, sleeps on a futex."""
+    wchan = Path(f"/proc/{pid}/wchan")
+    eventually(lambda: "futex" in wchan.read_text())
+
+
+def python_command(source, *args):
+    return [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
+
+
+def run_quietly(command, **options):
+    """Run a program that must succeed without a word on stderr; return its stdout."""
+    result = subprocess.run(command, capture_output=True, text=True, timeout=50, **options)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
+    return result.stdout
+
+
+def run_python(source, *args, **options):
+    return run_quietly(python_command(source, *args), **options)
+
+
+def with_own_shm(size, command):
+    """The command in a mount namespace with an empty /dev/shm of this size, such as "16m"."""
+    unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    mount = f"mount -t tmpfs -o size={size} tmpfs /dev/shm"
+    if subprocess.run([*unshare, "sh", "-c", mount], capture_output=True).returncode:
+        pytest.skip("this user may not mount a private /dev/shm")
+    return [*unshare, "sh", "-c", f'{mount} && exec "$@"', "sh", *map(str, command)]
+
+
+class Processes:
+    def __init__(self):
+        self._children = []
+        self._programs = []
+
+    def start(self, target, *args, method="fork"):
+        child = multiprocessing.get_context(method).Process(target=target, args=args)
+        child.start()
+        self._children.append(child)
+        return child
+
+    def popen(self, command, **options):
+        """Start a program with its output piped, as text."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self._programs.append(subprocess.Popen(command, **(pipes | options)))
+        return self._programs[-1]
+
+    def join(self, *children, exitcode=0):
+        """Wait for these children, or all, and check how they ended."""
+        for child in children or self._children:
+            child.join(PATIENCE)
+            assert child.exitcode == exitcode
+
+    def kill(self, child):
+        child.kill()
+        self.join(child, exitcode=-signal.SIGKILL)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        for child in self._children:
+            child.kill()
+            child.join()
+        for program in self._programs:
+            with program:
+                program.kill()
