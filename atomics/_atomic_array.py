@@ -1,0 +1,125 @@
+"""An array of atomic numbers."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn, Self, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _cell
+from ._abort import AbortFlag
+from ._add_at import add_at, axes_of
+from ._array_format import ShapeLike
+from ._cell import WaitResult, cell_type
+from ._native import core, ffi, lib
+from ._segment import Traits
+from ._shared_array import ArrayBase, convert
+from ._waiting import Steps, run, run_async
+
+Index = SupportsIndex | tuple[SupportsIndex, ...]
+
+
+class AtomicArray(ArrayBase, core.Cells):
+    """A zero-filled array with the operations of Atomic, index first: `h.fetch_add(i, 1)`."""
+
+    __slots__ = ("_cell", "_dtype")
+    _kind = "AtomicArray"
+
+    def __init__(
+        self, shape: ShapeLike, dtype: DTypeLike = "int64", *, name: str | None = None
+    ) -> None:
+        self._create(name, self._traits(shape, dtype))
+
+    @classmethod
+    def from_buffer(
+        cls,
+        buffer: Any,
+        offset: int = 0,
+        shape: ShapeLike | None = None,
+        dtype: DTypeLike = "int64",
+    ) -> Self:
+        """Use your own buffer as it is; without a shape, all the rest of it."""
+        return cls._array_in_buffer(buffer, offset, shape, dtype)
+
+    @classmethod
+    def buffer_size(cls, shape: ShapeLike, dtype: DTypeLike = "int64") -> int:
+        return cls._size(cls._traits(shape, dtype))
+
+    @classmethod
+    def _traits(cls, shape: ShapeLike, dtype: DTypeLike) -> Traits:
+        return super()._traits(shape, cell_type(dtype).name)
+
+    def _configure(self, traits: Traits) -> None:
+        super()._configure(traits)
+        self._cell = cell_type(traits["dtype"])
+        view = self._view()
+        axes = tuple(zip(view.shape, view.strides, strict=True))
+        self._describe(self._cell.code, traits.get("offset", 0), axes)
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """A read-only view."""
+        view = self._view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def unsafe_array(self) -> NDArray[Any]:
+        """A writable view. Writes through it are not atomic."""
+        return self._view()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return convert(self.array, dtype, copy)
+
+    def snapshot(self) -> NDArray[Any]:
+        """A copy. Each element is read atomically, but not all at one instant."""
+        view = self._view()
+        copy = np.empty(view.shape, view.dtype)
+        first, out = (ffi.cast("void *", array.ctypes.data) for array in (view, copy))
+        lib.at_cells_snapshot(first, self._cell.code, axes_of(view), view.ndim, out)
+        return copy
+
+    def add_at(self, indices: Any, values: ArrayLike = 1) -> None:
+        """As np.add.at, with each addition atomic. Everything is checked before any is made."""
+        add_at(self._view(), indices, values)
+
+    def __getitem__(self, index: Any) -> Any:
+        """An element's value, loaded atomically, or an AtomicArray over part of this one."""
+        part = self._part(index)
+        return self.load(index) if isinstance(part, np.generic) else part
+
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        raise TypeError(
+            "assigning to an element, as array[i] += 1 does, would lose updates: "
+            "write array.fetch_add(i, 1) or array.store(i, value)"
+        )
+
+    def _waiting(self, index: Index, expected: SupportsIndex) -> Steps[WaitResult]:
+        offset = self._offset(index)
+        return _cell.waiting(self, self._cell, offset, lambda: self.load(index), expected)
+
+    def wait(
+        self,
+        index: Index,
+        expected: SupportsIndex,
+        timeout: float | None = None,
+        *,
+        abort: AbortFlag | None = None,
+    ) -> WaitResult:
+        """Sleep while the element is `expected`. Wake a sleeper by changing it, then `notify`."""
+        return run(self._waiting(index, expected), timeout, abort)
+
+    async def wait_async(
+        self,
+        index: Index,
+        expected: SupportsIndex,
+        timeout: float | None = None,
+        *,
+        abort: AbortFlag | None = None,
+    ) -> WaitResult:
+        return await run_async(self._waiting(index, expected), timeout, abort)
+
+    def notify(self, index: Index, count: int | None = None) -> int:
+        """Wake up to `count` of the element's sleepers, or all; return how many."""
+        return _cell.notify(self, self._cell, self._offset(index), count)

@@ -1,0 +1,139 @@
+"""NumPy arrays in shared memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._array_format import ShapeLike, checked_layout, parse_dtype, spell_dtype
+from ._segment import Traits
+from ._shared import ClosesOnExit
+
+
+class ArrayBase(ClosesOnExit):
+    """An array's traits are its dtype and shape; a slice adds its `offset` and `strides`."""
+
+    __slots__ = ()
+    _dtype: np.dtype[Any]
+
+    @classmethod
+    def _traits(cls, shape: ShapeLike, dtype: DTypeLike) -> Traits:
+        shape, dtype = checked_layout(shape, dtype)
+        return {"dtype": spell_dtype(dtype), "shape": list(shape)}
+
+    @classmethod
+    def _size(cls, traits: Traits) -> int:
+        return int(math.prod(traits["shape"]) * parse_dtype(traits["dtype"]).itemsize)
+
+    @classmethod
+    def _array_in_buffer(cls, buffer: Any, offset: int, shape: Any, dtype: DTypeLike) -> Self:
+        element = np.dtype(dtype)
+        if shape is None:
+            shape = max(memoryview(buffer).nbytes - offset, 0) // max(element.itemsize, 1)
+        return cls._in_buffer(buffer, offset, cls._traits(shape, element), element.alignment)
+
+    def _configure(self, traits: Traits) -> None:
+        self._dtype = parse_dtype(traits["dtype"])
+
+    def _view(self) -> NDArray[Any]:
+        traits = self._origin.traits
+        offset, strides = traits.get("offset", 0), traits.get("strides")
+        return np.ndarray(traits["shape"], self._dtype, self._memory, offset, strides)  # type: ignore[arg-type]
+
+    def _part(self, index: Any) -> Any:
+        """A handle on the same memory where NumPy would give a view; else what NumPy gives."""
+        part = self._view()[index]
+        if not isinstance(part, np.ndarray):
+            return part
+        offset = part.__array_interface__["data"][0] - self._memory.address
+        if part.size and not 0 <= offset < self._memory.size:
+            return part  # advanced indexing made a copy
+        traits = self._traits(part.shape, part.dtype)
+        if part.size:
+            traits |= {"offset": offset, "strides": list(part.strides)}
+        origin = self._origin._replace(traits=traits, created=False)
+        return type(self).__new__(type(self))._settle_in(self._memory, origin)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._origin.traits["shape"])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._dtype.itemsize
+
+    def __len__(self) -> int:
+        return len(self._view())
+
+    def _summary(self) -> str:
+        return f"{self.shape} {self._dtype}"
+
+
+class SharedArray(ArrayBase):
+    """A zero-filled array of any dtype without objects. It and its slices pickle by reference.
+
+    Access is plain, not atomic. Views stay valid after the handle is closed.
+    """
+
+    __slots__ = ("_dtype",)
+    _kind = "SharedArray"
+
+    def __init__(
+        self, shape: ShapeLike, dtype: DTypeLike = "float64", *, name: str | None = None
+    ) -> None:
+        self._create(name, self._traits(shape, dtype))
+
+    @classmethod
+    def from_buffer(
+        cls,
+        buffer: Any,
+        offset: int = 0,
+        shape: ShapeLike | None = None,
+        dtype: DTypeLike = "float64",
+    ) -> Self:
+        """Use your own buffer as it is; without a shape, all the rest of it."""
+        return cls._array_in_buffer(buffer, offset, shape, dtype)
+
+    @classmethod
+    def buffer_size(cls, shape: ShapeLike, dtype: DTypeLike = "float64") -> int:
+        return cls._size(cls._traits(shape, dtype))
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """A writable view."""
+        return self._view()
+
+    @array.setter
+    def array(self, value: Any) -> None:
+        # `shared.array += 1` has done its work in place, and assigns the same view back.
+        if getattr(value, "__array_interface__", None) != self._view().__array_interface__:
+            raise AttributeError("a SharedArray's view cannot be replaced: write s.array[...] = x")
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return convert(self._view(), dtype, copy)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._part(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._view()[index] = value
+
+
+def convert(view: NDArray[Any], dtype: DTypeLike | None, copy: bool | None) -> NDArray[Any]:
+    """What __array__ returns."""
+    return np.asarray(view, dtype) if copy is None else np.array(view, dtype, copy=copy)
