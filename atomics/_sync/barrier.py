@@ -1,0 +1,147 @@
+"""The word is | 63..36 how the last 14 rounds ended | 35..17 round | 16 broken | 15..0 arrived |.
+
+Whoever ends a round records how in the same write. So a party that wakes late still learns how its
+own round ended, and no round has to wait for the parties of the one before to leave.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from threading import BrokenBarrierError
+from typing import Any
+
+from .._abort import AbortFlag
+from .._segment import Traits
+from .._shared import ClosesOnExit, whole_number
+from .._waiting import Steps, run, run_async, seconds
+from .state import OneWord
+
+_ARRIVED = 0xFFFF
+_BROKEN = 1 << 16
+_ROUND_SHIFT, _ROUNDS = 17, 1 << 19
+_HISTORY_SHIFT = 36
+
+# After _REGROUP, one party has withdrawn and the rest arrive again, so that indices stay unique.
+# _PASSED is 0 because it is also what a round too old for the history reads as.
+_PASSED, _FAILED, _REGROUP = range(3)
+
+
+def _round_of(word: int) -> int:
+    return (word >> _ROUND_SHIFT) % _ROUNDS
+
+
+class Barrier(OneWord, ClosesOnExit):
+    """As multiprocessing.Barrier. A party that is aborted, cancelled or interrupted withdraws."""
+
+    __slots__ = ("_action", "_timeout")
+    _kind = "Barrier"
+
+    def __init__(
+        self,
+        parties: int,
+        action: Callable[[], object] | None = None,
+        timeout: float | None = None,
+        *,
+        name: str | None = None,
+    ) -> None:
+        if action is not None and not callable(action):
+            raise TypeError(f"action must be callable or None, not {type(action).__name__}")
+        seconds(timeout)
+        self._create(name, {"parties": whole_number(parties, "parties", 1, _ARRIVED)})
+        self._action, self._timeout = action, timeout
+
+    def _configure(self, traits: Traits) -> None:
+        super()._configure(traits)
+        self._action = self._timeout = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        restore, arguments, attributes = super().__reduce__()
+        options = {"_action": self._action, "_timeout": self._timeout}
+        return restore, arguments, (attributes, options)
+
+    @property
+    def parties(self) -> int:
+        return int(self._origin.traits["parties"])
+
+    @property
+    def n_waiting(self) -> int:
+        return int(self._word.load() & _ARRIVED)
+
+    @property
+    def broken(self) -> bool:
+        return bool(self._word.load() & _BROKEN)
+
+    def _end_round(self, number: int | None, outcome: int, broken: int = 0) -> None:
+        """End that round if it is still open; None means whichever is."""
+        while number in (None, _round_of(word := self._word.load())):
+            if outcome == _REGROUP and word & _ARRIVED == self.parties:
+                return  # too late to withdraw
+            history = (word >> _HISTORY_SHIFT << 2 | outcome) << _HISTORY_SHIFT
+            following = (_round_of(word) + 1) % _ROUNDS << _ROUND_SHIFT
+            if self._word.compare_and_set(word, history % 2**64 | following | broken):
+                return self._ring()
+
+    def _outcome(self, number: int) -> int | None:
+        word: int = self._word.load()
+        age = (_round_of(word) - number) % _ROUNDS
+        return word >> _HISTORY_SHIFT + 2 * (age - 1) & 3 if age else None
+
+    def _arriving(self) -> Steps[tuple[int, int]]:
+        """Gives the round that this party has joined, and its index."""
+        gate = self._gate()
+        while not (word := self._word.load()) & _BROKEN:
+            if word & _ARRIVED < self.parties:
+                if self._word.compare_and_set(word, word + 1):
+                    return _round_of(word), word & _ARRIVED
+            elif not (yield gate):  # the previous round's action is still running
+                self.abort()
+        raise BrokenBarrierError
+
+    def _complete(self, number: int) -> None:
+        try:
+            if self._action is not None:
+                self._action()
+        except BaseException:
+            self._end_round(number, _FAILED, _BROKEN)
+            raise
+        self._end_round(number, _PASSED)
+
+    def _passing(self) -> Steps[int]:
+        gate = self._gate()
+        while True:
+            number, index = yield from self._arriving()
+            try:
+                if index == self.parties - 1:
+                    self._complete(number)
+                while (outcome := self._outcome(number)) is None:
+                    if not (yield gate):
+                        self._end_round(number, _FAILED, _BROKEN)
+            except BaseException:
+                self._end_round(number, _REGROUP)
+                raise
+            if outcome == _PASSED:
+                return index
+            if outcome == _FAILED:
+                raise BrokenBarrierError
+
+    def wait(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> int:
+        """Wait for all parties; return a different index to each. A timeout breaks the barrier."""
+        return run(self._passing(), self._timeout if timeout is None else timeout, abort)
+
+    async def wait_async(
+        self, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> int:
+        return await run_async(
+            self._passing(), self._timeout if timeout is None else timeout, abort
+        )
+
+    def abort(self) -> None:
+        """Make present and future waits raise BrokenBarrierError."""
+        self._end_round(None, _FAILED, _BROKEN)
+
+    def reset(self) -> None:
+        """Make present waits raise BrokenBarrierError, and start afresh."""
+        self._end_round(None, _FAILED)
+
+    def _summary(self) -> str:
+        return "broken" if self.broken else f"{self.n_waiting}/{self.parties} waiting"

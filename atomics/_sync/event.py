@@ -1,0 +1,51 @@
+"""The word counts changes: it is odd while the event is set."""
+
+from __future__ import annotations
+
+from .._abort import AbortFlag
+from .._shared import ClosesOnExit
+from .._waiting import Steps, run, run_async
+from .state import OneWord
+
+
+class Event(OneWord, ClosesOnExit):
+    """As multiprocessing.Event. A waiter wakes even if the event is cleared again at once."""
+
+    __slots__ = ()
+    _kind = "Event"
+
+    def __init__(self, *, name: str | None = None) -> None:
+        self._create(name)
+
+    def is_set(self) -> bool:
+        return bool(self._word.load() & 1)
+
+    def set(self) -> None:
+        self._word.fetch_or(1)
+        self._ring()
+
+    def clear(self) -> None:
+        self._word.compare_exchange((seen := self._word.load()) | 1, (seen | 1) + 1)
+
+    def _waiting(self) -> Steps[bool]:
+        load = self._word.load
+        before = load()
+        if before & 1:
+            return True
+        gate = self._gate()
+        while (yield gate):
+            if load() != before:
+                return True
+        return False
+
+    def wait(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> bool:
+        """True once the event is set; False on timeout."""
+        return run(self._waiting(), timeout, abort)
+
+    async def wait_async(
+        self, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> bool:
+        return await run_async(self._waiting(), timeout, abort)
+
+    def _summary(self) -> str:
+        return "set" if self.is_set() else "clear"
