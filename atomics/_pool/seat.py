@@ -1,0 +1,171 @@
+"""One place in the pool, and the workers that fill it one after another."""
+
+from __future__ import annotations
+
+import math
+import queue
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.context import BaseContext
+from multiprocessing.process import BaseProcess
+from time import monotonic
+from typing import Any, NamedTuple
+
+from .._errors import Closed, PeerLost
+from .._message import Parcel, as_parcel, pack
+from .._native import lib
+from .._ring import Ring
+from . import functions, worker
+from .channels import RING_BYTES, Channels, Link
+from .failure import Failure
+from .tether import DetachingName, Tether
+from .transfer import Incoming, Outgoing, empty_out
+
+START_ATTEMPTS = 5  # failures in a row after which a seat stays empty
+FIRST_BACKOFF_SECONDS = 0.05  # doubles with each failure
+EXIT_STATUS_SECONDS = 1.0  # the longest wait for the status of a worker that has died
+_NO_STATUS_FROM_FORKSERVER = 255
+
+
+class Recipe(NamedTuple):
+    """How to make a worker."""
+
+    context: BaseContext
+    initializer: Callable[..., object] | None
+    initargs: tuple[Any, ...]
+    max_tasks: int | None
+
+
+class _Setup(tuple[Any, ...]):
+    """The initializer and its arguments.
+
+    They are pickled while multiprocessing starts the process, the only time that it lets its own
+    locks and queues be. But only their size goes with it, since a large start-up message blocks.
+    """
+
+    parcel: Parcel | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.parcel = as_parcel(functions.pack(tuple(self)))
+        self.parcel.freeze()
+        return int, (self.parcel.size,)
+
+
+class Seat:
+    def __init__(self, index: int, channels: Channels, recipe: Recipe) -> None:
+        self.index = index
+        self._recipe = recipe
+        rings = Ring(capacity_bytes=RING_BYTES), Ring(capacity_bytes=RING_BYTES)
+        self._link = Link(channels, index, *rings, recipe.max_tasks)
+        self._process: BaseProcess | None = None
+        self._failures = 0
+        self.start_at = 0.0
+        self.pid = 0
+        self.status: int | None = None
+        self.failure: Failure | None = None
+        self._forget_worker()
+
+    def _forget_worker(self) -> None:
+        self._token = 0
+        self._setup: _Setup | None = None
+        self.ready = self.retired = self.killed = False
+        self.kill_at = math.inf
+        self.outgoing: Outgoing | None = None
+        self.incoming: Incoming | None = None
+
+    @property
+    def occupied(self) -> bool:
+        return self._process is not None
+
+    @property
+    def greeted(self) -> bool:
+        return bool(self._token)
+
+    @property
+    def given_up(self) -> bool:
+        return self._failures >= START_ATTEMPTS
+
+    def start(self) -> None:
+        recipe, link = self._recipe, self._link
+        empty_out(link.inbox)
+        empty_out(link.outbox)
+        if recipe.initializer is not None:
+            self._setup = _Setup((recipe.initializer, recipe.initargs))
+        process = recipe.context.Process(  # type: ignore[attr-defined]
+            target=worker.main,
+            # Packed without pins, which a worker that dies early would leave behind.
+            args=(bytearray().join(as_parcel(pack(link)).parts), self._setup),
+            name=DetachingName(f"atomics-worker-{self.index}"),
+            daemon=False,  # tasks may start processes
+        )
+        process.start()
+        try:
+            self._tether = Tether(process.pid)
+        except BaseException:
+            process.kill()
+            raise
+        self._process, self.pid, self.failure = process, process.pid, None
+        self._sender, self._receiver = link.inbox.producer(), link.outbox.consumer()
+
+    def greet(self, token: int) -> None:
+        self._token = token
+        self._tether.take_in_group()
+        if self._setup is not None and self._setup.parcel is not None:
+            self.outgoing = Outgoing(self._setup.parcel)
+
+    def note_ready(self, failure: Failure | None) -> None:
+        self.failure, self._setup = failure, None
+        if failure is None:
+            self.ready, self._failures = True, 0
+
+    def note_failed_start(self) -> None:
+        self.start_at = monotonic() + FIRST_BACKOFF_SECONDS * 2**self._failures
+        self._failures += 1
+
+    def pump(self) -> None:
+        """Move as much of the large messages under way as the rings allow."""
+        with suppress(queue.Full, PeerLost, Closed):  # a death is dealt with elsewhere
+            while self.outgoing is not None:
+                self.outgoing.step(self._sender, 0)
+                if self.outgoing.done:
+                    self.outgoing = None
+        with suppress(queue.Empty, PeerLost, Closed):
+            while self.incoming is not None and not self.incoming.done:
+                self.incoming.step(self._receiver, 0)
+
+    def has_died(self) -> bool:
+        # The token comes first: a fork server that is killed makes all its children look dead.
+        if self._token:
+            return not lib.at_token_alive(self._token)
+        return self._process is not None and self._process.exitcode is not None
+
+    def kill(self) -> None:
+        self.killed = True
+        self._tether.kill()
+
+    def vacate(self) -> None:
+        """Clear up after a worker that has died, and keep its `status`."""
+        assert self._process is not None
+        process, self._process = self._process, None
+        if self.retired and not self.killed:
+            self._tether.untie()
+        else:
+            self._tether.cut()
+        process.join(EXIT_STATUS_SECONDS)
+        self.status = process.exitcode
+        by_forkserver = self._recipe.context.get_start_method() == "forkserver"
+        if by_forkserver and self.status == _NO_STATUS_FROM_FORKSERVER:
+            self.status = None
+        self._sender.close()
+        self._receiver.close()
+        self._link.channels.board.stop_stopwatch(self.index)
+        if not self.ready:
+            self.note_failed_start()
+        self._forget_worker()
+
+    def close(self) -> None:
+        if self._process is not None:
+            self.kill()
+            self.vacate()
+        self._link.inbox.close()
+        self._link.outbox.close()
