@@ -1,0 +1,1 @@
+"""Declaring, timing and reporting benchmarks. Nothing here knows a workload."""

@@ -1,0 +1,128 @@
+"""Results held against their targets, for the terminal and as Markdown."""
+
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from .model import Limit, Ratio, Result
+
+PEERS = Path(__file__).parent.parent / "peers.txt"
+
+
+class Verdict(NamedTuple):
+    row: str
+    ours: str
+    figure: str
+    peer: str = ""
+    peer_figure: str = ""
+    ratio: str = ""
+    target: str = ""
+    verdict: str = ""
+
+
+class Comparison(NamedTuple):
+    ours: str
+    peer: str
+    ratio: float
+
+
+def compare(result: Result, target: Ratio) -> Comparison | None:
+    """None if either side was skipped."""
+    ours = target.ours or result.row.contenders[0].name
+    peer = target.against or result.fastest_peer()
+    if ours not in result.samples or peer not in result.samples:
+        return None
+    return Comparison(ours, peer, result.figure(peer) / result.figure(ours))
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
+
+
+def _judge(result: Result, target: Ratio | Limit | None) -> Verdict:
+    row = result.row
+
+    def shown(name: str) -> str:
+        return row.unit(result.figure(name)) if name in result.samples else "skipped"
+
+    ours = (target and target.ours) or row.contenders[0].name
+    line = Verdict(row.id, ours, shown(ours))
+    if isinstance(target, Limit):
+        verdict = "met" if result.figure(ours) < target.most else "MISSED"
+        return line._replace(target=f"< {row.unit(target.most)}", verdict=verdict)
+    if comparison := compare(result, target or Ratio(0)):
+        _, peer, ratio = comparison
+        line = line._replace(peer=peer, peer_figure=shown(peer), ratio=times(ratio))
+    if target is None:
+        return line
+    line = line._replace(target=f">= {times(target.least)}")
+    if comparison is None:
+        return line._replace(peer=target.against or "", verdict="skipped")
+    return line._replace(verdict="met" if comparison.ratio >= target.least else "MISSED")
+
+
+def verdicts(results: list[Result]) -> list[Verdict]:
+    return [_judge(result, target) for result in results for target in result.row.targets or [None]]
+
+
+def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> list[str]:
+    """Markdown that is aligned well enough for a terminal."""
+    widths = [max(map(len, column)) for column in zip(header, *lines, strict=True)]
+    rule = ["-" * width for width in widths]
+    return [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in (header, rule, *lines)]
+
+
+def summary(results: list[Result]) -> list[str]:
+    header = ["row", "ours", "figure", "against", "figure", "ratio", "target", "verdict"]
+    lines = verdicts(results)
+    outcomes = [line.verdict.lower() for line in lines]
+    tally = ", ".join(f"{outcomes.count(word)} {word}" for word in ("met", "missed", "skipped"))
+    text = [*table(header, lines), "", f"Targets: {tally}. A ratio above 1 is in our favour."]
+    missing = {c.needs for r in results for c in r.row.contenders if c.name not in r.samples}
+    if missing:
+        text.append(f"Skipped, as they do not import: {', '.join(sorted(missing))}.")
+    return text
+
+
+def machine() -> str:
+    lscpu = subprocess.run(
+        ["lscpu"], capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"}
+    )
+    models = re.findall(r"(?m)^ *Model name: *(\w.*)", lscpu.stdout)
+    processor = " ".join([*models[:1], platform.machine()])
+    return f"{len(os.sched_getaffinity(0))} CPUs ({processor}), Python {platform.python_version()}"
+
+
+def _version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _contenders(result: Result) -> Iterator[list[str]]:
+    unit = result.row.unit
+    for contender in result.row.contenders:
+        figures = ["skipped", "", ""]
+        if samples := result.samples.get(contender.name):
+            figures = [unit(result.figure(contender.name)), unit(min(samples)), unit(max(samples))]
+        yield [contender.name, contender.role, *figures, str(len(samples or []))]
+
+
+def markdown(results: list[Result], title: str) -> str:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    text = [f"# {title}", "", f"{machine()}, {memory:.0f} GiB, Linux {platform.release()}."]
+    text += ["", *summary(results)]
+    header = ["contender", "role", "median", "best", "worst", "rounds"]
+    for result in results:
+        text += ["", f"## {result.row.title} (`{result.row.id}`)", ""]
+        text += table(header, list(_contenders(result)))
+    packages = ["shm-atomics", "numpy", "numba", *PEERS.read_text().split()]
+    text += ["", "## Versions", ""]
+    text += table(["package", "version"], [[name, _version(name)] for name in packages])
+    return "\n".join(text) + "\n"

@@ -1,0 +1,1 @@
+"""The benchmarks, a module per topic. Each lists its own in ROWS."""

@@ -1,0 +1,46 @@
+"""Runs each row. A wrong result fails; a missed target is only reported."""
+
+from importlib import import_module
+
+import pytest
+from harness.model import Contender, Result
+from harness.processes import run_round
+from rows import arrays, awaiting, cells, footprint, frames, pool, queue, ring, sync
+
+TOPICS = cells, footprint, ring, arrays, frames, queue, sync, awaiting, pool
+ROWS = [row for topic in TOPICS for row in topic.ROWS]
+
+
+class OurCost:
+    """As pytest-benchmark's timer, makes it record and compare the first contender's figure."""
+
+    total = 0.0
+
+    @classmethod
+    def read(cls) -> float:
+        return cls.total
+
+
+def is_available(contender: Contender) -> bool:
+    try:
+        import_module(contender.needs or "atomics")
+    except ImportError:
+        return False
+    return True
+
+
+@pytest.mark.benchmark(timer=OurCost.read)
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
+def test(row, benchmark, results, pytestconfig):
+    contenders = list(filter(is_available, row.contenders))
+    samples = {contender.name: [] for contender in contenders}
+
+    def one_round_of_each():
+        for contender in contenders:
+            print(f"measuring {contender.name}")  # shown if it fails
+            samples[contender.name].append(run_round(contender.measure, row.cpus))
+        OurCost.total += samples.get(row.contenders[0].name, [0])[-1]
+
+    benchmark.pedantic(one_round_of_each, rounds=pytestconfig.option.rounds or row.rounds)
+    benchmark.extra_info.update(samples)
+    results.append(Result(row, samples))
