@@ -92,7 +92,7 @@ def notify(handle: core.Handle, cell: CellType, offset: int, count: int | None) 
     _require_waitable(cell)
     everyone = 2**31 - 1
     count = everyone if count is None else min(whole_number(count, "count", 0), everyone)
-    return checked(lib.at_os_wake(pointer(handle) + offset, count))
+    return checked(lib.at_os_wake(pointer(handle, offset), count))
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[ByValue, object], bool]:

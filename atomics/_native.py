@@ -16,9 +16,9 @@ if lib.at_install_natives() != 0:
 LAYOUT: Any = lib.at_layout
 
 
-def pointer(handle: core.Handle) -> Any:
-    """The handle's bytes for a cffi call. The result keeps them mapped, so do not store it."""
-    return ffi.from_buffer(handle._memory)
+def pointer(handle: core.Handle, offset: int = 0) -> Any:
+    """The handle's bytes for one cffi call, which they outlast. Arithmetic would lose that."""
+    return ffi.from_buffer(memoryview(handle._memory)[offset:])
 
 
 def checked(result: int) -> int:

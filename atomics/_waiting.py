@@ -44,7 +44,7 @@ class Gate:
         return False
 
     def leave(self) -> None:
-        """Called when a thread that slept here goes without arming again."""
+        """Called when a thread that slept here goes, and so may owe the next sleeper a wake-up."""
 
 
 Steps = Generator[Gate, int, T]
@@ -118,11 +118,12 @@ def _naps(
                 continue
             if slept_at is not None and slept_at is not gate:
                 slept_at.leave()
-            armed, watches, slept_at = gate, gate.arm(in_thread), None
+                slept_at = None
+            armed, watches = gate, gate.arm(in_thread)
             gate = steps.send(RECHECK)
             if gate is not armed:
                 continue
-            woken = -1
+            woken, slept_at = -1, None  # armed, and found nothing: no wake-up is owed
             if not (in_thread and gate.spin(watches)):
                 slept_at = gate if in_thread else None
                 woken = yield (

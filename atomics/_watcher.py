@@ -57,6 +57,11 @@ class _Watcher:
                 self.holds_dropped_words = True
                 core.ring(self._bell, 0)
 
+    def _forget_closed_loops(self) -> None:
+        for watch, futures in list(self.sleepers.items()):
+            if all(future.get_loop().is_closed() for future in list(futures)):
+                self.sleepers.pop(watch, None)
+
     def _sleep_once(self) -> list[tuple[Future[int], int]] | None:
         """The futures to wake, or None if the thread has retired."""
         own = (self._bell, 0, core.arm(self._bell, 0, False))
@@ -65,9 +70,11 @@ class _Watcher:
             self.holds_dropped_words = False
         woken = core.sleep((own, *watches), IDLE_SECONDS) - 1
         with _lock:
-            if not self.sleepers and not core.stale((own,)):
-                _watchers.remove(self)
-                return None
+            if woken < 0 and not core.stale((own, *watches)):  # nothing has happened for a while
+                self._forget_closed_loops()
+                if not self.sleepers:
+                    _watchers.remove(self)
+                    return None
             ready = [(f, -1) for w in core.stale(watches) for f in self.sleepers.pop(w, ())]
             if woken >= 0:  # notified, though the word is as it was
                 ready += self.sleepers.pop(watches[woken], {}).items()

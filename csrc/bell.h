@@ -8,7 +8,7 @@
  * sleeper still on its way into the kernel does not stay there.
  *
  * Ringing disarms. Sleepers who compete for one thing arm with AT_BELL_ONE and only one is woken;
- * that one must arm again or, as it leaves, wake the next (at_bell_pass_on).
+ * that one must either arm again and find nothing, or wake the next as it leaves (at_bell_pass_on).
  *
  * Deaths: a dead sleeper costs one needless ring. A waker that dies before its wake-up, or a woken
  * sleeper that dies before passing it on, is made good because no sleep is unbounded. */

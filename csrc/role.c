@@ -92,8 +92,10 @@ at_status at_end_find_or_explain(at_end *end, at_record *record) {
             status = peer;
         }
     }
-    if (status == AT_CUT)
+    if (status == AT_CUT) {
+        end->mourned = GENERATIONS + 1; /* not the present producer, whose claim made the mark */
         status = AT_LOST;
+    }
     if (status == AT_LOST && cursor->side == AT_CONSUMER)
         mark_cut(cursor);
     return status;

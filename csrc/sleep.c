@@ -34,7 +34,7 @@ int at_sleep(const at_watch *watches, size_t count, uint64_t duration_ns) {
             return result;
         if (result == -ETIMEDOUT)
             continue;
-        if (result == -EAGAIN || result == -EINTR || watched == 1)
+        if (result == -EAGAIN || result == -EINTR || result == -ENOMEM || watched == 1)
             break;
         atomic_store_explicit(&one_word_only, true, memory_order_relaxed);
     }

@@ -53,7 +53,7 @@ uint64_t at_token_take(void) {
 
 /* In doubt a process counts as alive: a false death would let two holders in. */
 bool at_token_alive(uint64_t token) {
-    if (token >> AT_TOKEN_BITS)
+    if (token <= AT_TOKEN_DEAD || token >> AT_TOKEN_BITS)
         return false;
     uint64_t own = at_token_take();
     /* A lock cannot be seen through the descriptor that holds it. */

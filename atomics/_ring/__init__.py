@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from .._borrowed import borrow
 from .._errors import Corrupt
-from .._native import LAYOUT, ffi, lib, pointer
+from .._native import LAYOUT, lib, pointer
 from .._segment import Traits
 from .._shared import ClosesOnExit
 from .capacity import checked_capacity, measure
@@ -48,7 +48,7 @@ class Ring(ClosesOnExit):
             capacity_bytes = existing or min(max(room, MIN_CAPACITY), LAYOUT.ring_max_capacity)
         ring = cls._in_buffer(buffer, offset, cls._traits(capacity_bytes))
         if lib.at_ring_agree(pointer(ring), ring.capacity_bytes) != lib.AT_OK:
-            existing = ffi.cast("uint64_t *", pointer(ring))[0]
+            existing = int.from_bytes(memoryview(ring._memory)[:8], "little")
             ring.close()
             raise ValueError(f"the ring there has capacity_bytes {existing}, not {capacity_bytes}")
         return ring

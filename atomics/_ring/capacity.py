@@ -20,6 +20,6 @@ def damaged() -> Corrupt:
 def measure(handle: core.Handle, offset: int, capacity: int) -> Any:
     """An at_ring_fill of the ring at this offset."""
     fill = ffi.new("at_ring_fill *")
-    if lib.at_ring_measure(pointer(handle) + offset, capacity, fill) != lib.AT_OK:
+    if lib.at_ring_measure(pointer(handle, offset), capacity, fill) != lib.AT_OK:
         raise damaged()
     return fill
