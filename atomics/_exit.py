@@ -1,7 +1,9 @@
 """Running something when this process exits, however it was started."""
 
 import os
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 
 class ExitHook:
@@ -31,3 +33,25 @@ class ExitHook:
         from multiprocessing import util
 
         util.Finalize(None, self._action, exitpriority=self._priority)
+
+
+def after_other_threads(action: Callable[[], object]) -> None:
+    """Call `action` once the threads that keep this process alive have ended.
+
+    Before Python 3.13, a child of multiprocessing runs its finalizers first and joins them later.
+    """
+
+    def others() -> list[threading.Thread]:
+        exempt = (threading.current_thread(), threading.main_thread())
+        return [each for each in threading.enumerate() if not each.daemon and each not in exempt]
+
+    def finish() -> None:
+        while threads := others():
+            with suppress(RuntimeError):  # it is only just starting
+                threads[0].join()
+        action()
+
+    if others():
+        threading.Thread(target=finish, daemon=False).start()
+    else:
+        action()

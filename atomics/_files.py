@@ -12,6 +12,7 @@ needs no open descriptor, and is dropped by the kernel at death.
 import errno
 import os
 import stat
+from typing import NamedTuple
 
 from ._native import checked, lib, own_token
 
@@ -55,18 +56,43 @@ def new_nonce() -> int:
     return int.from_bytes(os.urandom(8)) | 1  # never false
 
 
-def listing(prefix: str) -> list[str]:
+def listing(prefix: str | tuple[str, ...]) -> list[str]:
     return [filename for filename in os.listdir(DIRECTORY) if filename.startswith(prefix)]
+
+
+class Pin(NamedTuple):
+    filename: str
+    owner: str
+    target: str
+
+
+def pins() -> list[Pin]:
+    return [Pin(each, each.split(".")[2], each.rpartition(".")[2]) for each in listing(PIN)]
+
+
+def _require_own(path: str, status: os.stat_result) -> None:
+    if status.st_uid != os.geteuid():
+        problem = f"another user (uid {status.st_uid}) owns this file"
+    elif not stat.S_ISREG(status.st_mode):
+        problem = "this is not a regular file, so atomics did not make it"
+    else:
+        return
+    raise PermissionError(errno.EACCES, problem, path) from None
 
 
 def open_own(path: str, flags: int = os.O_RDWR) -> int:
     """Open a file that must be ours: anyone can plant one in /dev/shm."""
-    fd = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
-    status = os.fstat(fd)
-    if status.st_uid != os.geteuid() or not stat.S_ISREG(status.st_mode):
+    try:
+        fd = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno != errno.ENOENT:
+            _require_own(path, os.lstat(path))  # which names the cause better
+        raise
+    try:
+        _require_own(path, os.fstat(fd))
+    except BaseException:
         os.close(fd)
-        problem = f"not a regular file of this user: another user may own it (uid {status.st_uid})"
-        raise PermissionError(errno.EACCES, problem, path)
+        raise
     return fd
 
 

@@ -2,10 +2,22 @@
 something checks whether it was the last, and a sweep finds what killed processes left."""
 
 import os
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from . import _files
 from ._native import lib
+
+
+@contextmanager
+def _unheld(fd: int) -> Iterator[bool]:
+    """Whether nobody holds the segment. If so, nobody can hold or link it during the block."""
+    try:
+        yield lib.at_os_lock_byte(fd, _files.HOLD_BYTE, lib.AT_EXCLUSIVE, False) >= 0
+    finally:
+        # Closing would not unlock it if another thread has just forked.
+        lib.at_os_lock_byte(fd, _files.HOLD_BYTE, lib.AT_UNLOCKED, False)
 
 
 def reclaim(segment_id: str) -> bool:
@@ -16,17 +28,13 @@ def reclaim(segment_id: str) -> bool:
     except OSError:
         return False
     try:
-        # Links are only added by holders, so the count is final under the exclusive lock. The loop
-        # covers someone who removed a pin meanwhile and then found the lock taken.
+        # The loop covers someone who removed a pin meanwhile and then found the lock taken.
         while os.fstat(fd).st_nlink == 1:
-            if lib.at_os_lock_byte(fd, _files.HOLD_BYTE, lib.AT_EXCLUSIVE, False) < 0:
-                return False
-            try:
+            with _unheld(fd) as unheld:
+                if not unheld:
+                    return False
                 if os.fstat(fd).st_nlink == 1:
                     return _files.remove(path)
-            finally:
-                # Closing would not unlock it if another thread has just forked.
-                lib.at_os_lock_byte(fd, _files.HOLD_BYTE, lib.AT_UNLOCKED, False)
         return False
     finally:
         os.close(fd)
@@ -39,10 +47,16 @@ def let_go(segment_id: str, owns_pins: bool) -> None:
             drop_pins(segment_id)
 
 
-def drop_pins(owner: str) -> None:
-    for filename in _files.listing(f"{_files.PIN}{owner}."):
-        if _files.remove(_files.path_of(filename)):
-            let_go(filename.rpartition(".")[2], owns_pins=True)
+def drop_pins(*owners: str) -> list[str]:
+    """Remove these owners' pins and whatever only they kept; return the files removed."""
+    removed = []
+    gone = set(owners)
+    while gone:  # one listing for each level of queues inside queues
+        pins = [pin for pin in _files.pins() if pin.owner in gone]
+        removed += [pin.filename for pin in pins if _files.remove(_files.path_of(pin.filename))]
+        gone = set(filter(reclaim, {pin.target for pin in pins}))
+        removed += [_files.SEGMENT + segment_id for segment_id in gone]
+    return removed
 
 
 def _is_gone(owner: str) -> bool:
@@ -54,11 +68,38 @@ def _is_gone(owner: str) -> bool:
         return False  # not a file of ours
 
 
-def sweep() -> None:
-    """Remove every pin whose owner is gone and every segment that nobody needs."""
-    for filename in _files.listing(_files.SEGMENT):
-        reclaim(filename.removeprefix(_files.SEGMENT))
-    pins = _files.listing(_files.PIN)
-    for owner in {filename.removeprefix(_files.PIN).partition(".")[0] for filename in pins}:
-        if _is_gone(owner):
-            drop_pins(owner)
+def _remove_cycles(suspects: set[str]) -> list[str]:
+    """Remove those of these queues that nothing keeps but unread messages in one another."""
+    with ExitStack() as stack:
+        links = {}
+        for queue in suspects:
+            with suppress(OSError):
+                fd = _files.open_own(_files.segment_path(queue))
+                stack.callback(os.close, fd)
+                if stack.enter_context(_unheld(fd)):
+                    links[queue] = os.fstat(fd).st_nlink
+        pins = _files.pins()
+        while True:
+            pins = [pin for pin in pins if pin.owner in links and pin.target in links]
+            inward = Counter(pin.target for pin in pins)
+            enclosed = {queue: n for queue, n in links.items() if n == 1 + inward[queue]}
+            if enclosed == links:
+                break
+            links = enclosed
+        doomed = [pin.filename for pin in pins] + [_files.SEGMENT + queue for queue in links]
+        removed = [filename for filename in doomed if _files.remove(_files.path_of(filename))]
+    # Someone who let go of a suspect meanwhile found it locked, and has left it to us.
+    freed = list(filter(reclaim, suspects))
+    return removed + [_files.SEGMENT + queue for queue in freed] + drop_pins(*links, *freed)
+
+
+def sweep() -> list[str]:
+    """Remove every pin whose owner is gone and every segment that nobody needs; return them."""
+    segments = _files.listing(_files.SEGMENT)
+    removed = [each for each in segments if reclaim(each.removeprefix(_files.SEGMENT))]
+    pins = _files.pins()
+    owners = {pin.owner for pin in pins}
+    removed += drop_pins(*filter(_is_gone, owners))
+    if suspects := owners & {pin.target for pin in pins}:
+        removed += _remove_cycles(suspects)
+    return removed

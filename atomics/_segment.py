@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from . import _files, _reclaim
 from ._errors import Corrupt
-from ._exit import ExitHook
+from ._exit import ExitHook, after_other_threads
 from ._native import LAYOUT, core, ffi, lib
 
 Traits = dict[str, Any]
@@ -41,8 +41,16 @@ class Segment(core.Memory):
         return core.Memory(self, self.header.payload_offset, self.header.payload_bytes)
 
     def pin(self, owner: str, nonce: int) -> None:
-        segment_id = self.header.id
-        os.link(_files.segment_path(segment_id), _files.pin_path(owner, nonce, segment_id))
+        path = _files.segment_path(self.header.id)
+        try:
+            os.link(path, _files.pin_path(owner, nonce, self.header.id))
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                errno.ENOENT,
+                "this shared object can no longer be sent: this process has let go of it on "
+                "its way out, or something else has removed its file",
+                path,
+            ) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         owner, nonce = _files.this_process(), _files.new_nonce()
@@ -65,7 +73,7 @@ def _let_go_of_everything() -> None:
     _reclaim.sweep()
 
 
-_exit_hook = ExitHook(_let_go_of_everything, priority=-100)
+_exit_hook = ExitHook(partial(after_other_threads, _let_go_of_everything), priority=-100)
 
 
 def _after_unmap(header: Header, finalizing: Any = sys.is_finalizing) -> None:
