@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal as signals
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -88,6 +89,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
     @contextmanager
     def on_error(self) -> Iterator[Self]:
         """An exception that leaves the block sets the flag, then goes on up."""
+        self.is_set()  # raises if closed
         try:
             yield self
         except BaseException as error:
@@ -101,8 +103,11 @@ class AbortFlag(ClosesOnExit, core.Flag):
     def on_signals(self) -> Iterator[Self]:
         """In the block, the first SIGINT or SIGTERM sets the flag; a second acts as usual.
 
-        Like any signal handler, this can be set up only in the main thread.
+        Like any signal handler, this can be set up only in the main thread. A child that is
+        forked in the block keeps it for SIGINT, but not for SIGTERM, so `terminate()` still works.
         """
+        self.is_set()  # raises if closed
+        installer = os.getpid()
         usual = {number: signals.getsignal(number) for number in (signals.SIGINT, signals.SIGTERM)}
 
         def restore() -> None:
@@ -111,8 +116,11 @@ class AbortFlag(ClosesOnExit, core.Flag):
 
         def note(number: int, frame: object) -> None:
             restore()
-            lib.at_flag_note_signal(pointer(self), number)
-            self.set(signals.Signals(number).name)
+            if self.closed or (number == signals.SIGTERM and os.getpid() != installer):
+                signals.raise_signal(number)
+            else:
+                lib.at_flag_note_signal(pointer(self), number)
+                self.set(signals.Signals(number).name)
 
         for number in usual:
             signals.signal(number, note)
