@@ -51,6 +51,14 @@ class Segment(core.Memory):
                 "its way out, or something else has removed its file",
                 path,
             ) from None
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise OSError(
+                    errno.ENOSPC,
+                    f"{_files.DIRECTORY} has no inodes left, and each pickle of a shared object "
+                    "takes one until it is loaded: see python -m atomics ls",
+                ) from None
+            raise
 
     def __reduce__(self) -> tuple[Any, ...]:
         owner, nonce = _files.this_process(), _files.new_nonce()
@@ -59,12 +67,16 @@ class Segment(core.Memory):
 
 
 _mapped: weakref.WeakValueDictionary[str, Segment] = weakref.WeakValueDictionary()
+# By address. Two threads that attach at once may each keep a mapping of one segment.
+_mappings: weakref.WeakValueDictionary[int, Segment] = weakref.WeakValueDictionary()
 _swept = False
 
 
 def _let_go_of_everything() -> None:
     """Give up every hold and pin, yet keep the memory usable for threads that still run."""
-    for segment in list(_mapped.values()):
+    for reference in _mappings.valuerefs():  # a snapshot, whatever those threads do
+        if (segment := reference()) is None:
+            continue
         with suppress(OSError):
             fd = _files.open_own(_files.segment_path(segment.header.id))
             lib.at_os_remap(ffi.from_buffer(segment), segment.size, fd)  # an unlocked description
@@ -104,6 +116,7 @@ def _map(fd: int, header: Header) -> Segment:
     size = header.payload_offset + header.payload_bytes
     segment = Segment(fd, size, True, partial(_after_unmap, header))
     segment.header = header
+    _mappings[segment.address] = segment
     with suppress(FileExistsError):  # missing if the segment is new, or was restored from a copy
         _files.link(fd, _files.segment_path(header.id))
     return _mapped.setdefault(header.id, segment)
@@ -167,7 +180,8 @@ def create_or_attach(
             os.link(_files.segment_path(segment.header.id), path)
             return segment, True
         except OSError as error:  # the name, or the room for it, may have gone to a rival
-            if error.errno != errno.EEXIST and not os.path.lexists(path):
+            outrun = error.errno == errno.ENOSPC and os.path.lexists(path)
+            if error.errno != errno.EEXIST and not outrun:
                 raise
 
 
