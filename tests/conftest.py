@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import START_METHODS, Processes, shm_files
 
-from atomics import _files, _reclaim
+from atomics import _files, _reclaim, _waiting
 
 settings.register_profile(
     "quick",
@@ -55,3 +55,9 @@ def name(leaves_nothing_behind):
     yield fresh
     for filename in _files.listing(_files.NAME + fresh):
         _files.remove(_files.path_of(filename))
+
+
+@pytest.fixture
+def no_rechecks(monkeypatch):
+    """Makes a lost wake-up a hang, here and in forked children, instead of a short delay."""
+    monkeypatch.setattr(_waiting, "RECHECK_SECONDS", 1000.0)
