@@ -81,7 +81,7 @@ typedef struct {
 } at_axis;
 int64_t at_cells_add_at(void *first, at_type type, const at_axis *axes, int ndim, int64_t count,
                         const void *values, bool one_value);
-void at_cells_snapshot(const void *first, at_type type, const at_axis *axes, int ndim, void *out);
+void at_cells_snapshot(void *first, at_type type, const at_axis *axes, int ndim, void *out);
 
 /* counter.c */
 uint32_t at_counter_arm(void *counter, int64_t target);

@@ -1,5 +1,13 @@
 /* Operations on many cells of an array. Each cell is atomic; the batch is not. */
+#include <stdlib.h>
+
 #include "cell.h"
+
+#define MAX_AXES 64 /* NumPy's limit */
+/* Integers are first summed in private memory when there are at least this many for each cell. */
+#define TALLY_FROM 2
+/* An atomic addition waits for its cache line, so lines are asked for this many additions ahead. */
+#define PREFETCH_AHEAD 16
 
 AT_INLINE uint64_t read_bits(const void *items, at_type type, int64_t i) {
     switch (at_width(type)) {
@@ -14,7 +22,7 @@ AT_INLINE uint64_t read_bits(const void *items, at_type type, int64_t i) {
     }
 }
 
-/* Finds the byte offset that the i-th index of every axis names; false if one is out of range. */
+/* Finds the offset that the i-th index of every axis names; false if one is out of range. */
 AT_INLINE bool locate(const at_axis *axes, int ndim, int64_t i, int64_t *offset) {
     *offset = 0;
     for (const at_axis *axis = axes; axis < axes + ndim; axis++) {
@@ -30,40 +38,93 @@ AT_INLINE bool locate(const at_axis *axes, int ndim, int64_t i, int64_t *offset)
     return true;
 }
 
-AT_INLINE int64_t add_at(char *first, at_type type, const at_axis *axes, int ndim, int64_t count,
-                         const void *values, bool one_value) {
+typedef void *(*visitor)(void *cell, at_type type, void *cursor);
+
+/* Visits every cell in C order, threading a cursor through. */
+static void *walk(char *first, at_type type, const at_axis *axes, int ndim, visitor visit,
+                  void *cursor) {
+    if (ndim == 0)
+        return visit(first, type, cursor);
+    for (int64_t i = 0; i < axes->length; i++)
+        cursor = walk(first + i * axes->stride, type, axes + 1, ndim - 1, visit, cursor);
+    return cursor;
+}
+
+typedef struct {
+    int64_t count;
+    const void *values;
+    bool one_value;
+} batch;
+
+AT_INLINE uint64_t value_of(batch work, at_type type, int64_t i) {
+    return read_bits(work.values, type, work.one_value ? 0 : i);
+}
+
+AT_INLINE int64_t add_each(char *first, at_type type, const at_axis *axes, int ndim, batch work) {
     int64_t offset;
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < work.count; i++)
         if (!locate(axes, ndim, i, &offset))
             return i;
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < work.count; i++) {
+        if (i + PREFETCH_AHEAD < work.count && locate(axes, ndim, i + PREFETCH_AHEAD, &offset))
+            __builtin_prefetch(first + offset, 1);
         if (!locate(axes, ndim, i, &offset)) /* someone is changing the indices under us */
             return i;
-        at_cell_apply(first + offset, type, AT_ADD, read_bits(values, type, one_value ? 0 : i), 0);
+        at_cell_apply(first + offset, type, AT_ADD, value_of(work, type, i), 0);
     }
-    return count;
+    return work.count;
+}
+
+AT_INLINE int64_t tally(uint64_t *sums, at_type type, const at_axis *axes, int ndim, batch work) {
+    int64_t place;
+    for (int64_t i = 0; i < work.count; i++) {
+        if (!locate(axes, ndim, i, &place))
+            return i;
+        sums[place] += value_of(work, type, i);
+    }
+    return work.count;
+}
+
+static void *add_sum(void *cell, at_type type, void *cursor) {
+    uint64_t *sum = cursor;
+    if (*sum)
+        at_cell_apply(cell, type, AT_ADD, *sum, 0);
+    return sum + 1;
+}
+
+AT_INLINE int64_t add_at(char *first, at_type type, const at_axis *axes, int ndim, batch work) {
+    at_axis packed[MAX_AXES];
+    int64_t cells = 1;
+    for (int i = ndim - 1; i >= 0; cells *= axes[i--].length)
+        packed[i] = (at_axis){axes[i].indices, axes[i].index_type, axes[i].length, cells};
+    /* Not floats, whose rounding depends on the order of addition. */
+    bool worth_it = !at_is_float(type) && cells <= work.count / TALLY_FROM;
+    uint64_t *sums = worth_it ? calloc((size_t)cells, sizeof *sums) : NULL;
+    if (!sums)
+        return add_each(first, type, axes, ndim, work);
+    int64_t done = tally(sums, type, packed, ndim, work);
+    if (done == work.count)
+        walk(first, type, axes, ndim, add_sum, sums);
+    free(sums);
+    return done;
 }
 
 /* Returns count, or the place of the first index out of range. */
 int64_t at_cells_add_at(void *first, at_type type, const at_axis *axes, int ndim, int64_t count,
                         const void *values, bool one_value) {
+    batch work = {count, values, one_value};
     if (ndim == 1 && axes->index_type == AT_INT64) { /* the usual case, with its choices made */
         at_axis axis = {axes->indices, AT_INT64, axes->length, axes->stride};
-        return add_at(first, type, &axis, 1, count, values, one_value);
+        return add_at(first, type, &axis, 1, work);
     }
-    return add_at(first, type, axes, ndim, count, values, one_value);
+    return add_at(first, type, axes, ndim, work);
 }
 
-static char *copy_out(const char *first, at_type type, const at_axis *axes, int ndim, char *out) {
-    if (ndim == 0) {
-        uint64_t bits = at_cell_apply((void *)first, type, AT_LOAD, 0, 0);
-        return (char *)memcpy(out, &bits, at_width(type)) + at_width(type);
-    }
-    for (int64_t i = 0; i < axes->length; i++)
-        out = copy_out(first + i * axes->stride, type, axes + 1, ndim - 1, out);
-    return out;
+static void *copy_out(void *cell, at_type type, void *out) {
+    uint64_t bits = at_cell_apply(cell, type, AT_LOAD, 0, 0);
+    return (char *)memcpy(out, &bits, at_width(type)) + at_width(type);
 }
 
-void at_cells_snapshot(const void *first, at_type type, const at_axis *axes, int ndim, void *out) {
-    copy_out(first, type, axes, ndim, out);
+void at_cells_snapshot(void *first, at_type type, const at_axis *axes, int ndim, void *out) {
+    walk(first, type, axes, ndim, copy_out, out);
 }

@@ -27,6 +27,9 @@ int at_os_open_roster(void);
 void at_os_close(int fd);
 int at_os_random(uint64_t *out);
 
+/* Lets another thread have this CPU, if one wants it. */
+void at_os_yield(void);
+
 /* Tells the processor that this is a spin loop. */
 static inline void at_os_relax(void) {
 #if defined(__x86_64__)

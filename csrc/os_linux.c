@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -72,6 +73,8 @@ int at_os_byte_is_locked(int fd, int64_t offset) {
 }
 
 int at_os_open_roster(void) { return or_errno(open("/dev/shm", O_RDONLY | O_CLOEXEC)); }
+
+void at_os_yield(void) { sched_yield(); }
 
 void at_os_close(int fd) { close(fd); }
 

@@ -6,7 +6,9 @@
 
 /* Longer than a kernel wake-up, so that two sides that both fell asleep find back to spinning. */
 #define AT_SPIN_NS 40000
-/* Where spinning never pays (one CPU, a slow peer), one wait in this many still tries it. */
+/* After this long a spin yields between polls, in case the peer is waiting for this very CPU. */
+#define AT_SPIN_SELFISH_NS 1000
+/* Where spinning never pays (a slow peer, busy CPUs), one wait in this many still tries it. */
 #define AT_SPIN_MAX_BACKOFF 255
 /* Reading the peer's index takes its cache line away. In a stream, letting the peer work for this
  * long first spreads that cost over many messages. */
@@ -21,21 +23,28 @@ typedef struct {
     bool streaming;
 } at_pacer;
 
+static inline bool at_spin_failed(at_pacer *pacer) {
+    pacer->backoff = (uint16_t)((2 * pacer->backoff + 1) & AT_SPIN_MAX_BACKOFF);
+    pacer->spins_to_skip = pacer->backoff;
+    return false;
+}
+
 /* Call before each poll, with *deadline 0 at first. False means: give up and sleep. */
 static inline bool at_spin(at_pacer *pacer, uint64_t *deadline) {
-    if (*deadline == 0) {
-        if (pacer->spins_to_skip) {
-            pacer->spins_to_skip--;
-            return false;
-        }
-        *deadline = at_os_now_ns() + AT_SPIN_NS;
-    } else if (at_os_now_ns() > *deadline) {
-        pacer->backoff = (uint16_t)((2 * pacer->backoff + 1) & AT_SPIN_MAX_BACKOFF);
-        pacer->spins_to_skip = pacer->backoff;
+    if (*deadline == 0 && pacer->spins_to_skip) {
+        pacer->spins_to_skip--;
         return false;
     }
-    at_os_relax();
-    return true;
+    uint64_t now = at_os_now_ns();
+    if (*deadline == 0)
+        *deadline = now + AT_SPIN_NS;
+    if (now < *deadline - (AT_SPIN_NS - AT_SPIN_SELFISH_NS)) {
+        at_os_relax();
+        return true;
+    }
+    at_os_yield();
+    /* Also a failure if the peer has moved by now: a sleeper would have been woken sooner. */
+    return at_os_now_ns() < *deadline || at_spin_failed(pacer);
 }
 
 static inline void at_spin_paid(at_pacer *pacer) { pacer->backoff /= 2; }
