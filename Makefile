@@ -31,6 +31,11 @@ format: $(VENV)/.group-lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(C_FORMATTED)
 
+bench: $(VENV)/.built $(VENV)/.group-bench $(VENV)/.peers
+	$(BIN)/python -m pytest bench
+
+include release.mk tests/evidence.mk
+
 clean:
 	rm -rf $(VENV) build dist *.egg-info atomics/*.so
 
@@ -41,6 +46,10 @@ $(VENV)/.created:
 
 $(VENV)/.built: $(C_SOURCES) csrc/build.py setup.py pyproject.toml | $(VENV)/.created
 	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.peers: bench/peers.txt | $(VENV)/.created
+	for peer in $$(cat $<); do $(PIP) $$peer || echo "$$peer will be skipped"; done
 	touch $@
 
 $(VENV)/.group-%: pyproject.toml | $(VENV)/.created
