@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._array_format import plain_array
 from ._cell import cell_type
 from ._native import ffi, lib
 
@@ -20,7 +22,7 @@ def axes_of(view: NDArray[Any]) -> Any:
 def _coordinates(shape: tuple[int, ...], indices: Any) -> list[NDArray[Any]]:
     """One integer array for each axis, all of one shape."""
     parts = indices if isinstance(indices, tuple) else (indices,)
-    arrays = [np.asarray(part) for part in parts]
+    arrays = [plain_array(part) for part in parts]
     if len(arrays) == len(shape) and all(array.dtype.kind in "iu" for array in arrays):
         return list(np.broadcast_arrays(*arrays))
     # Slices, masks and missing axes: NumPy picks the coordinates out of a grid, and checks them.
@@ -29,7 +31,7 @@ def _coordinates(shape: tuple[int, ...], indices: Any) -> list[NDArray[Any]]:
 
 
 def _integers(values: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
-    given = np.asarray(values)
+    given = plain_array(values)
     if given.dtype.kind in "fO" and not isinstance(values, np.ndarray):
         given = np.array(values, object)  # ints that no one dtype holds, unless it has floats
     if given.dtype.kind == "O":
@@ -51,7 +53,9 @@ def _integers(values: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _floats(values: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
-    given = np.asarray(values)
+    given = plain_array(values)
+    if given.dtype.kind == "O" and all(isinstance(v, Real) for v in given.flat):
+        given = given.astype(np.float64)  # ints beyond 64 bits
     if given.dtype.kind not in "biuf":
         raise TypeError(f"cannot add {given.dtype} values to {dtype} without loss")
     try:

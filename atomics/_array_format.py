@@ -138,7 +138,7 @@ def format_of(array: NDArray[Any]) -> ArrayFormat:
 
 def plain_array(array: ArrayLike) -> NDArray[Any]:
     if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
-        raise TypeError("a masked array would lose its mask: send its data and mask separately")
+        raise TypeError("a masked array would lose its mask: pass its data and mask separately")
     return np.asarray(array)
 
 

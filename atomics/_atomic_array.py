@@ -69,6 +69,10 @@ class AtomicArray(ArrayBase, core.Cells):
         """A writable view. Writes through it are not atomic."""
         return self._view()
 
+    @unsafe_array.setter
+    def unsafe_array(self, value: Any) -> None:
+        self._keep_view(value, "unsafe_array")
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return convert(self.array, dtype, copy)
 
@@ -93,6 +97,12 @@ class AtomicArray(ArrayBase, core.Cells):
         raise TypeError(
             "assigning to an element, as array[i] += 1 does, would lose updates: "
             "write array.fetch_add(i, 1) or array.store(i, value)"
+        )
+
+    def _update(self, operation: object, operand: object) -> NoReturn:
+        raise TypeError(
+            "an operator such as += would lose updates: "
+            "write array.fetch_add(i, 1) or array.add_at(indices, values)"
         )
 
     def _waiting(self, index: Index, expected: SupportsIndex) -> Steps[WaitResult]:

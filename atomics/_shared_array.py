@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 from ._array_format import ShapeLike, checked_layout, parse_dtype, spell_dtype
 from ._segment import Traits
 from ._shared import ClosesOnExit
+
+
+def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, operand: self._update(operation, operand)
 
 
 class ArrayBase(ClosesOnExit):
@@ -43,14 +49,37 @@ class ArrayBase(ClosesOnExit):
         offset, strides = traits.get("offset", 0), traits.get("strides")
         return np.ndarray(traits["shape"], self._dtype, self._memory, offset, strides)  # type: ignore[arg-type]
 
+    def _keep_view(self, value: Any, attribute: str) -> None:
+        """`shared.array += 1` does its work in place, and then assigns the same view back."""
+        if getattr(value, "__array_interface__", None) != self._view().__array_interface__:
+            raise AttributeError(f"the view cannot be replaced: write s.{attribute}[...] = x")
+
+    def _update(self, operation: Callable[[Any, Any], Any], operand: Any) -> Self:
+        operation(self._view(), operand)
+        return self
+
+    # Without these, `shared += array` would quietly rebind the name to a private result.
+    __iadd__ = _in_place(operator.iadd)
+    __isub__ = _in_place(operator.isub)
+    __imul__ = _in_place(operator.imul)
+    __imatmul__ = _in_place(operator.imatmul)
+    __itruediv__ = _in_place(operator.itruediv)
+    __ifloordiv__ = _in_place(operator.ifloordiv)
+    __imod__ = _in_place(operator.imod)
+    __ipow__ = _in_place(operator.ipow)
+    __ilshift__ = _in_place(operator.ilshift)
+    __irshift__ = _in_place(operator.irshift)
+    __iand__ = _in_place(operator.iand)
+    __ior__ = _in_place(operator.ior)
+    __ixor__ = _in_place(operator.ixor)
+
     def _part(self, index: Any) -> Any:
         """A handle on the same memory where NumPy would give a view; else what NumPy gives."""
-        part = self._view()[index]
-        if not isinstance(part, np.ndarray):
+        view = self._view()
+        part = view[index]
+        if not isinstance(part, np.ndarray) or part.base is not view:
             return part
         offset = part.__array_interface__["data"][0] - self._memory.address
-        if part.size and not 0 <= offset < self._memory.size:
-            return part  # advanced indexing made a copy
         traits = self._traits(part.shape, part.dtype)
         if part.size:
             traits |= {"offset": offset, "strides": list(part.strides)}
@@ -120,9 +149,7 @@ class SharedArray(ArrayBase):
 
     @array.setter
     def array(self, value: Any) -> None:
-        # `shared.array += 1` has done its work in place, and assigns the same view back.
-        if getattr(value, "__array_interface__", None) != self._view().__array_interface__:
-            raise AttributeError("a SharedArray's view cannot be replaced: write s.array[...] = x")
+        self._keep_view(value, "array")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return convert(self._view(), dtype, copy)

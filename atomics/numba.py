@@ -3,6 +3,9 @@
 Each takes a NumPy array, such as `AtomicArray.unsafe_array` or `SharedArray.array`, and an index:
 an integer or a tuple of them. Each compiles to the instruction that AtomicArray uses, so compiled
 code and Python processes can work on one array together. They can be called from Python too.
+
+A bad index or operand raises, and never writes. But Numba drops any exception that one of its own
+threads raises, with the rest of that thread's iterations: keep indices in range inside `prange`.
 """
 
 from __future__ import annotations
@@ -16,6 +19,7 @@ except ImportError as error:
     raise ImportError("atomics.numba needs Numba: install this package's 'numba' extra") from error
 from numba.core import cgutils
 from numba.core.errors import TypingError
+from numba.cpython.mathimpl import is_finite
 from numba.extending import intrinsic
 
 from ._cell import CELL_TYPES
@@ -83,16 +87,20 @@ class _Element:
 
     def operand(self, place: int, either_sign: bool = False) -> Any:
         value, kind = self._operands[place]
+        message = f"the operand does not fit in {self._dtype}"
         if isinstance(kind, types.Integer) and not self.is_float:
             most = self._dtype.maxval
             least = self._dtype.minval or (-most if either_sign else 0)
             compare = self.builder.icmp_signed if kind.signed else self.builder.icmp_unsigned
-            message = f"the operand does not fit in {self._dtype}"
             if kind.maxval > most:
                 self._raise_if(compare(">", value, value.type(most)), OverflowError, message)
             if kind.minval < least:
                 self._raise_if(compare("<", value, value.type(least)), OverflowError, message)
-        return self._context.cast(self.builder, value, kind, self._dtype)
+        operand = self._context.cast(self.builder, value, kind, self._dtype)
+        if isinstance(kind, types.Float) and kind.bitwidth > self._dtype.bitwidth:
+            finite = [is_finite(self.builder, number) for number in (value, operand)]
+            self._raise_if(self.builder.xor(*finite), OverflowError, message)
+        return operand
 
     def compare_exchange(self) -> Any:
         builder, expected = self.builder, self.operand(0)
