@@ -19,10 +19,9 @@ from .state import OneWord
 _ARRIVED = 0xFFFF
 _BROKEN = 1 << 16
 _ROUND_SHIFT, _ROUNDS = 17, 1 << 19
-_HISTORY_SHIFT = 36
+_HISTORY_SHIFT, _REMEMBERED = 36, 14
 
 # After _REGROUP, one party has withdrawn and the rest arrive again, so that indices stay unique.
-# _PASSED is 0 because it is also what a round too old for the history reads as.
 _PASSED, _FAILED, _REGROUP = range(3)
 
 
@@ -74,16 +73,22 @@ class Barrier(OneWord, ClosesOnExit):
     def _end_round(self, number: int | None, outcome: int, broken: int = 0) -> None:
         """End that round if it is still open; None means whichever is."""
         while number in (None, _round_of(word := self._word.load())):
-            if outcome == _REGROUP and word & _ARRIVED == self.parties:
+            arrived = word & _ARRIVED
+            if outcome == _REGROUP and arrived == self.parties:
                 return  # too late to withdraw
-            history = (word >> _HISTORY_SHIFT << 2 | outcome) << _HISTORY_SHIFT
-            following = (_round_of(word) + 1) % _ROUNDS << _ROUND_SHIFT
-            if self._word.compare_and_set(word, history % 2**64 | following | broken):
+            if arrived == (1 if outcome == _REGROUP else 0):  # nobody to tell: spare the history
+                following = word >> _ROUND_SHIFT << _ROUND_SHIFT
+            else:
+                history = (word >> _HISTORY_SHIFT << 2 | outcome) << _HISTORY_SHIFT
+                following = history % 2**64 | (_round_of(word) + 1) % _ROUNDS << _ROUND_SHIFT
+            if self._word.compare_and_set(word, following | broken):
                 return self._ring()
 
     def _outcome(self, number: int) -> int | None:
         word: int = self._word.load()
         age = (_round_of(word) - number) % _ROUNDS
+        if age > _REMEMBERED:  # a false alarm is safer than a false pass
+            return _FAILED if word >> _HISTORY_SHIFT else _PASSED
         return word >> _HISTORY_SHIFT + 2 * (age - 1) & 3 if age else None
 
     def _arriving(self) -> Steps[tuple[int, int]]:
