@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import queue
 import warnings
 from time import monotonic
@@ -12,7 +11,7 @@ from .. import _files, _reclaim
 from .._message import Message, Parcel, as_parcel
 from .._native import lib
 from .._waiting import Steps
-from .spill import Spill
+from .spill import Spill, write_spill
 
 if TYPE_CHECKING:
     from . import Queue
@@ -20,44 +19,58 @@ if TYPE_CHECKING:
 UNREAD_WARNING_SECONDS = 5.0
 # A consumer frees a large message's file a little after the queue shows it gone.
 SPACE_PATIENCE_SECONDS = 1.0
+# A ticket takes a fifth of the ring, so one that is fuller than this has no room for another.
+CROWDED = 0.8
 
 
 def sending(target: Queue, message: Message) -> Steps[None]:
+    alarm = _UnreadAlarm(target)
     size = message.size if isinstance(message, Parcel) else len(message)
     if size <= lib.at_ring_max_message(target.capacity_bytes):
         if isinstance(message, Parcel):
-            return (yield from _offering(target, message.parts, [message]))
-        return (yield from _offering(target, message, []))
+            return (yield from _offering(target, message.parts, [message], alarm))
+        return (yield from _offering(target, message, [], alarm))
     parcel = as_parcel(message)
-    spill = yield from _spilling(target, parcel)
+    spill = yield from _spilling(target, parcel, alarm)
     try:
-        yield from _offering(target, spill.ticket, [parcel, spill])
+        yield from _offering(target, spill.ticket, [parcel, spill], alarm)
     finally:
         spill.discard_if_unsent()
 
 
-def _spilling(target: Queue, parcel: Parcel) -> Steps[Spill]:
-    """Earlier messages may be what fills /dev/shm, so lack of space is first a reason to wait."""
+def _spilling(target: Queue, parcel: Parcel, alarm: _UnreadAlarm) -> Steps[Spill]:
+    """Write the file only when its ticket can follow, so that senders who wait take no memory.
+
+    Earlier messages may be what fills /dev/shm, so lack of space is first a reason to wait too.
+    """
+    if parcel.size > _files.total_bytes():
+        raise _files.no_space(parcel.size)
     gate, _ = target._gates(lib.AT_PRODUCER)
-    give_up_at = None
+    crowded_bytes = CROWDED * target.capacity_bytes
+    swept, rings_seen, give_up_at = False, None, 0.0
     while True:
         fill = target._fill()
         if fill.shut:
             raise target._error(lib.AT_CLOSED)
-        try:
+        busy = fill.messages > 0
+        if not (0 < target.maxsize <= fill.messages or fill.bytes > crowded_bytes):
             if parcel.size <= _files.free_bytes():
-                return Spill(parcel)
-        except OSError as error:
-            if error.errno != errno.ENOSPC:
-                raise
-        if give_up_at is None:
-            _reclaim.sweep()
-        if give_up_at is None or fill.messages:
-            give_up_at = monotonic() + SPACE_PATIENCE_SECONDS
-        if parcel.size > _files.total_bytes() or monotonic() > give_up_at:
+                if spill := write_spill(parcel):
+                    return spill
+                busy = True  # another sender took the space meanwhile
+            elif not swept:
+                swept = True
+                _reclaim.sweep()
+                continue
+        # A queue that a quick consumer keeps empty shows its traffic only by its bell.
+        rings = gate.arm(False)[0][-1]
+        if busy or rings != rings_seen:
+            rings_seen, give_up_at = rings, monotonic() + SPACE_PATIENCE_SECONDS
+        elif monotonic() > give_up_at:
             raise _files.no_space(parcel.size)
+        alarm.check()
         if not (yield gate):
-            raise queue.Full if fill.messages else _files.no_space(parcel.size)
+            raise queue.Full if busy else _files.no_space(parcel.size)
 
 
 def _offer(target: Queue, payload: Any, luggage: list[Any]) -> bool | None:
@@ -80,15 +93,26 @@ def _offer(target: Queue, payload: Any, luggage: list[Any]) -> bool | None:
                 item.unpin(target._id)
 
 
-def _offering(target: Queue, payload: Any, luggage: list[Any]) -> Steps[None]:
+def _offering(target: Queue, payload: Any, luggage: list[Any], alarm: _UnreadAlarm) -> Steps[None]:
     ring, lock = target._gates(lib.AT_PRODUCER)
-    warn_at = monotonic() + UNREAD_WARNING_SECONDS
     while not (outcome := _offer(target, payload, luggage)):
-        if monotonic() > warn_at:
-            warn_at = float("inf")
-            _warn_if_unread(target)
+        alarm.check()
         if not (yield ring if outcome is None else lock):
             raise queue.Full
+
+
+class _UnreadAlarm:
+    """Warns, once, when a put has waited long on a queue that nobody reads."""
+
+    __slots__ = ("_target", "_warn_at")
+
+    def __init__(self, target: Queue) -> None:
+        self._target, self._warn_at = target, monotonic() + UNREAD_WARNING_SECONDS
+
+    def check(self) -> None:
+        if monotonic() > self._warn_at:
+            self._warn_at = float("inf")
+            _warn_if_unread(self._target)
 
 
 def _warn_if_unread(target: Queue) -> None:

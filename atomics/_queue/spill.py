@@ -17,18 +17,10 @@ _SUFFIX = "message"  # where a pin has a segment's id
 class Spill:
     """The file is a pin of this process while it waits, and of the queue once it is offered."""
 
-    def __init__(self, parcel: Parcel) -> None:
+    def __init__(self, fd: int) -> None:
         self.ticket = _files.new_nonce()
         self._waiting_at = _files.pin_path(_files.this_process(), self.ticket, _SUFFIX)
-        try:
-            with open(_files.open_nameless(), "wb") as file:
-                file.writelines(parcel.parts)
-                file.flush()
-                _files.link(file.fileno(), self._waiting_at)
-        except OSError as error:
-            if error.errno == errno.ENOSPC:
-                raise _files.no_space(parcel.size) from None
-            raise
+        _files.link(fd, self._waiting_at)
 
     def pin(self, owner: str) -> None:
         os.rename(self._waiting_at, _files.pin_path(owner, self.ticket, _SUFFIX))
@@ -39,6 +31,22 @@ class Spill:
 
     def discard_if_unsent(self) -> None:
         _files.remove(self._waiting_at)
+
+
+def write_spill(parcel: Parcel) -> Spill | None:
+    """None if /dev/shm fills up on the way."""
+    fd = _files.open_nameless()
+    try:
+        try:
+            with open(fd, "wb", closefd=False) as file:
+                file.writelines(parcel.parts)
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                return None
+            raise
+        return Spill(fd)
+    finally:
+        os.close(fd)
 
 
 def redeem(owner: str, ticket: int) -> bytearray:
