@@ -1,6 +1,9 @@
-"""Telling how far a put_many came."""
+"""What the put_many of a ring and of a queue share."""
 
 from typing import Self
+
+# Small messages between two checks of `abort` and chances for an event loop to run.
+MESSAGES_PER_TURN = 256
 
 
 class Progress:

@@ -49,6 +49,9 @@ class Gate:
 
 Steps = Generator[Gate, int, T]
 
+# Yielded by long work that has no need to wait: `abort` is checked, and an event loop gets a turn.
+TURN = Gate()
+
 
 class Bell(Gate):
     """A bell of csrc/bell.h. With `rivals`, sleepers compete, so a ring wakes only one."""
@@ -112,6 +115,12 @@ def _naps(
         check_abort(abort)
         gate = next(steps)
         while True:
+            if gate is TURN:
+                if not in_thread:
+                    yield (), 0
+                check_abort(abort)
+                gate = steps.send(RECHECK)
+                continue
             left = deadline + gate.overtime - monotonic()
             if left <= 0:
                 gate = steps.send(EXPIRED)

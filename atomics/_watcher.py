@@ -114,10 +114,13 @@ def _watcher_for(watches: Watches) -> _Watcher:
 
 
 async def sleep(watches: Watches, seconds: float) -> int:
-    """The awaitable twin of core.sleep."""
-    from asyncio import get_running_loop  # slow to import
+    """The awaitable twin of core.sleep. With nothing to watch it only takes turns."""
+    if not watches:
+        await take_turns()
+        return -1
+    import asyncio  # slow to import
 
-    loop = get_running_loop()
+    loop = asyncio.get_running_loop()
     future: Future[int] = loop.create_future()
     with _lock:
         watcher = _watcher_for(watches)

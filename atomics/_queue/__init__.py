@@ -11,21 +11,24 @@ from types import GenericAlias
 from typing import Any, Self
 
 from .._abort import AbortFlag
-from .._batch import Progress
+from .._batch import MESSAGES_PER_TURN, Progress
 from .._errors import Closed
 from .._message import Delivery, Message, Parcel, pack
 from .._native import LAYOUT, core, lib, pointer
 from .._ring.capacity import checked_capacity, damaged, measure
 from .._segment import Traits
 from .._shared import ClosesOnExit, whole_number
-from .._waiting import Bell, Steps, run, run_async
+from .._waiting import TURN, Bell, Steps, run, run_async
 from .sending import sending
 from .spill import redeem
 
 DEFAULT_CAPACITY = 8 << 20
 MIN_CAPACITY = 64  # a fifth of it holds a ticket
 
-Payload = bytes | bytearray | int
+# A pickle, a parcel, the ticket of a spilled parcel, or the error that a batch put off.
+Payload = bytes | bytearray | int | Exception
+
+_pickle_plain = core.pickle_plain
 
 
 class _SideLock(Bell):
@@ -102,7 +105,7 @@ class Queue(ClosesOnExit, core.Queue):
         abort: AbortFlag | None = None,
     ) -> None:
         """Pickle the object now and send it. Raises queue.Full on timeout."""
-        message = pack(obj)
+        message = _pickle_plain(obj) or pack(obj)
         if not block:
             timeout = 0
         if type(message) is not bytes or not self._offer(message, timeout, abort):
@@ -129,10 +132,13 @@ class Queue(ClosesOnExit, core.Queue):
 
     def _sending_all(self, objects: Iterable[Any], progress: Progress, frozen: bool) -> Steps[None]:
         for obj in objects:
-            message = pack(obj)
+            plain = _pickle_plain(obj)
+            message = plain or pack(obj)
             if type(message) is not bytes or not self._offer(message, 0, None):
                 yield from self._sending_frozen(message) if frozen else sending(self, message)
             progress.sent += 1
+            if not plain or progress.sent % MESSAGES_PER_TURN == 0:
+                yield TURN
 
     def put_many(
         self,
@@ -157,7 +163,8 @@ class Queue(ClosesOnExit, core.Queue):
 
     def _taking(self, spin: bool = False) -> Steps[Payload]:
         if self._failures:
-            raise self._failures.popleft()
+            with suppress(IndexError):  # another thread came first
+                return self._failures.popleft()
         if payload := self._take(0, None):
             return payload
         ring, lock = self._gates(lib.AT_CONSUMER, spin)
@@ -171,6 +178,8 @@ class Queue(ClosesOnExit, core.Queue):
         return Delivery(content, self._id)
 
     def _open(self, payload: Payload) -> Any:
+        if isinstance(payload, Exception):
+            raise payload
         return loads(payload) if isinstance(payload, bytes) else self._receive(payload).unpack()
 
     def get(
@@ -229,18 +238,27 @@ class Queue(ClosesOnExit, core.Queue):
 
     def __next__(self) -> Any:
         try:
-            return self.get()
+            ready = None if self._failures else self._take(None, None)
+            payload = ready or run(self._taking(), None, None)
         except Closed:
             raise StopIteration from None
+        try:
+            return loads(payload) if type(payload) is bytes else self._open(payload)
+        except StopIteration as error:  # it would pass for the end of the queue
+            raise RuntimeError("unpickling a message raised StopIteration") from error
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Any:
         try:
-            return await self.get_async()
+            payload = await run_async(self._taking(), None, None)
         except Closed:
             raise StopAsyncIteration from None
+        try:
+            return self._open(payload)
+        except StopAsyncIteration as error:
+            raise RuntimeError("unpickling a message raised StopAsyncIteration") from error
 
     def shutdown(self, immediate: bool = False) -> None:
         """Make every put raise Closed, and every get once the queue is empty.
@@ -252,12 +270,12 @@ class Queue(ClosesOnExit, core.Queue):
             self._failures.clear()
             with suppress(Closed):
                 while True:
-                    if not isinstance(payload := run(self._taking(), None, None), bytes):
+                    if isinstance(payload := run(self._taking(), None, None), bytearray | int):
                         self._receive(payload)  # frees its file and pins
 
     def qsize(self) -> int:
         """How many messages wait. A snapshot, as `empty` and `full` are."""
-        return int(self._fill().messages)
+        return int(self._fill().messages) + len(self._failures)
 
     def empty(self) -> bool:
         return not self.qsize()

@@ -8,10 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._abort import AbortFlag
-from .._batch import Progress
+from .._batch import MESSAGES_PER_TURN, Progress
 from .._native import LAYOUT, core, lib
 from .._shared import whole_number
-from .._waiting import Bell, Steps, run, run_async
+from .._waiting import TURN, Bell, Steps, run, run_async
 from .end import End, InPlace
 
 if TYPE_CHECKING:
@@ -19,6 +19,15 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from .._array_format import ArrayFormat, ShapeLike
+
+
+def _batches(messages: Iterable[ReadableBuffer]) -> Iterable[tuple[ReadableBuffer, ...]]:
+    if not isinstance(messages, list | tuple):
+        return zip(messages)  # one at a time: an iterator may block, or reuse its buffer
+    whole = tuple(messages)
+    if len(whole) <= MESSAGES_PER_TURN:
+        return (whole,)
+    return (whole[at : at + MESSAGES_PER_TURN] for at in range(0, len(whole), MESSAGES_PER_TURN))
 
 
 class Producer(End, core.Producer):
@@ -32,11 +41,11 @@ class Producer(End, core.Producer):
     def _sending(
         self, messages: Iterable[ReadableBuffer], progress: Progress, spin: bool = True
     ) -> Steps[None]:
-        # An iterator is drawn one message at a time: it may be endless, or reuse its buffer.
-        batches = [tuple(messages)] if isinstance(messages, list | tuple) else zip(messages)
         gate = Bell(self, self._peer_bell, spins=spin)
         with self._lease() as lease:
-            for batch in batches:
+            for batch in _batches(messages):
+                if progress.sent:
+                    yield TURN
                 start = 0
                 while start < len(batch):
                     went = lease.put_some(batch, start)

@@ -47,6 +47,7 @@ static bool install(PyObject *module) {
     return (small_zero = PyLong_FromLong(0)) && (small_one = PyLong_FromLong(1)) &&
            PyModule_AddFunctions(module, functions) == 0 &&
            PyModule_AddFunctions(module, sleep_functions) == 0 &&
+           PyModule_AddFunctions(module, plain_functions) == 0 &&
            PyModule_AddFunctions(module, number_functions) == 0 &&
            (memory_type = add_type(module, &memory_spec, NULL)) &&
            (lease_type = add_type(module, &lease_spec, NULL)) &&

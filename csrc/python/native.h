@@ -55,7 +55,7 @@ typedef struct {
 extern PyTypeObject *memory_type, *handle_type, *flag_type, *lease_type;
 extern PyType_Spec memory_spec, handle_spec, cell_spec, cells_spec, counter_spec, flag_spec,
     lock_spec, end_spec, producer_spec, consumer_spec, lease_spec, queue_spec;
-extern PyMethodDef sleep_functions[], number_functions[];
+extern PyMethodDef sleep_functions[], number_functions[], plain_functions[];
 extern PyObject *small_zero, *small_one;
 
 /* Frees an instance of a heap type. */
