@@ -57,7 +57,7 @@ def stored(label):
         "Lock": ("{}", words(own_token(), 0)),
         "Event": ("{}", words(1, 0)),
         "Semaphore": ("{}", words(2, 0)),
-        "Barrier": ('{"parties": 2}', words(1 << 36 | 1 << 17 | 1 << 16, 0)),
+        "Barrier": ('{"parties": 2}', words(1 << 16, 0)),
     }[label]
 
 

@@ -262,6 +262,20 @@ def test_loading_races_safely_with_the_last_holder_leaving(processes):
     assert loaded >= 1
 
 
+def test_a_name_that_goes_between_opening_and_holding_is_made_afresh(name, monkeypatch):
+    old, lock_byte = Counter(1, name=name), _files.lock_byte
+    old.close()
+
+    def unlink_first(*args):
+        monkeypatch.undo()
+        old.unlink()
+        lock_byte(*args)
+
+    monkeypatch.setattr(_files, "lock_byte", unlink_first)
+    new = Counter(2, name=name)
+    assert (new.created, new.value) == (True, 2)
+
+
 def test_sending_an_object_whose_file_was_removed_names_the_cause():
     counter = Counter()
     Path("/dev/shm", counter.segment_name).unlink()
