@@ -51,7 +51,7 @@ STATES = {
         "maxsize": 5,
         "capacity_bytes": 128,
         "messages": 1,
-        "used_bytes": 32,
+        "used_bytes": 24,
         "shut_down": False,
     },
     "Lock": {"holder": "alive"},

@@ -36,7 +36,7 @@ def segment(description, payload):
 def stored(label):
     """The description, and the payload once the object has been marked."""
     closed_first_holder = own_token() << 16 | 1 << 2 | 2
-    mark_pickled = b"\x80\x05\x95\x08\0\0\0\0\0\0\0\x8c\x04mark\x94."
+    mark_pickled = b"\x80\x05X\x04\x00\x00\x00mark."
     return {
         "Atomic": ('{"dtype": "int64"}', words(7)),
         "Counter": ("{}", words(7, 0, 0)),
@@ -52,7 +52,7 @@ def stored(label):
         "AtomicArray": ('{"dtype": "int32", "shape": [3]}', struct.pack("<3i", 0, 0, 7)),
         "Queue": (
             '{"maxsize": 5, "capacity_bytes": 128}',
-            box() * 3 + box(words(1 << 36 | 32)) + box() + box(words(19 << 8 | 1) + mark_pickled),
+            box() * 3 + box(words(1 << 36 | 24)) + box() + box(words(12 << 8 | 1) + mark_pickled),
         ),
         "Lock": ("{}", words(own_token(), 0)),
         "Event": ("{}", words(1, 0)),
