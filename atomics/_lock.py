@@ -48,7 +48,18 @@ class Lock(Shared, core.Lock):
         return True
 
     def _acquire_slowly(self, block: bool, timeout: float | None, abort: AbortFlag | None) -> bool:
-        return run(until(self._attempt, self._gate()), timeout if block else 0, abort)
+        taken = False
+
+        def attempt() -> bool:
+            nonlocal taken
+            return (taken := self._attempt())
+
+        try:
+            return run(until(attempt, self._gate()), timeout if block else 0, abort)
+        except BaseException:
+            if taken:  # Ctrl-C on the way out: the caller will not know to release
+                self.release()
+            raise
 
     async def acquire_async(
         self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None

@@ -103,12 +103,8 @@ class Barrier(OneWord, ClosesOnExit):
         raise BrokenBarrierError
 
     def _complete(self, number: int) -> None:
-        try:
-            if self._action is not None:
-                self._action()
-        except BaseException:
-            self._end_round(number, _FAILED, _BROKEN)
-            raise
+        if self._action is not None:
+            self._action()
         self._end_round(number, _PASSED)
 
     def _passing(self) -> Steps[int]:
@@ -122,7 +118,10 @@ class Barrier(OneWord, ClosesOnExit):
                     if not (yield gate):
                         self._end_round(number, _FAILED, _BROKEN)
             except BaseException:
-                self._end_round(number, _REGROUP)
+                if index == self.parties - 1:  # the others depend on this party now
+                    self._end_round(number, _FAILED, _BROKEN)
+                else:
+                    self._end_round(number, _REGROUP)
                 raise
             if outcome == _PASSED:
                 return index
