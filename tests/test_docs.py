@@ -1,0 +1,34 @@
+"""The code in the README and the recipes runs, and the docs' links and names are real."""
+
+import re
+import sys
+
+import pytest
+from support import ROOT, run_quietly
+
+import atomics
+
+SCRIPTS = [
+    pytest.param(script, id=f"{page}-{number}")
+    for page in ("README.md", "docs/recipes.md")
+    for number, script in enumerate(
+        re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text())
+    )
+]
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_script_in_the_docs_runs_and_checks_its_result(script, tmp_path):
+    assert "assert " in script
+    (tmp_path / "script.py").write_text(script)
+    run_quietly([sys.executable, "script.py"], cwd=tmp_path)
+
+
+def test_every_public_name_is_in_the_reference():
+    reference = (ROOT / "docs/api.md").read_text()
+    assert [name for name in atomics.__all__ if not re.search(rf"\b{name}\b", reference)] == []
+
+
+def test_the_recipes_list_every_example():
+    listed = re.findall(r"\(\.\./examples/(.*?)\)", (ROOT / "docs/recipes.md").read_text())
+    assert sorted(listed) == sorted(path.name for path in (ROOT / "examples").glob("*.py"))
