@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from ._cell import Word
 from ._errors import Aborted, Corrupt
+from ._header import Traits
 from ._native import LAYOUT, core, ffi, lib, pointer
-from ._segment import Traits
 from ._shared import ClosesOnExit
 from ._waiting import run, run_async, until
 from ._watcher import Watches

@@ -7,8 +7,8 @@ from typing import Any, NoReturn, Self, SupportsIndex
 from . import _cell
 from ._abort import AbortFlag
 from ._cell import CELL_TYPES, ByValue, WaitResult, cell_type
+from ._header import Traits
 from ._native import core
-from ._segment import Traits
 from ._shared import ClosesOnExit
 from ._waiting import Steps, run, run_async
 

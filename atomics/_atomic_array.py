@@ -12,8 +12,8 @@ from ._abort import AbortFlag
 from ._add_at import add_at, axes_of
 from ._array_format import ShapeLike
 from ._cell import WaitResult, cell_type
+from ._header import Traits
 from ._native import core, ffi, lib
-from ._segment import Traits
 from ._shared_array import ArrayBase, convert
 from ._waiting import Steps, run, run_async
 

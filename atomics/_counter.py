@@ -7,8 +7,8 @@ from typing import Any, Self, SupportsIndex
 
 from ._abort import AbortFlag
 from ._cell import ByValue
+from ._header import Traits
 from ._native import LAYOUT, core, lib, pointer
-from ._segment import Traits
 from ._shared import ClosesOnExit
 from ._waiting import Gate, Steps, run, run_async, until
 from ._watcher import Watches

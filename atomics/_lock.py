@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ._abort import AbortFlag
 from ._errors import OwnerDied
+from ._header import Traits
 from ._native import LAYOUT, core, lib, own_token, pointer
-from ._segment import Traits
 from ._shared import Shared
 from ._waiting import Bell, Steps, run, run_async, until
 

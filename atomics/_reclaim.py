@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from . import _files
-from ._native import lib
+from ._errors import Corrupt
+from ._header import read_header
+from ._native import LAYOUT, core, ffi, lib
 
 
 @contextmanager
@@ -68,6 +70,26 @@ def _is_gone(owner: str) -> bool:
         return False  # not a file of ours
 
 
+def _is_empty_queue(fd: int) -> bool:
+    header = read_header(fd, "a queue")
+    content = core.Memory(fd, header.payload_offset + header.payload_bytes, False, None)
+    ring = ffi.from_buffer(memoryview(content)[header.payload_offset + LAYOUT.queue_ring :])
+    fill = ffi.new("at_ring_fill *")
+    status = lib.at_ring_measure(ring, header.traits["capacity_bytes"], fill)
+    return bool(status == lib.AT_OK and not fill.messages)
+
+
+def _drop_strays(queue: str) -> list[str]:
+    """A process killed with a message in hand leaves its pins to the queue. They can be told from
+    those still needed when the queue is empty and nobody holds it."""
+    with suppress(OSError, ValueError, Corrupt), ExitStack() as stack:
+        fd = _files.open_own(_files.segment_path(queue))
+        stack.callback(os.close, fd)
+        if stack.enter_context(_unheld(fd)) and _is_empty_queue(fd):
+            return drop_pins(queue)
+    return []
+
+
 def _remove_cycles(suspects: set[str]) -> list[str]:
     """Remove those of these queues that nothing keeps but unread messages in one another."""
     with ExitStack() as stack:
@@ -100,6 +122,10 @@ def sweep() -> list[str]:
     pins = _files.pins()
     owners = {pin.owner for pin in pins}
     removed += drop_pins(*filter(_is_gone, owners))
+    for owner in owners:
+        removed += _drop_strays(owner)
+        if reclaim(owner):  # someone who let go meanwhile found it locked
+            removed += [_files.SEGMENT + owner, *drop_pins(owner)]
     if suspects := owners & {pin.target for pin in pins}:
         removed += _remove_cycles(suspects)
     return removed

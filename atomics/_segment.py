@@ -3,32 +3,17 @@
 from __future__ import annotations
 
 import errno
-import json
 import os
 import sys
 import weakref
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import _files, _reclaim
-from ._errors import Corrupt
 from ._exit import ExitHook, after_other_threads
-from ._native import LAYOUT, core, ffi, lib
-
-Traits = dict[str, Any]
-
-
-class Header(NamedTuple):
-    id: str
-    kind: str
-    traits: Traits
-    payload_offset: int
-    payload_bytes: int
-
-    @property
-    def owns_pins(self) -> bool:
-        return self.kind == "Queue"
+from ._header import Header, Traits, new_header, read_header
+from ._native import core, ffi, lib
 
 
 class Segment(core.Memory):
@@ -93,24 +78,6 @@ def _after_unmap(header: Header, finalizing: Any = sys.is_finalizing) -> None:
         _reclaim.let_go(header.id, header.owns_pins)
 
 
-def read_header(fd: int, label: str) -> Header:
-    status = os.fstat(fd)
-    view = ffi.new("at_header_view *")
-    content = core.Memory(fd, status.st_size, False, None) if status.st_size else b""
-    outcome = lib.at_header_read(ffi.from_buffer(content), status.st_size, view)
-    if outcome == lib.AT_MISMATCH:
-        raise ValueError(
-            f"{label} has layout version {view.version}, "
-            f"and this release of atomics uses version {LAYOUT.version}"
-        )
-    if outcome != lib.AT_OK:
-        raise Corrupt(f"{label} has a damaged header, or was not made by atomics")
-    nonce, kind, traits = json.loads(os.pread(fd, view.description_bytes, view.description_offset))
-    # The inode tells a copied file from its original.
-    segment_id = f"{nonce:016x}{status.st_ino:x}"
-    return Header(segment_id, kind, traits, view.payload_offset, view.payload_bytes)
-
-
 def _map(fd: int, header: Header) -> Segment:
     _exit_hook.install()
     size = header.payload_offset + header.payload_bytes
@@ -148,9 +115,7 @@ def _allocate(fd: int, size: int) -> None:
 
 
 def _create(kind: str, traits: Traits, size: int, initial: bytes) -> Segment:
-    description = json.dumps([_files.new_nonce(), kind, traits]).encode()
-    header = bytearray(lib.at_header_bytes(len(description)))
-    lib.at_header_write(ffi.from_buffer(header), description, len(description), min(size, 2**63))
+    header = new_header(kind, traits, size)
     fd = _files.open_nameless()
     try:
         _files.lock_byte(fd, _files.HOLD_BYTE, lib.AT_SHARED)

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 from . import _files, _segment, _watcher
 from ._borrowed import borrow
 from ._errors import Corrupt
+from ._header import Header, Traits
 from ._native import core
-from ._segment import Header, Segment, Traits
+from ._segment import Segment
 
 
 class Origin(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._array_format import ShapeLike, checked_layout, parse_dtype, spell_dtype
-from ._segment import Traits
+from ._header import Traits
 from ._shared import ClosesOnExit
 
 

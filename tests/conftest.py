@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import START_METHODS, Processes, shm_files
 
-from atomics import _files, _reclaim, _waiting
+from atomics import _files, _reclaim, _waiting, _watcher
 
 settings.register_profile(
     "quick",
@@ -31,6 +31,7 @@ def leaves_nothing_behind():
         child.join()
     assert not children, "processes were left running"
     if shm_files() - before:
+        _watcher.settle()
         gc.collect()
         _reclaim.sweep()  # what killed processes left; anything held, named or pinned stays
     assert not shm_files() - before, "shared memory was left behind"

@@ -18,7 +18,7 @@ FUZZ := build/core/fuzz -max_len=256 -timeout=20 -artifact_prefix=build/core/
 
 .PHONY: sanitize sanitize-long model model-long fuzz fuzz-long
 
-# The core allocates nothing, and on aarch64 the search for leaks takes seconds at every exit.
+# The core keeps no allocation, and on aarch64 the search for leaks takes seconds at every exit.
 sanitize sanitize-long fuzz fuzz-long: export ASAN_OPTIONS := detect_leaks=0
 
 sanitize: SCALE := 1

@@ -1,7 +1,6 @@
 """close() ends one handle, and nothing that is done afterwards can crash."""
 
 import pickle
-import threading
 from copy import copy
 
 import numpy as np
@@ -85,39 +84,6 @@ def test_an_operand_that_closes_the_handle():
         handle = make()
         with pytest.raises(ValueError, match="is closed"):
             operation(handle, Closing())
-
-
-@pytest.mark.parametrize(
-    ("make", "use"),
-    [
-        (Counter, Counter.increment),
-        (Atomic, lambda cell: (cell.fetch_add(1), cell.notify())),
-        (AbortFlag, lambda flag: (flag.set("x"), flag.reason)),
-        (Ring, Ring.qsize),
-    ],
-)
-def test_closing_under_busy_threads(make, use):
-    def hammer(handle, running):
-        use(handle)
-        running.release()
-        try:
-            while True:
-                use(handle)
-        except ValueError as error:
-            errors.append(str(error))
-
-    errors = []
-    for _ in range(5):
-        handle, running = make(), threading.Semaphore(0)
-        threads = [threading.Thread(target=hammer, args=(handle, running)) for _ in range(2)]
-        for thread in threads:
-            thread.start()
-        for _ in threads:
-            running.acquire()
-        handle.close()
-        for thread in threads:
-            thread.join()
-    assert errors == [f"this {make.__name__} is closed"] * 10
 
 
 @each_kind

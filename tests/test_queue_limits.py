@@ -6,7 +6,7 @@ import warnings
 from importlib import import_module
 
 import pytest
-from support import python_command, run_quietly, shm_files, wait_until_asleep, with_own_shm
+from support import die, python_command, run_quietly, shm_files, wait_until_asleep, with_own_shm
 
 from atomics import Counter, Queue, _reclaim
 
@@ -122,3 +122,22 @@ def test_a_queue_that_has_been_read_never_warns(monkeypatch):
     q.get()
     with warnings.catch_warnings(action="error"), pytest.raises(queue.Full):
         q.put_many([1, 2], timeout=0.01)
+
+
+def test_a_large_message_that_died_with_its_consumer_leaves_a_named_queue(processes, name):
+    def die_with_a_ticket_in_hand():
+        Queue.open(name)._take(None, None)
+        die()
+
+    def spills():
+        _reclaim.sweep()
+        return [filename for filename in shm_files() - before if filename.endswith(".message")]
+
+    before = shm_files()
+    with Queue(capacity_bytes=CAPACITY, name=name) as q:
+        q.put_many([LARGE, LARGE + b"!"])
+    processes.join(processes.start(die_with_a_ticket_in_hand), exitcode=-9)
+    assert len(spills()) == 2, "a waiting message must stay"
+    with Queue.open(name) as q:
+        assert q.get_nowait() == LARGE + b"!"
+    assert spills() == []

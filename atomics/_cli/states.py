@@ -6,10 +6,10 @@ from typing import Any
 
 import atomics
 
+from .._header import Header
 from .._native import core, lib, pointer
 from .._ring.capacity import damaged, measure
 from .._ring.end import ROLES, probe_role
-from .._segment import Header
 from .._shared import Origin
 
 State = dict[str, Any]

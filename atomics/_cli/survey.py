@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from .. import _files
 from .._errors import Corrupt
+from .._header import read_header
 from .._native import checked, lib
-from .._segment import read_header
 from .states import State, state_of
 
 

@@ -13,10 +13,10 @@ from typing import Any, Self
 from .._abort import AbortFlag
 from .._batch import MESSAGES_PER_TURN, Progress
 from .._errors import Closed
+from .._header import Traits
 from .._message import Delivery, Message, Parcel, pack
 from .._native import LAYOUT, core, lib, pointer
 from .._ring.capacity import checked_capacity, damaged, measure
-from .._segment import Traits
 from .._shared import ClosesOnExit, whole_number
 from .._waiting import TURN, Bell, Steps, run, run_async
 from .sending import sending

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from .._borrowed import borrow
 from .._errors import Corrupt
+from .._header import Traits
 from .._native import LAYOUT, lib, pointer
-from .._segment import Traits
 from .._shared import ClosesOnExit
 from .capacity import checked_capacity, measure
 from .consumer import Consumer

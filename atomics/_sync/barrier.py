@@ -11,7 +11,7 @@ from threading import BrokenBarrierError
 from typing import Any
 
 from .._abort import AbortFlag
-from .._segment import Traits
+from .._header import Traits
 from .._shared import ClosesOnExit, whole_number
 from .._waiting import Steps, run, run_async, seconds
 from .state import OneWord

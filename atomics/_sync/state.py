@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from .._header import Traits
 from .._native import LAYOUT, core, lib
-from .._segment import Traits
 from .._shared import Shared
 from .._waiting import Bell
 

@@ -112,7 +112,7 @@ static PyObject *put_nowait(End *self, PyObject *data) {
 /* False if Python must take over; otherwise *message is the result, or NULL with an exception. */
 static inline bool get_at_once(End *self, bool patient, PyObject **message) {
     HOLD(self);
-    at_record record;
+    at_record record = {0};
     if (!is_idle(self) || at_end_find(&self->end, &record, patient) != AT_OK ||
         record.kind != AT_RECORD_BYTES || record.length >= LARGE_COPY_BYTES)
         return false;
