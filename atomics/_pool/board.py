@@ -13,14 +13,14 @@ from __future__ import annotations
 
 from time import monotonic_ns
 
+from .._header import Traits
 from .._native import core, lib
-from .._segment import Traits
 from .._shared import Shared
 
 QUEUED, FREE, CLAIMED, RUNNING, ABORTING, DOOMED, FINISHED = range(7)
 MAX_SEATS = 1 << 16
 
-_SEAT_SHIFT, _TASK_SHIFT = 4, 20
+_SEAT_SHIFT, TASK_SHIFT = 4, 20
 _STATE = (1 << _SEAT_SHIFT) - 1
 # Enough tasks in flight that workers never wait for the parent to post more.
 _SPARE_SLOTS = 1024
@@ -44,11 +44,11 @@ class Board(Shared, core.Cells):
         self._describe(lib.AT_INT64, 0, ((self._size(traits) // 8, 8),))
 
     def post(self, slot: int, task: int) -> None:
-        self.store(slot, task << _TASK_SHIFT)
+        self.store(slot, task << TASK_SHIFT)
 
     def claim(self, slot: int, task: int, seat: int, state: int) -> bool:
         """Take a task that is still QUEUED."""
-        queued = task << _TASK_SHIFT
+        queued = task << TASK_SHIFT
         return self.compare_and_set(slot, queued, queued | seat << _SEAT_SHIFT | state)
 
     def move(self, slot: int, old: int, new: int) -> bool:

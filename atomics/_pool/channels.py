@@ -28,7 +28,7 @@ Payload = bytes | bytearray | int
     FLAGGED,  # the task's AbortFlag
     WANTS,  # None: the task is large, so send it
     MOVED,  # None: a ring has room or data
-    HELLO,  # the worker's token
+    HELLO,  # the worker's token; the answer is an empty message in its inbox
     READY,  # None, or the Failure of the initializer
     RETIRING,  # None
     POKE,  # None: from the parent's other threads
@@ -45,11 +45,6 @@ class Channels(NamedTuple):
         tickets = Queue(capacity_bytes=TICKETS_BYTES)
         return cls(tickets, Queue(capacity_bytes=REPORTS_BYTES), Board(seats))
 
-    @property
-    def pin_owner(self) -> str:
-        """Keeps the shared objects in results. Those in tasks are held by the parent."""
-        return self.reports._id
-
 
 class Link(NamedTuple):
     """One worker's view of the pool."""
@@ -60,6 +55,15 @@ class Link(NamedTuple):
     outbox: Ring
     max_tasks: int | None
 
+    @property
+    def pin_owner(self) -> str:
+        """Keeps the shared objects in this seat's results. The parent holds those in tasks."""
+        assert self.outbox._origin.header is not None
+        return self.outbox._origin.header.id
+
+    def open_parcel(self, content: bytearray) -> object:
+        return Delivery(content, self.pin_owner).unpack()
+
 
 def enclose(message: Message) -> tuple[Payload, Parcel | None]:
     """The payload for a message, and the parcel that must last until it has been opened."""
@@ -67,7 +71,3 @@ def enclose(message: Message) -> tuple[Payload, Parcel | None]:
         return message, None
     parcel = as_parcel(message)
     return parcel.size if parcel.size > INLINE_BYTES else bytearray().join(parcel.parts), parcel
-
-
-def open_parcel(content: bytearray, channels: Channels) -> object:
-    return Delivery(content, channels.pin_owner).unpack()

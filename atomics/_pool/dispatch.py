@@ -2,6 +2,9 @@
 
 Whoever takes a task out of the record, under the lock, completes its future, outside the lock. So
 each task ends exactly once, and callbacks may use the pool.
+
+Ctrl-C and signal handlers come into the caller's thread at calls and at the turns of loops. So
+changes that belong together have neither between them, and every other step can be repeated.
 """
 
 from __future__ import annotations
@@ -25,6 +28,7 @@ from .._errors import Aborted, TaskTimeout
 from .._message import Parcel
 from .._waiting import Steps
 from . import board as states
+from .board import TASK_SHIFT
 from .channels import POKE, Channels, Payload
 from .future import TaskFuture
 
@@ -49,7 +53,7 @@ class PoolStatistics(NamedTuple):
 
 class Task:
     slot: int | None = None
-    flag: AbortFlag | None = None
+    flags: tuple[AbortFlag, ...] = ()  # a process that the task forks may make another
     verdict: Aborted | TaskTimeout | None = None  # how it ends, whatever the worker reports
     deliveries = 0
 
@@ -88,6 +92,11 @@ class Dispatcher:
         return self._pid == os.getpid()
 
     @property
+    def is_interrupted(self) -> bool:
+        """Whether the caller is a signal handler that has come in while the lock was held."""
+        return bool(self._lock._is_owned())  # type: ignore[attr-defined]
+
+    @property
     def finished(self) -> bool:
         with self._lock:
             return self._refusal is not None and not self._tasks
@@ -105,9 +114,7 @@ class Dispatcher:
     def new_future(self) -> TaskFuture[Any]:
         if self._pid != os.getpid():
             raise RuntimeError("this pool was inherited by fork: make a new one in this process")
-        future: TaskFuture[Any] = TaskFuture()
-        future._dispatcher, future._task_id = self, next(self._ids)
-        return future
+        return TaskFuture(self, next(self._ids))
 
     def admit(self, task: Task, beyond_limit: bool = False) -> bool:
         """False if there is no room."""
@@ -145,13 +152,16 @@ class Dispatcher:
         with self._lock:
             unposted = self._unposted
             while unposted:
-                task = next(iter(unposted.values()))
+                for task in unposted.values():  # noqa: B007 - the first, with no call after it
+                    break
+                else:
+                    return
                 if task.slot is None:
                     if not self._free_slots:
                         return
-                    slot = self._free_slots.pop()
-                    self._board.post(slot, task.id)
-                    task.slot = slot
+                    task.slot = self._free_slots[-1]
+                    del self._free_slots[-1]
+                    self._board.store(task.slot, task.id << TASK_SHIFT)  # post(), without a call
                 ticket = task.id, task.slot, task.timeout is not None, task.payload
                 try:
                     self._channels.tickets.put(ticket, False)
@@ -170,37 +180,24 @@ class Dispatcher:
     def _seat_of(self, task: Task) -> int | None:
         return None if task.slot is None else self._board.seat(task.slot)
 
-    def _remove(self, task: Task) -> None:
+    def _remove(self, task: Task) -> bool:
+        if task.id not in self._tasks:
+            return False
         del self._tasks[task.id]
         if task.slot is not None:
-            self._free_slots.append(task.slot)
-        if self._unposted:
-            self._unposted.pop(task.id, None)
-        if self._alarms:
-            self._alarms.pop(task.id, None)
+            self._free_slots += (task.slot,)
+        if task.id in self._unposted:
+            del self._unposted[task.id]
+        if task.id in self._alarms:
+            del self._alarms[task.id]
         self._bytes -= task.size
         self._changes += 1
-
-    def _take_back(self, task: Task) -> bool:
-        """Remove a task unless a worker has it."""
-        if task.slot is not None and not self._board.claim(task.slot, task.id, 0, states.FREE):
-            return False
-        self._remove(task)
         return True
-
-    def withdraw(self, task_id: int) -> bool:
-        with self._lock:
-            task = self._tasks.get(task_id)
-            if task is None or not self._take_back(task):
-                return False
-            self._cancelled += 1
-            return True
 
     def end(self, task_id: int, value: Any, is_error: bool) -> None:
         with self._lock:
-            if (task := self._tasks.get(task_id)) is None:
+            if (task := self._tasks.get(task_id)) is None or not self._remove(task):
                 return
-            self._remove(task)
             if task.verdict is not None:
                 value, is_error = task.verdict, True
             if is_error:
@@ -209,33 +206,66 @@ class Dispatcher:
                 self._completed += 1
         _complete(task.future, value, is_error)
 
-    def abort(self, task_id: int, verdict: Aborted | TaskTimeout) -> bool:
+    def stop(self, task_id: int | None, reason: str | None) -> bool:
+        """Abort one task or all, or without a reason cancel them. False if that changes nothing."""
+        if not self.is_ours:  # a forked child shares the board, but not the record
+            return False
+        taken: list[Task] = []
+        try:
+            return self._stop(task_id, reason, taken)
+        except BaseException:
+            self._stop(task_id, reason, taken)
+            raise
+
+    def _stop(self, task_id: int | None, reason: str | None, taken: list[Task]) -> bool:
+        """`taken` has the tasks that have left the record and whose futures have yet to end."""
+        asked = False
         with self._lock:
-            task = self._tasks.get(task_id)
-            if task is None:
-                return False
-            if not self._take_back(task):
-                return self._ask_to_stop(task, verdict)
-            self._failed += 1
-        _complete(task.future, verdict, True)
-        return True
+            ids = [*self._tasks] if task_id is None else [task_id]
+            # All at once and newest first, or a worker that is freed would start one of them.
+            for task in filter(None, map(self._tasks.get, reversed(ids))):
+                if self._take_back(task) and self._remove(task):
+                    taken += (task,)
+                    task.future._withdrawn = reason is None
+                    self._cancelled += reason is None
+                    self._failed += reason is not None
+            if reason is not None:
+                for task in filter(None, map(self._tasks.get, ids)):
+                    asked |= self._ask_to_stop(task, Aborted(reason))
+        changed = asked or bool(taken)
+        if asked or (taken and self._refusal is not None):
+            self.poke()
+        while taken:
+            if reason is None:
+                taken[-1].future._mark_cancelled()
+            else:
+                _complete(taken[-1].future, Aborted(reason), True)
+            del taken[-1]
+        return changed
+
+    def _take_back(self, task: Task) -> bool:
+        """Keep workers from starting the task; False if one has."""
+        if task.slot is None:
+            return True
+        self._board.claim(task.slot, task.id, 0, states.FREE)
+        return self._board.state(task.slot) == states.FREE
 
     def _ask_to_stop(self, task: Task, verdict: Aborted | TaskTimeout) -> bool:
+        """False if it has a verdict already, which stays."""
         assert task.slot is not None
+        due = monotonic() + self._grace
+        if is_first := task.verdict is None:
+            task.verdict, self._alarms[task.id] = verdict, due
         for state in states.CLAIMED, states.RUNNING:  # in the order that a worker goes through
-            if self._board.move(task.slot, state, states.ABORTING):
-                task.verdict = verdict
-                self._alarms[task.id] = monotonic() + self._grace
-                if task.flag is not None:
-                    task.flag.set(str(verdict))
-                self.poke()
-                return True
-        return False
+            self._board.move(task.slot, state, states.ABORTING)
+        for flag in task.flags:
+            flag.set(str(task.verdict))
+        return is_first
 
     def note_flag(self, task_id: int, flag: AbortFlag) -> None:
         with self._lock:
             if (task := self._tasks.get(task_id)) is not None:
-                task.flag = flag
+                task.flags += (flag,)
                 if task.verdict is not None:
                     flag.set(str(task.verdict))
 
@@ -247,31 +277,37 @@ class Dispatcher:
 
     def sound_alarms(self) -> list[int]:
         """Time out the tasks that are due; return the seats whose workers must now be killed."""
-        doomed = []
+        doomed, unreported = [], []
         with self._lock:
             now = monotonic()
-            for task in [self._tasks[each] for each, due in self._alarms.items() if due <= now]:
+            for task in [self._tasks[id_] for id_, due in [*self._alarms.items()] if due <= now]:
                 del self._alarms[task.id]
                 assert task.slot is not None
-                if task.verdict is None:
+                if task.verdict is not None:
+                    self._ask_to_stop(task, task.verdict)  # if Ctrl-C cut the first time short
+                    if self._board.move(task.slot, states.ABORTING, states.DOOMED):
+                        doomed.append(self._board.seat(task.slot) or 0)
+                    else:  # its worker has left it, and the result is not worth waiting for
+                        unreported.append(task)
+                elif self._board.state(task.slot) != states.FINISHED:
                     text = f"the task ran for longer than its task_timeout of {task.timeout:g} s"
                     self._ask_to_stop(task, TaskTimeout(text))
-                elif self._board.move(task.slot, states.ABORTING, states.DOOMED):
-                    doomed.append(self._board.seat(task.slot) or 0)
+        for task in unreported:
+            self.end(task.id, task.verdict, True)
         return doomed
 
     def recover(self, seat: int, error: BaseException) -> None:
         """After a worker's death: fail what it had started, and offer again what it had not."""
         lost, again = [], []
         with self._lock:
-            for task in self._tasks.values():
+            for task in [*self._tasks.values()]:
                 if task.slot is None:
                     continue
                 holder = self._board.seat(task.slot)
                 if holder == seat:
                     task.deliveries += 1
                     started = self._board.state(task.slot) != states.CLAIMED
-                    if started or task.deliveries >= MAX_DELIVERIES:
+                    if started or task.verdict is not None or task.deliveries >= MAX_DELIVERIES:
                         lost.append(task.id)
                         continue
                     self._board.post(task.slot, task.id)
@@ -288,26 +324,9 @@ class Dispatcher:
             self._changes += 1
         self.poke()
 
-    def _take_back_all(self) -> list[Task]:
-        # All at once and newest first, or a worker that is freed would start one of them.
-        return [task for task in reversed([*self._tasks.values()]) if self._take_back(task)][::-1]
-
-    def cancel_queued(self) -> None:
-        with self._lock:
-            queued = self._take_back_all()
-            self._cancelled += len(queued)
-        for task in queued:
-            task.future._mark_cancelled()
-
     def abort_all(self, reason: str) -> None:
         self.refuse(lambda: Aborted(reason))
-        with self._lock:
-            queued = self._take_back_all()
-            self._failed += len(queued)
-            for task in [*self._tasks.values()]:
-                self._ask_to_stop(task, Aborted(reason))
-        for task in queued:
-            _complete(task.future, Aborted(reason), True)
+        self.stop(None, reason)
 
     def fail_all(self, error: BaseException) -> None:
         """For when no worker is left, or will be."""
@@ -328,7 +347,7 @@ class Dispatcher:
 
     def statistics(self, workers: int, restarts: int) -> PoolStatistics:
         with self._lock:
-            running = sum(self._seat_of(task) is not None for task in self._tasks.values())
+            running = sum(self._seat_of(task) is not None for task in [*self._tasks.values()])
             ended = self._completed, self._failed, self._cancelled
             queued = len(self._tasks) - running
             return PoolStatistics(queued, running, *ended, workers, restarts, self._utilisation())

@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from functools import cached_property, partial
 from multiprocessing.context import BaseContext
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -20,7 +21,7 @@ from .._waiting import check_abort, run, run_async, seconds
 from . import mapping
 from .board import MAX_SEATS
 from .channels import enclose
-from .dispatch import PoolStatistics, Task
+from .dispatch import Dispatcher, PoolStatistics, Task
 from .failure import summarize
 from .functions import pack
 from .future import TaskFuture
@@ -44,6 +45,8 @@ def _stop_accepting(manager: Manager) -> None:
 
 def _join(manager: Manager) -> None:
     """Wait for the workers to go. Being interrupted in that aborts their work."""
+    if manager.dispatcher.is_interrupted:  # the pool's thread needs the lock that this one holds
+        return
     if manager.thread.is_alive() and manager.thread is not threading.current_thread():
         try:
             manager.stopped.wait()
@@ -109,6 +112,8 @@ class ProcessPool(Executor):
         self._max_workers = whole_number(max_workers, "max_workers", 1, MAX_SEATS)
         if initializer is not None and not callable(initializer):
             raise TypeError(f"initializer must be callable, not {type(initializer).__name__}")
+        if not isinstance(initargs, Iterable):
+            raise TypeError(f"initargs must be iterable, not {type(initargs).__name__}")
         if max_tasks_per_child is not None:
             max_tasks_per_child = whole_number(
                 max_tasks_per_child, "max_tasks_per_child", 1, sys.maxsize
@@ -126,26 +131,36 @@ class ProcessPool(Executor):
         context = _checked_context(mp_context)
         recipe = Recipe(context, initializer, tuple(initargs), max_tasks_per_child)
 
-        self._manager = Manager(recipe, self._max_workers, max_queue, float(grace), abort)
-        self._dispatcher = self._manager.dispatcher
+        self._new_manager = partial(
+            Manager, recipe, self._max_workers, max_queue, float(grace), abort
+        )
         self._started = False
         self._starting = threading.Lock()
         # A pool at the top of a script is made again in every worker that imports the script.
+        # There it takes no memory and starts no process unless it is used.
         if not getattr(multiprocessing.current_process(), "_inheriting", False):
             self._start()
+
+    @cached_property
+    def _manager(self) -> Manager:
+        return self._new_manager()
+
+    @cached_property
+    def _dispatcher(self) -> Dispatcher:
+        return self._manager.dispatcher
 
     def _start(self) -> None:
         with self._starting:
             if not self._started:
-                self._started = True
-                try:
-                    self._manager.start()
-                except BaseException:
-                    _stop_accepting(self._manager)
-                    raise
                 _exit_hook.install()
-                _managers.add(self._manager)
-                weakref.finalize(self, _stop_accepting, self._manager).atexit = False
+                _managers.add(manager := self._manager)
+                weakref.finalize(self, _stop_accepting, manager).atexit = False
+                try:
+                    self._started = True
+                    manager.start()
+                except BaseException:
+                    _stop_accepting(manager)
+                    raise
 
     def _prepare(
         self, call: tuple[Any, ...], task_timeout: float | None
@@ -264,7 +279,7 @@ class ProcessPool(Executor):
                 self._started = True
                 self._manager.close()
         if cancel_futures:
-            self._dispatcher.cancel_queued()
+            self._dispatcher.stop(None, None)
         if wait:
             _join(self._manager)
 

@@ -28,7 +28,8 @@ class Failure(NamedTuple):
         return cls(summarize(error), "".join(traceback.format_exception(error)))
 
     def explain(self, error: BaseException) -> BaseException:
-        error.__cause__ = RemoteTraceback(f"in the worker:\n{self.traceback.rstrip()}")
+        cause = RemoteTraceback(f"in the worker:\n{self.traceback.rstrip()}")
+        object.__setattr__(error, "__cause__", cause)  # it may be a frozen dataclass
         return error
 
 

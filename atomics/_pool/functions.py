@@ -8,19 +8,26 @@ goes by name, as in ProcessPoolExecutor, and copied functions share the initiali
 from __future__ import annotations
 
 import ast
+import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
+from weakref import WeakSet
 
 import cloudpickle
 
 from .._message import Packer, packing_with
 
 _MAIN = ("__main__", "__mp_main__")
+_WITH_STATE_SETTER = 6  # the length of such a reduction
 _initializer_globals: dict[str, Any] = {}
+# For classes that travel as copies.
+_defined_here: WeakSet[type] = WeakSet()
+_defined_elsewhere: WeakSet[type] = WeakSet()
+os.register_at_fork(after_in_child=_defined_here.clear)
 
 
 def _names_bound(statement: ast.stmt) -> Iterator[str]:
@@ -63,6 +70,13 @@ def _set_state(set_state: Callable[[Any, Any], None], function: FunctionType, st
     function.__globals__.update(_initializer_globals)
 
 
+def _set_class_state(set_state: Callable[[Any, Any], None], cls: type, state: Any) -> None:
+    """A copy that comes home in a result must not overwrite its original's attributes."""
+    if cls not in _defined_here:
+        _defined_elsewhere.add(cls)
+        set_state(cls, state)
+
+
 class _TaskPacker(Packer, cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, FunctionType | type):
@@ -71,9 +85,13 @@ class _TaskPacker(Packer, cloudpickle.Pickler):  # type: ignore[misc]
         if in_main and _main_has(obj):
             return NotImplemented
         reduced = cloudpickle.Pickler.reducer_override(self, obj)
-        if in_main and isinstance(obj, FunctionType) and reduced is not NotImplemented:
-            return *reduced[:-1], partial(_set_state, reduced[-1])
-        return reduced
+        if reduced is NotImplemented or len(reduced) < _WITH_STATE_SETTER:
+            return reduced
+        if isinstance(obj, type):
+            if obj not in _defined_elsewhere:
+                _defined_here.add(obj)
+            return *reduced[:-1], partial(_set_class_state, reduced[-1])
+        return (*reduced[:-1], partial(_set_state, reduced[-1])) if in_main else reduced
 
     def clear_memo(self) -> None:
         super().clear_memo()
@@ -85,13 +103,15 @@ pack = packing_with(_TaskPacker)
 
 def initialize(initializer: Callable[..., object], initargs: tuple[Any, ...]) -> None:
     """Run the initializer. The globals that it sets or uses are this worker's from now on."""
-    if not isinstance(initializer, FunctionType) or initializer.__module__ not in _MAIN:
+    function = initializer.func if isinstance(initializer, partial) else initializer
+    function = getattr(function, "__func__", function)
+    if not isinstance(function, FunctionType) or function.__module__ not in _MAIN:
         initializer(*initargs)
         return
-    namespace = initializer.__globals__
+    namespace = function.__globals__
     before = dict(namespace)
     initializer(*initargs)
     for name, value in namespace.items():
-        used = name in initializer.__code__.co_names and not callable(value)
+        used = name in function.__code__.co_names and not callable(value)
         if used or name not in before or before[name] is not value:
             _initializer_globals[name] = value

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from _thread import LockType, RLock, allocate_lock, get_ident
 from collections.abc import Generator
 from concurrent.futures import Future
+from concurrent.futures._base import CANCELLED, PENDING
+from contextlib import suppress
+from threading import TIMEOUT_MAX
 from typing import TYPE_CHECKING, Any, TypeVar
-
-from .._errors import Aborted
 
 if TYPE_CHECKING:
     from .dispatch import Dispatcher
@@ -14,23 +16,59 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class _Condition(RLock):  # type: ignore[misc]
+    """What a Future needs of threading.Condition.
+
+    That class takes its lock in Python code, where a Ctrl-C can leave it taken. The pool's thread
+    would then hang on completing the future, and every other task with it.
+    """
+
+    _sleepers: tuple[LockType, ...] = ()
+
+    def wait(self, timeout: float | None = None) -> None:
+        sleeper, held_once = allocate_lock(), (1, get_ident())
+        sleeper.acquire()
+        self._sleepers += (sleeper,)
+        try:
+            self.release()
+            sleeper.acquire(True, -1 if timeout is None else min(max(0, timeout), TIMEOUT_MAX))
+        finally:
+            self._acquire_restore(held_once)  # type: ignore[attr-defined]  # signals wait for it
+            if self._sleepers:
+                self._sleepers = tuple(each for each in self._sleepers if each is not sleeper)
+
+    def notify_all(self) -> None:
+        sleepers, self._sleepers = self._sleepers, ()
+        for sleeper in sleepers:
+            sleeper.release()
+
+
 class TaskFuture(Future[T]):
     """A Future that can also be awaited, and aborted while it runs."""
 
-    # Workers start tasks without asking the parent, so whether one has is the dispatcher's to say.
-    _dispatcher: Dispatcher
-    _task_id = 0
+    _withdrawn = False
+
+    def __init__(self, dispatcher: Dispatcher, task_id: int) -> None:
+        # Workers start tasks without asking, so whether one has is the dispatcher's to say.
+        self._dispatcher, self._task_id = dispatcher, task_id
+        # As Future.__init__, but for the condition.
+        self._condition = _Condition()  # type: ignore[assignment]
+        self._state = PENDING
+        self._result = self._exception = None
+        self._waiters = []
+        self._done_callbacks: list[Any] = []
 
     def cancel(self) -> bool:
         """Cancel the task if it has not started."""
-        if not self._dispatcher.withdraw(self._task_id):
-            return self.cancelled()
-        self._mark_cancelled()
-        return True
+        if not self._dispatcher.stop(self._task_id, None) and self._withdrawn:
+            self._mark_cancelled()  # the thread that came first may not have got this far
+        return self.cancelled()
 
     def _mark_cancelled(self) -> None:
         super().cancel()
-        self.set_running_or_notify_cancel()  # tells wait() and as_completed()
+        with self._condition:
+            if self._state == CANCELLED:
+                self.set_running_or_notify_cancel()  # tells wait() and as_completed()
 
     def running(self) -> bool:
         return self._dispatcher.has_started(self._task_id)
@@ -42,9 +80,29 @@ class TaskFuture(Future[T]):
         """
         if not isinstance(reason, str):
             raise TypeError(f"reason must be a str, not {type(reason).__name__}")
-        return self._dispatcher.abort(self._task_id, Aborted(reason))
+        return self._dispatcher.stop(self._task_id, reason)
 
     def __await__(self) -> Generator[Any, None, T]:
-        from asyncio import wrap_future  # slow to import
+        from asyncio import CancelledError, get_running_loop  # slow to import
 
-        return wrap_future(self).__await__()
+        # Only the end is passed on: an asyncio future would hang on a task's StopIteration.
+        loop = get_running_loop()
+        ended = loop.create_future()
+
+        def wake() -> None:
+            if not ended.done():
+                ended.set_result(None)
+
+        def relay(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(wake)
+
+        self.add_done_callback(relay)
+        try:
+            yield from ended
+        except CancelledError:
+            self.cancel()
+            raise
+        if self.cancelled():
+            raise CancelledError
+        return self.result()

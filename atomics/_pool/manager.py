@@ -12,7 +12,7 @@ from typing import Any
 from .._abort import AbortFlag
 from .._errors import Aborted, WorkerDied
 from . import channels as said
-from .channels import Channels, open_parcel
+from .channels import Channels
 from .dispatch import Dispatcher, PoolStatistics
 from .failure import CannotStart, Failure, summarize
 from .seat import START_ATTEMPTS, Recipe, Seat
@@ -37,6 +37,7 @@ class Manager:
         self._restarts = 0
         self._closing = False
         self._watch_at = 0.0
+        self._duty = threading.Lock()  # to close: Ctrl-C in start() may or may not leave a thread
         self.stopped = AbortFlag.from_buffer(bytearray(AbortFlag.buffer_size()))
         self.thread = threading.Thread(target=self._run, name="atomics-pool", daemon=True)
 
@@ -45,8 +46,12 @@ class Manager:
             for seat in self._seats:
                 seat.start()
             self.thread.start()
-        except BaseException:
-            self.close()
+        except BaseException as error:
+            if self._duty.acquire(blocking=False):
+                self.close()
+            else:
+                self.abort_all(summarize(error))
+                self.stopped.wait()
             raise
 
     def abort_all(self, reason: str) -> None:
@@ -67,6 +72,8 @@ class Manager:
             self.stopped.set()
 
     def _run(self) -> None:
+        if not self._duty.acquire(blocking=False):
+            return
         try:
             while not self._closing or any(seat.occupied for seat in self._seats):
                 self._listen(min(self._watch_at, self.dispatcher.next_alarm) - monotonic())
@@ -105,7 +112,7 @@ class Manager:
         if kind == said.ENDED:
             payload, failure = detail
             if not isinstance(payload, int):
-                return self._end(task_id, payload, failure)
+                return self._end(seat, task_id, payload, failure)
             seat.incoming, self._arriving[index] = Incoming(payload), (task_id, failure)
         elif kind == said.STARTED:
             self.dispatcher.note_start(task_id, detail)
@@ -133,15 +140,17 @@ class Manager:
         if seat.incoming is not None and seat.incoming.done:
             content, seat.incoming = seat.incoming.content, None
             task_id, failure = self._arriving.pop(seat.index)
-            self._end(task_id, content, failure)
+            self._end(seat, task_id, content, failure)
 
-    def _end(self, task_id: int, payload: bytes | bytearray, failure: Failure | None) -> None:
+    def _end(
+        self, seat: Seat, task_id: int, payload: bytes | bytearray, failure: Failure | None
+    ) -> None:
         value: Any
         try:
             if isinstance(payload, bytes):
                 value = pickle.loads(payload)
             else:
-                value = open_parcel(payload, self._channels)
+                value = seat.link.open_parcel(payload)
         except BaseException as error:
             if failure is None:
                 error.add_note("while unpickling the task's result")

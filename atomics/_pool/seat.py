@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import queue
+import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from time import monotonic
 from typing import Any, NamedTuple
 
+from .. import _reclaim
 from .._errors import Closed, PeerLost
 from .._message import Parcel, as_parcel, pack
 from .._native import lib
@@ -18,13 +20,15 @@ from .._ring import Ring
 from . import functions, worker
 from .channels import RING_BYTES, Channels, Link
 from .failure import Failure
-from .tether import DetachingName, Tether
+from .tether import DetachingName, Tether, has_ended
 from .transfer import Incoming, Outgoing, empty_out
 
 START_ATTEMPTS = 5  # failures in a row after which a seat stays empty
 FIRST_BACKOFF_SECONDS = 0.05  # doubles with each failure
 EXIT_STATUS_SECONDS = 1.0  # the longest wait for the status of a worker that has died
 _NO_STATUS_FROM_FORKSERVER = 255
+# Python forgets this at the script's last line, when there may still be workers to start.
+_SCRIPT = getattr(sys.modules["__main__"], "__file__", None)
 
 
 class Recipe(NamedTuple):
@@ -51,12 +55,18 @@ class _Setup(tuple[Any, ...]):
         return int, (self.parcel.size,)
 
 
+def _discard(process: BaseProcess) -> None:
+    if process.pid is not None:
+        process.kill()
+        process.join()
+
+
 class Seat:
     def __init__(self, index: int, channels: Channels, recipe: Recipe) -> None:
         self.index = index
         self._recipe = recipe
         rings = Ring(capacity_bytes=RING_BYTES), Ring(capacity_bytes=RING_BYTES)
-        self._link = Link(channels, index, *rings, recipe.max_tasks)
+        self.link = Link(channels, index, *rings, recipe.max_tasks)
         self._process: BaseProcess | None = None
         self._failures = 0
         self.start_at = 0.0
@@ -86,7 +96,9 @@ class Seat:
         return self._failures >= START_ATTEMPTS
 
     def start(self) -> None:
-        recipe, link = self._recipe, self._link
+        recipe, link = self._recipe, self.link
+        if _SCRIPT is not None:
+            vars(sys.modules["__main__"]).setdefault("__file__", _SCRIPT)
         empty_out(link.inbox)
         empty_out(link.outbox)
         if recipe.initializer is not None:
@@ -98,18 +110,21 @@ class Seat:
             name=DetachingName(f"atomics-worker-{self.index}"),
             daemon=False,  # tasks may start processes
         )
-        process.start()
-        try:
-            self._tether = Tether(process.pid)
-        except BaseException:
-            process.kill()
-            raise
-        self._process, self.pid, self.failure = process, process.pid, None
-        self._sender, self._receiver = link.inbox.producer(), link.outbox.consumer()
+        # A worker that is cut off from here, by Ctrl-C or our death, learns it from these ends.
+        with ExitStack() as undo:
+            self._sender = undo.enter_context(link.inbox.producer())
+            self._receiver = undo.enter_context(link.outbox.consumer())
+            undo.callback(_discard, process)
+            process.start()
+            self._tether, self.pid = Tether(process.pid), process.pid
+            self._process, self.failure = process, None
+            undo.pop_all()
 
     def greet(self, token: int) -> None:
+        """Let the worker begin."""
         self._token = token
         self._tether.take_in_group()
+        self._sender.put_nowait(b"")
         if self._setup is not None and self._setup.parcel is not None:
             self.outgoing = Outgoing(self._setup.parcel)
 
@@ -134,10 +149,10 @@ class Seat:
                 self.incoming.step(self._receiver, 0)
 
     def has_died(self) -> bool:
-        # The token comes first: a fork server that is killed makes all its children look dead.
+        # Not by exitcode: a fork server that is killed makes all its children look dead.
         if self._token:
             return not lib.at_token_alive(self._token)
-        return self._process is not None and self._process.exitcode is not None
+        return self._process is not None and has_ended(self.pid)
 
     def kill(self) -> None:
         self.killed = True
@@ -147,7 +162,7 @@ class Seat:
         """Clear up after a worker that has died, and keep its `status`."""
         assert self._process is not None
         process, self._process = self._process, None
-        if self.retired and not self.killed:
+        if left_in_order := self.retired and not self.killed:
             self._tether.untie()
         else:
             self._tether.cut()
@@ -158,7 +173,10 @@ class Seat:
             self.status = None
         self._sender.close()
         self._receiver.close()
-        self._link.channels.board.stop_stopwatch(self.index)
+        self.link.channels.board.stop_stopwatch(self.index)
+        if self.greeted and not (left_in_order and self.status == 0):
+            _reclaim.drop_pins(self.link.pin_owner)  # of a result that never arrived
+            _reclaim.sweep()  # whatever only this worker held
         if not self.ready:
             self.note_failed_start()
         self._forget_worker()
@@ -167,5 +185,5 @@ class Seat:
         if self._process is not None:
             self.kill()
             self.vacate()
-        self._link.inbox.close()
-        self._link.outbox.close()
+        self.link.inbox.close()
+        self.link.outbox.close()

@@ -6,29 +6,45 @@ import fcntl
 import operator
 import os
 import signal
+import threading
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 _pipe_ends: set[int] = set()
+_no_fork = threading.RLock()  # held while the set and the open descriptors differ
 
 
 def _close_inherited() -> None:
     while _pipe_ends:
         os.close(_pipe_ends.pop())
+    _no_fork.release()
 
 
 # A child's copy of a pipe would keep it open after the parent's death.
-os.register_at_fork(after_in_child=_close_inherited)
+os.register_at_fork(
+    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_close_inherited
+)
+
+
+def _state_and_parent(pid: int | str) -> tuple[bytes, int]:
+    state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
+    return state, int(parent)
+
+
+def has_ended(pid: int) -> bool:
+    try:
+        return _state_and_parent(pid)[0] in b"ZX"
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | ProcessLookupError)
 
 
 def _descendants(pid: int) -> list[int]:
     children = defaultdict(list)
     for entry in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
-            parent = Path("/proc", entry, "stat").read_bytes().rpartition(b")")[2].split()[1]
-            children[int(parent)].append(int(entry))
+            children[_state_and_parent(entry)[1]].append(int(entry))
     family = [pid]
     for member in family:
         family += children.pop(member, ())
@@ -44,8 +60,9 @@ class Tether:
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._ends: tuple[int, ...] = os.pipe()
-        _pipe_ends.update(self._ends)
+        with _no_fork:
+            self._ends: tuple[int, ...] = os.pipe()
+            _pipe_ends.update(self._ends)
         for end in self._ends:
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
@@ -73,9 +90,10 @@ class Tether:
     def cut(self) -> None:
         """Kill whatever is left of the worker's group."""
         ends, self._ends = self._ends, ()
-        for end in ends:
-            _pipe_ends.discard(end)
-            os.close(end)
+        with _no_fork:
+            for end in ends:
+                _pipe_ends.discard(end)
+                os.close(end)
 
     def untie(self) -> None:
         self._aim(0)

@@ -6,16 +6,18 @@ import os
 import pickle
 import signal
 import threading
+import traceback
 from itertools import islice
 from time import monotonic
 from typing import Any
 
 from .._abort import AbortFlag
+from .._errors import Closed, PeerLost
 from .._message import Delivery, Message
 from .._native import own_token
 from . import board as states
 from . import channels as said
-from .channels import Link, Payload, enclose, open_parcel
+from .channels import Link, Payload, enclose
 from .failure import Failure, summarize
 from .functions import initialize, pack
 from .transfer import Incoming, Outgoing
@@ -48,8 +50,12 @@ class _Worker:
         """`setup` is the initializer and its arguments, or the size of the parcel with them."""
         self._report(said.HELLO, detail=own_token())
         try:
+            self._inbox.get()  # only now is this process sure to die with its parent
+        except (Closed, PeerLost):
+            return False
+        try:
             if isinstance(setup, int):
-                setup = open_parcel(self._receive(setup), self._link.channels)
+                setup = self._link.open_parcel(self._receive(setup))
             if setup is not None:
                 initialize(*setup)
         except BaseException as error:
@@ -95,7 +101,7 @@ class _Worker:
             if type(payload) is bytes:
                 call = pickle.loads(payload)
             else:
-                call = open_parcel(payload, self._link.channels)  # type: ignore[arg-type]
+                call = self._link.open_parcel(payload)  # type: ignore[arg-type]
             function, args, kwargs = call
             return pack(function(*args, **kwargs)), None
         except BaseException as error:
@@ -115,7 +121,7 @@ class _Worker:
                 signal.pause()
         payload, parcel = enclose(message)
         if parcel is not None:
-            parcel.pin(self._link.channels.pin_owner)
+            parcel.pin(self._link.pin_owner)
         self._reports.put((said.ENDED, self._seat, task, (payload, failure)))
         if parcel is not None and isinstance(payload, int):
             self._pump(Outgoing(parcel), self._outbox)
@@ -154,6 +160,12 @@ def main(link_content: bytearray, setup: Any) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    _worker = _Worker(Delivery(link_content, "").unpack())
-    if _worker.start(setup):
-        _worker.serve()
+    try:
+        _worker = _Worker(Delivery(link_content, "").unpack())
+        if _worker.start(setup):
+            _worker.serve()
+    except BaseException:
+        try:
+            traceback.print_exc()
+        finally:
+            os._exit(1)  # a thread left by a task must not keep alive a worker that serves no more
