@@ -1,0 +1,119 @@
+"""Pools in programs as people write them."""
+
+import pytest
+from pool_support import script
+from support import run_python, run_quietly, with_own_shm
+
+GLOBALS = """
+    import functools, sys, atomics
+
+    model = None
+
+    def load(name):
+        global model
+        model = name.upper()
+
+    def predict(number):
+        return f"{model}{number}"
+
+    if __name__ == "__main__":
+        def guarded(number):
+            return predict(number)
+
+        for initializer in (load, ["m"]), (functools.partial(load, "m"),):
+            with atomics.ProcessPool(1, sys.argv[1], *initializer) as pool:
+                for function in predict, guarded, lambda n: predict(n), lambda n: model + str(n):
+                    print(pool.submit(function, 1).result(), end=" ")
+"""
+
+
+def test_tasks_in_a_script_see_the_initializers_globals(tmp_path, start_method):
+    assert run_quietly([*script(tmp_path, GLOBALS), start_method]) == "M1 " * 8
+
+
+def test_tasks_in_a_notebook_see_the_initializers_globals(start_method):
+    assert run_python(GLOBALS, start_method) == "M1 " * 8
+
+
+def test_functions_and_classes_of_a_notebook(start_method):
+    source = """
+        import dataclasses, enum, sys, atomics
+        pool = atomics.ProcessPool(1, sys.argv[1])
+
+        class Refusal(Exception): pass
+        Colour = enum.Enum("Colour", "RED")
+
+        @dataclasses.dataclass
+        class Point:
+            x: int
+            def scaled(self): return Point(self.x * scale)
+
+        def refuse(): raise Refusal
+
+        for scale in 2, 3:
+            assert pool.submit(Point(1).scaled).result() == Point(scale)
+        scale = 4
+        assert Point(1).scaled() == Point(4), "a result has replaced the class's methods"
+        assert type(pool.submit(refuse).exception()) is Refusal
+        assert pool.submit(lambda: Colour.RED).result() is Colour.RED
+        def refuse(): return "redefined"
+        print(pool.submit(refuse).result())
+    """
+    assert run_python(source, start_method) == "redefined\n"
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_pool_at_module_level_is_not_made_again_by_its_workers(tmp_path, method):
+    source = f"""
+        import shutil, time, atomics
+        pool = atomics.ProcessPool(2, {method!r})
+
+        def square(number):
+            return number * number
+
+        if __name__ == "__main__":
+            assert list(pool.map(square, range(3))) == [0, 1, 4]
+            while pool.statistics().workers < 2:
+                time.sleep(0.01)
+            print(shutil.disk_usage("/dev/shm").used)
+    """
+    assert int(run_quietly(with_own_shm("64m", script(tmp_path, source)))) <= 2 * (2 << 20)
+
+
+def test_work_that_is_queued_at_exit_is_finished(tmp_path, start_method):
+    source = """
+        import sys, atomics
+
+        def say(number):
+            print(number, flush=True)
+
+        if __name__ == "__main__":
+            pool = atomics.ProcessPool(1, sys.argv[1], max_tasks_per_child=1)
+            for number in range(2):
+                pool.submit(say, number)
+    """
+    assert run_quietly([*script(tmp_path, source), start_method]) == "0\n1\n"
+
+
+def test_multiprocessings_own_objects_in_initargs(tmp_path, start_method):
+    source = """
+        import multiprocessing, sys, atomics
+
+        def keep(*objects):
+            global lock, queue, value
+            lock, queue, value = objects
+
+        def use(number):
+            with lock:
+                value.value += number
+            queue.put(number)
+
+        if __name__ == "__main__":
+            context = multiprocessing.get_context(sys.argv[1])
+            keep(context.Lock(), context.Queue(), context.Value("i"))
+            objects = lock, queue, value
+            with atomics.ProcessPool(1, context, keep, objects, max_tasks_per_child=2) as pool:
+                list(pool.map(use, [1, 2, 3]))
+            print(value.value, sorted(queue.get() for _ in range(3)))
+    """
+    assert run_quietly([*script(tmp_path, source), start_method]) == "6 [1, 2, 3]\n"
