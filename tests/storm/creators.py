@@ -1,0 +1,47 @@
+"""Three processes create, name, send, unlink and sweep objects."""
+
+import pickle
+import uuid
+
+from atomics import Counter, Queue, _reclaim
+
+from .round import require
+
+INITIAL = 1 << 40
+
+
+def play(this):
+    name, kept = f"storm-{uuid.uuid4().hex}", Counter(INITIAL)
+
+    def share_a_name(random):
+        with Counter(INITIAL, name=name) as counter:
+            require(counter.increment() > INITIAL, "a half-made object was seen")
+            if random.random() < 0.5:
+                counter.unlink()
+
+    def keep_by_a_pickle(random):
+        value = random.getrandbits(60)
+        reference = pickle.dumps(Counter(value))
+        require(pickle.loads(reference) == value, "a pickle led to other memory")
+
+    def keep_by_a_queue(random):
+        with Queue(capacity_bytes=4096) as queue:
+            queue.put_many([Counter(1), kept, Counter(3)])
+            require(queue.get() == 1 and queue.get() == INITIAL, "a message led to other memory")
+
+    def sweep(random):
+        _reclaim.sweep()
+
+    def create(random):
+        while not this.over:
+            random.choice([share_a_name, keep_by_a_pickle, keep_by_a_queue, sweep])(random)
+            this.operations.increment()
+
+    cast = dict.fromkeys(["creator 1", "creator 2", "creator 3"], create)
+    try:
+        this.rage(cast, True)
+        this.over.set()
+        this.join(*cast)
+    finally:
+        this.clear_away()
+        Counter(name=name).unlink()
