@@ -60,7 +60,8 @@ def test_shared_objects_as_initargs_arguments_and_results(start_method):
 
 @pytest.mark.parametrize("ballast", [b"", bytes(1 << 20)], ids=["small", "large"])
 def test_shared_objects_outlive_their_senders_and_no_longer(ballast):
-    with forked_pool(max_tasks_per_child=2) as pool:
+    # Not by fork: a new worker would keep whatever this process held at the time.
+    with ProcessPool(1, max_tasks_per_child=2) as pool:
         before = shm_files()
         release, _ = occupy(pool)
         with Counter(7) as counter:

@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import wait
 from contextlib import contextmanager
@@ -166,6 +167,17 @@ def test_sigterm_aborts_the_work_of_a_pool_that_has_the_flag(processes, tmp_path
         assert program.communicate(timeout=PATIENCE) == ("cleaned up\n{'SIGTERM'}\n", "")
 
 
+def test_a_ctrl_c_that_another_thread_receives_still_ends_a_wait_for_a_result():
+    with forked_pool() as pool:
+        release, [future] = occupy(pool)
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        began = time.monotonic()
+        with pytest.raises(KeyboardInterrupt):
+            future.result(PATIENCE)
+        assert time.monotonic() - began < PATIENCE / 2
+        release.set()
+
+
 @contextmanager
 def signal_at(point, handler):
     """Call the handler at the nth of the places where Python would run one for a signal."""
@@ -194,6 +206,9 @@ def is_cut_short(point, action, handler=ctrl_c):
             action()
     except KeyboardInterrupt:
         assert fired
+    except RuntimeError as error:  # what Thread.start may make of it
+        if not isinstance(error.__context__, KeyboardInterrupt):
+            raise
     return bool(fired)
 
 

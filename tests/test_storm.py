@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 from storm import round as storm_round
 from storm.__main__ import main
-from support import ROOT, run_quietly
+from support import ROOT, eventually, run_quietly, shm_files
 
 from atomics import Lock, Producer, Queue, _reclaim
 from atomics._native import lib
@@ -47,9 +47,11 @@ SABOTAGE = {
 
 @pytest.mark.parametrize("complaint", SABOTAGE)
 def test_the_storm_notices_sabotage(complaint, monkeypatch, capsys):
-    scene, patch = SABOTAGE[complaint]
+    before, (scene, patch) = shm_files(), SABOTAGE[complaint]
     monkeypatch.setattr(*patch)
     if complaint == "hang":
         monkeypatch.setattr(storm_round, "HANG_SECONDS", 1)
     assert main(["--kills", "500", "--only", scene]) == 1
     assert complaint in capsys.readouterr().out.partition("FAULT")[2]
+    monkeypatch.undo()
+    eventually(lambda: not _reclaim.sweep() and shm_files() <= before)  # its actors are still dying

@@ -13,7 +13,6 @@ import copy
 import math
 import os
 import queue
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import InvalidStateError
@@ -31,6 +30,7 @@ from . import board as states
 from .board import TASK_SHIFT
 from .channels import POKE, Channels, Payload
 from .future import TaskFuture
+from .mutex import Mutex
 
 # Arguments are copied at submit, so the queue is also full when their copies come to this much.
 MAX_QUEUED_BYTES = 1 << 30
@@ -74,7 +74,7 @@ class Dispatcher:
         self._channels, self._board = channels, channels.board
         self._workers, self._limit, self._grace = workers, workers + max_queue, grace
         self._pid = os.getpid()
-        self._lock = threading.RLock()  # signal handlers and finalizers may call in
+        self._lock = Mutex()
         self._ids = count(1)
         self._tasks: dict[int, Task] = {}
         self._unposted: OrderedDict[int, Task] = OrderedDict()

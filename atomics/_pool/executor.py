@@ -26,6 +26,7 @@ from .failure import summarize
 from .functions import pack
 from .future import TaskFuture
 from .manager import Manager
+from .mutex import Mutex
 from .seat import Recipe
 
 P = ParamSpec("P")
@@ -135,7 +136,7 @@ class ProcessPool(Executor):
             Manager, recipe, self._max_workers, max_queue, float(grace), abort
         )
         self._started = False
-        self._starting = threading.Lock()
+        self._starting = Mutex()
         # A pool at the top of a script is made again in every worker that imports the script.
         # There it takes no memory and starts no process unless it is used.
         if not getattr(multiprocessing.current_process(), "_inheriting", False):

@@ -2,45 +2,18 @@
 
 from __future__ import annotations
 
-from _thread import LockType, RLock, allocate_lock, get_ident
 from collections.abc import Generator
 from concurrent.futures import Future
 from concurrent.futures._base import CANCELLED, PENDING
 from contextlib import suppress
-from threading import TIMEOUT_MAX
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from .mutex import Condition
 
 if TYPE_CHECKING:
     from .dispatch import Dispatcher
 
 T = TypeVar("T")
-
-
-class _Condition(RLock):  # type: ignore[misc]
-    """What a Future needs of threading.Condition.
-
-    That class takes its lock in Python code, where a Ctrl-C can leave it taken. The pool's thread
-    would then hang on completing the future, and every other task with it.
-    """
-
-    _sleepers: tuple[LockType, ...] = ()
-
-    def wait(self, timeout: float | None = None) -> None:
-        sleeper, held_once = allocate_lock(), (1, get_ident())
-        sleeper.acquire()
-        self._sleepers += (sleeper,)
-        try:
-            self.release()
-            sleeper.acquire(True, -1 if timeout is None else min(max(0, timeout), TIMEOUT_MAX))
-        finally:
-            self._acquire_restore(held_once)  # type: ignore[attr-defined]  # signals wait for it
-            if self._sleepers:
-                self._sleepers = tuple(each for each in self._sleepers if each is not sleeper)
-
-    def notify_all(self) -> None:
-        sleepers, self._sleepers = self._sleepers, ()
-        for sleeper in sleepers:
-            sleeper.release()
 
 
 class TaskFuture(Future[T]):
@@ -52,7 +25,7 @@ class TaskFuture(Future[T]):
         # Workers start tasks without asking, so whether one has is the dispatcher's to say.
         self._dispatcher, self._task_id = dispatcher, task_id
         # As Future.__init__, but for the condition.
-        self._condition = _Condition()  # type: ignore[assignment]
+        self._condition = Condition()  # type: ignore[assignment]
         self._state = PENDING
         self._result = self._exception = None
         self._waiters = []

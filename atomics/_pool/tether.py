@@ -6,14 +6,15 @@ import fcntl
 import operator
 import os
 import signal
-import threading
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .mutex import Mutex
+
 _pipe_ends: set[int] = set()
-_no_fork = threading.RLock()  # held while the set and the open descriptors differ
+_no_fork = Mutex()  # held while the set and the open descriptors differ
 
 
 def _close_inherited() -> None:

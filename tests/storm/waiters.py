@@ -16,6 +16,7 @@ def _by_cell(over):
             while (seen := turn.load()) % 2 != side:
                 turn.wait(seen, abort=over)
             require(turn.fetch_add(1) == seen, "a player went out of turn")
+            sum(range(seen % 2000))  # time in which to die owing the wake-up
             turn.notify()
             yield
 

@@ -1,0 +1,45 @@
+"""Thread locks that a Ctrl-C cannot leave taken, which would hang the pool's thread."""
+
+import math
+import sys
+from _thread import LockType, RLock, allocate_lock, get_ident
+from time import monotonic
+
+from .._waiting import RECHECK_SECONDS
+
+
+class Mutex(RLock):  # type: ignore[misc]
+    """Reentrant, because signal handlers and finalizers may call into the pool."""
+
+    if sys.version_info >= (3, 14):
+        # `with` now runs signal handlers between a native __enter__ and its block.
+        def __enter__(self) -> bool:
+            (taken,) = map(RLock.acquire, (self,))  # unlike a call, this is not followed by them
+            return taken
+
+
+class Condition(Mutex):  # type: ignore[misc]
+    """What a Future needs of threading.Condition, which takes and frees its lock in Python code."""
+
+    _sleepers: tuple[LockType, ...] = ()
+
+    def wait(self, timeout: float | None = None) -> None:
+        deadline = math.inf if timeout is None else monotonic() + timeout
+        sleeper, held_once = allocate_lock(), (1, get_ident())
+        sleeper.acquire()
+        self._sleepers += (sleeper,)
+        try:
+            self.release()
+            # In naps, since a signal that comes just before one, or to another thread, ends none.
+            while (left := deadline - monotonic()) > 0:
+                if sleeper.acquire(True, min(left, RECHECK_SECONDS)):
+                    break
+        finally:
+            self._acquire_restore(held_once)  # type: ignore[attr-defined]  # signals wait for it
+            if self._sleepers:
+                self._sleepers = tuple(each for each in self._sleepers if each is not sleeper)
+
+    def notify_all(self) -> None:
+        sleepers, self._sleepers = self._sleepers, ()
+        for sleeper in sleepers:
+            sleeper.release()
