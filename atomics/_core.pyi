@@ -41,6 +41,7 @@ class Memory:
 
 class Handle:
     _origin: Origin
+    _extra_spin_ns: int
     @property
     def _memory(self) -> Memory: ...
     @property

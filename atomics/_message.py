@@ -117,6 +117,8 @@ def packing_with(packer_type: type[Packer]) -> Callable[[object], Message]:
     idle: list[Packer] = []
 
     def pack(obj: object) -> Message:
+        if plain := core.pickle_plain(obj):
+            return plain
         try:
             packer = idle.pop()
         except IndexError:

@@ -19,6 +19,7 @@
 #define AT_STREAM_PROBE_EVERY 64
 
 typedef struct {
+    uint32_t extra_ns; /* beyond AT_SPIN_NS, where several wake-ups follow one another */
     uint16_t backoff, spins_to_skip, looks;
     bool streaming;
 } at_pacer;
@@ -36,9 +37,10 @@ static inline bool at_spin(at_pacer *pacer, uint64_t *deadline) {
         return false;
     }
     uint64_t now = at_os_now_ns();
+    uint64_t span = (uint64_t)AT_SPIN_NS + pacer->extra_ns;
     if (*deadline == 0)
-        *deadline = now + AT_SPIN_NS;
-    if (now < *deadline - (AT_SPIN_NS - AT_SPIN_SELFISH_NS)) {
+        *deadline = now + span;
+    if (now < *deadline - span + AT_SPIN_SELFISH_NS) {
         at_os_relax();
         return true;
     }

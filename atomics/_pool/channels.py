@@ -16,6 +16,9 @@ RING_BYTES = 768 << 10
 # Larger messages go through the rings, so that the queues always hold a good many.
 INLINE_BYTES = 16 << 10
 
+# A task's round trip is three wake-ups in a row, which an ordinary spin would not outlast.
+EXTRA_SPIN_NS = 80_000
+
 # A message as it stands in a ticket or report: a pickle, a whole parcel, or the size of a parcel
 # that follows through a ring.
 Payload = bytes | bytearray | int

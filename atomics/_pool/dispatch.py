@@ -14,7 +14,7 @@ import math
 import os
 import queue
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from itertools import count
@@ -28,7 +28,7 @@ from .._message import Parcel
 from .._waiting import Steps
 from . import board as states
 from .board import TASK_SHIFT
-from .channels import POKE, Channels, Payload
+from .channels import EXTRA_SPIN_NS, POKE, Channels, Payload
 from .future import TaskFuture
 from .mutex import Mutex
 
@@ -36,6 +36,9 @@ from .mutex import Mutex
 MAX_QUEUED_BYTES = 1 << 30
 # A task whose mere arrival kills workers, for lack of memory say, must not do so for ever.
 MAX_DELIVERIES = 3
+
+
+Outcome = tuple[int, Any, bool]  # a task, its result or exception, and whether it failed
 
 
 class PoolStatistics(NamedTuple):
@@ -82,6 +85,7 @@ class Dispatcher:
         self._alarms: dict[int, float] = {}  # when a running task times out, or its grace ends
         self._bytes = 0
         self._changes = Counter.from_buffer(bytearray(Counter.buffer_size()))
+        self._changes._extra_spin_ns = channels.reports._extra_spin_ns = EXTRA_SPIN_NS
         self._refusal: Callable[[], BaseException] | None = None
         self._completed = self._failed = self._cancelled = 0
         self._began = monotonic()
@@ -98,11 +102,12 @@ class Dispatcher:
 
     @property
     def finished(self) -> bool:
-        with self._lock:
-            return self._refusal is not None and not self._tasks
+        return self._refusal is not None and not self._tasks  # once refusing, it only shrinks
 
     @property
     def next_alarm(self) -> float:
+        if not self._alarms:
+            return math.inf
         with self._lock:
             return min(self._alarms.values(), default=math.inf)
 
@@ -149,6 +154,8 @@ class Dispatcher:
 
     def post(self) -> None:
         """Send tickets, in order, while there is room. After a Ctrl-C here one may go twice."""
+        if not self._unposted:
+            return
         with self._lock:
             unposted = self._unposted
             while unposted:
@@ -168,6 +175,11 @@ class Dispatcher:
                 except queue.Full:
                     return
                 unposted.pop(task.id, None)
+
+    def linger(self) -> None:
+        """Spin, where that has been paying, until some task ends: sleeping takes longer."""
+        changes = self._changes
+        changes._spin(changes._memory, 0, changes.value & 0xFFFFFFFF)
 
     def find(self, task_id: int) -> Task | None:
         return self._tasks.get(task_id)
@@ -194,17 +206,26 @@ class Dispatcher:
         self._changes += 1
         return True
 
-    def end(self, task_id: int, value: Any, is_error: bool) -> None:
+    def end(self, outcomes: Iterable[Outcome]) -> None:
+        """Many under one hold of the lock: taking turns at it with a submitter is slow for both."""
+        ended = []
         with self._lock:
-            if (task := self._tasks.get(task_id)) is None or not self._remove(task):
-                return
-            if task.verdict is not None:
-                value, is_error = task.verdict, True
-            if is_error:
-                self._failed += 1
-            else:
-                self._completed += 1
-        _complete(task.future, value, is_error)
+            for task_id, value, is_error in outcomes:
+                if (task := self._tasks.get(task_id)) is None or not self._remove(task):
+                    continue
+                if task.verdict is not None:
+                    value, is_error = task.verdict, True
+                self._failed += is_error
+                self._completed += not is_error
+                ended.append((task.future, value, is_error))
+        interruption = None
+        for outcome in ended:
+            try:
+                _complete(*outcome)
+            except BaseException as error:  # from a callback; the other futures must still end
+                interruption = error
+        if interruption is not None:
+            raise interruption
 
     def stop(self, task_id: int | None, reason: str | None) -> bool:
         """Abort one task or all, or without a reason cancel them. False if that changes nothing."""
@@ -292,8 +313,7 @@ class Dispatcher:
                 elif self._board.state(task.slot) != states.FINISHED:
                     text = f"the task ran for longer than its task_timeout of {task.timeout:g} s"
                     self._ask_to_stop(task, TaskTimeout(text))
-        for task in unreported:
-            self.end(task.id, task.verdict, True)
+        self.end((task.id, task.verdict, True) for task in unreported)
         return doomed
 
     def recover(self, seat: int, error: BaseException) -> None:
@@ -314,8 +334,7 @@ class Dispatcher:
                 if holder in (seat, None):  # it may have died with the ticket in its hand
                     again.append((task.id, task))
             self._unposted = OrderedDict([*again, *self._unposted.items()])
-        for task_id in lost:
-            self.end(task_id, error, True)
+        self.end((task_id, error, True) for task_id in lost)
 
     def refuse(self, refusal: Callable[[], BaseException]) -> None:
         """Accept no more tasks. The first reason given stays."""
@@ -337,8 +356,7 @@ class Dispatcher:
             return twin
 
         self.refuse(fresh)
-        for task_id in [*self._tasks]:
-            self.end(task_id, fresh(), True)
+        self.end((task_id, fresh(), True) for task_id in [*self._tasks])
 
     def _utilisation(self) -> float:
         if self._final_utilisation is not None:

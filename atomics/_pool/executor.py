@@ -23,7 +23,7 @@ from .board import MAX_SEATS
 from .channels import enclose
 from .dispatch import Dispatcher, PoolStatistics, Task
 from .failure import summarize
-from .functions import pack
+from .functions import pack_call
 from .future import TaskFuture
 from .manager import Manager
 from .mutex import Mutex
@@ -173,7 +173,7 @@ class ProcessPool(Executor):
             self._start()
         future = self._dispatcher.new_future()
         try:
-            payload, parcel = enclose(pack(call))
+            payload, parcel = enclose(pack_call(*call))
         except Exception as error:
             self._dispatcher.reject(future, error)
             return future, None

@@ -12,6 +12,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -19,7 +20,7 @@ from weakref import WeakSet
 
 import cloudpickle
 
-from .._message import Packer, packing_with
+from .._message import Message, Packer, packing_with
 
 _MAIN = ("__main__", "__mp_main__")
 _WITH_STATE_SETTER = 6  # the length of such a reduction
@@ -65,6 +66,16 @@ def _main_has(obj: Any) -> bool:
     return found is obj
 
 
+def _goes_by_name(function: Any) -> bool:
+    """True of the usual task. cloudpickle would say the same, in several times as long."""
+    if type(function) is not FunctionType or "." in function.__qualname__:
+        return False
+    if function.__module__ in _MAIN:
+        return _main_has(function)
+    found = getattr(sys.modules.get(function.__module__), function.__qualname__, None)
+    return found is function and not cloudpickle.list_registry_pickle_by_value()
+
+
 def _set_state(set_state: Callable[[Any, Any], None], function: FunctionType, state: Any) -> None:
     set_state(function, state)
     function.__globals__.update(_initializer_globals)
@@ -79,10 +90,10 @@ def _set_class_state(set_state: Callable[[Any, Any], None], cls: type, state: An
 
 class _TaskPacker(Packer, cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
-        if not isinstance(obj, FunctionType | type):
+        if not isinstance(obj, (FunctionType, type)):
             return super().reducer_override(obj)
         in_main = getattr(obj, "__module__", None) in _MAIN
-        if in_main and _main_has(obj):
+        if _main_has(obj) if in_main else _goes_by_name(obj):
             return NotImplemented
         reduced = cloudpickle.Pickler.reducer_override(self, obj)
         if reduced is NotImplemented or len(reduced) < _WITH_STATE_SETTER:
@@ -99,6 +110,17 @@ class _TaskPacker(Packer, cloudpickle.Pickler):  # type: ignore[misc]
 
 
 pack = packing_with(_TaskPacker)
+
+
+def pack_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
+    """With the function's name in its place, a call with plain arguments needs no pickler."""
+    if _goes_by_name(function):
+        return pack((function.__module__, function.__qualname__, args, kwargs))
+    return pack((function, args, kwargs))
+
+
+def find_function(module: str, name: str, *arguments: Any) -> tuple[Any, ...]:
+    return getattr(sys.modules.get(module) or import_module(module), name), *arguments
 
 
 def initialize(initializer: Callable[..., object], initargs: tuple[Any, ...]) -> None:

@@ -43,6 +43,14 @@ class TaskFuture(Future[T]):
             if self._state == CANCELLED:
                 self.set_running_or_notify_cancel()  # tells wait() and as_completed()
 
+    def result(self, timeout: float | None = None) -> T:
+        try:
+            if self._state == PENDING and (timeout is None or timeout > 0):
+                self._dispatcher.linger()
+            return super().result(timeout)
+        finally:
+            del self  # or an exception and its traceback would keep each other
+
     def running(self) -> bool:
         return self._dispatcher.has_started(self._task_id)
 

@@ -13,7 +13,7 @@ from .._abort import AbortFlag
 from .._errors import Aborted, WorkerDied
 from . import channels as said
 from .channels import Channels
-from .dispatch import Dispatcher, PoolStatistics
+from .dispatch import Dispatcher, Outcome, PoolStatistics
 from .failure import CannotStart, Failure, summarize
 from .seat import START_ATTEMPTS, Recipe, Seat
 from .transfer import Incoming, Outgoing
@@ -34,6 +34,7 @@ class Manager:
         self._grace, self._abort = grace, abort
         self._exit_seconds = max(EXIT_SECONDS, grace)
         self._arriving: dict[int, tuple[int, Failure | None]] = {}  # large results, by seat
+        self._outcomes: list[Outcome] = []  # heard, and not yet given to the dispatcher
         self._restarts = 0
         self._closing = False
         self._watch_at = 0.0
@@ -100,12 +101,19 @@ class Manager:
             return self.abort_all(aborted.reason)
         for report in reports:
             self._hear(*report)
+        self._hand_over()
+
+    def _hand_over(self) -> None:
+        if outcomes := self._outcomes:
+            self._outcomes = []
+            self.dispatcher.end(outcomes)
 
     def _catch_up(self) -> None:
         """Hear everything that has been reported so far."""
         reports = self._channels.reports
         for _ in range(reports.qsize()):
             self._hear(*reports.get())
+        self._hand_over()
 
     def _hear(self, kind: int, index: int, task_id: int, detail: Any) -> None:
         seat = self._seats[index]
@@ -154,14 +162,14 @@ class Manager:
         except BaseException as error:
             if failure is None:
                 error.add_note("while unpickling the task's result")
-                return self.dispatcher.end(task_id, error, True)
+                return self._outcomes.append((task_id, error, True))
             value = summarize(error)
         if failure is not None:
             if not isinstance(value, BaseException):
                 text = f"the task raised {failure.summary}, which cannot be unpickled: {value}"
                 value = pickle.UnpicklingError(text)
             failure.explain(value)
-        self.dispatcher.end(task_id, value, failure is not None)
+        self._outcomes.append((task_id, value, failure is not None))
 
     def _expect_exit(self, seat: Seat) -> None:
         seat.kill_at = min(seat.kill_at, monotonic() + self._exit_seconds)
@@ -199,6 +207,7 @@ class Manager:
     def _bury(self, seat: Seat) -> None:
         self._catch_up()  # its last words
         self._pump(seat)
+        self._hand_over()
         self._arriving.pop(seat.index, None)
         expected = seat.retired or self._closing
         seat.vacate()

@@ -19,7 +19,7 @@ from . import board as states
 from . import channels as said
 from .channels import Link, Payload, enclose
 from .failure import Failure, summarize
-from .functions import initialize, pack
+from .functions import find_function, initialize, pack
 from .transfer import Incoming, Outgoing
 
 
@@ -66,6 +66,7 @@ class _Worker:
 
     def serve(self) -> None:
         tickets = self._link.channels.tickets
+        tickets._extra_spin_ns = said.EXTRA_SPIN_NS
         for _ in islice(filter(self._attend, tickets), self._link.max_tasks):
             pass
         self._report(said.RETIRING)
@@ -102,7 +103,7 @@ class _Worker:
                 call = pickle.loads(payload)
             else:
                 call = self._link.open_parcel(payload)  # type: ignore[arg-type]
-            function, args, kwargs = call
+            function, args, kwargs = call if len(call) == 3 else find_function(*call)
             return pack(function(*args, **kwargs)), None
         except BaseException as error:
             failure = Failure.of(error)

@@ -109,7 +109,11 @@ static PyGetSetDef getters[] = {
     {0},
 };
 
-static PyMemberDef members[] = {{"_origin", T_OBJECT_EX, offsetof(Handle, origin), 0, NULL}, {0}};
+static PyMemberDef members[] = {
+    {"_origin", T_OBJECT_EX, offsetof(Handle, origin), 0, NULL},
+    {"_extra_spin_ns", T_UINT, offsetof(Handle, pacer.extra_ns), 0, NULL},
+    {0},
+};
 
 static PyType_Slot slots[] = {
     {Py_tp_new, PyType_GenericNew}, {Py_tp_dealloc, handle_dealloc}, {Py_tp_methods, methods},

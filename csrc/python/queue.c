@@ -9,7 +9,7 @@ typedef struct {
     Handle handle;
     at_queue_limits limits;
     uint64_t max_message;
-    at_pacer pacers[2]; /* by at_side */
+    at_pacer put_pacer; /* gets use the handle's */
 } Queue;
 
 static PyObject *queue_limit(Queue *self, PyObject *args) {
@@ -28,8 +28,9 @@ static Licence licence_from(PyObject *const *args, Py_ssize_t nargs, Py_ssize_t 
 }
 
 static at_status begin(Queue *self, at_turn *turn, at_side side, Licence licence) {
+    at_pacer *pacer = side == AT_PRODUCER ? &self->put_pacer : &self->handle.pacer;
     return at_queue_begin(turn, self->handle.shared, self->limits, side,
-                          licence == TRY_PATIENTLY ? &self->pacers[side] : NULL);
+                          licence == TRY_PATIENTLY ? pacer : NULL);
 }
 
 /* None: wait for the ring. False: wait for the lock. */
