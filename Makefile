@@ -8,7 +8,7 @@ C_SOURCES := $(shell find csrc -name '*.[ch]')
 C_FORMATTED := $(shell find csrc tests bench -name '*.[ch]')
 C_WARNINGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wconversion -Werror
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test lint format bench storm-long clean
 
 demo: $(VENV)/.built
 	$(BIN)/python -m atomics demo
@@ -33,6 +33,10 @@ format: $(VENV)/.group-lint
 
 bench: $(VENV)/.built $(VENV)/.group-bench $(VENV)/.peers
 	$(BIN)/python -m pytest bench
+
+# The short storm is one of the tests. Run nothing else that uses atomics beside this one.
+storm-long: $(VENV)/.built $(VENV)/.group-test
+	cd tests && ../$(BIN)/python -m storm --kills 10000 --seed 1
 
 include release.mk tests/evidence.mk
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import math
+import struct
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
@@ -25,7 +26,7 @@ ShapeLike = SupportsIndex | Iterable[SupportsIndex]
 Order = Literal["C", "F"]
 
 ALIGNMENT = 64  # the widest vector register, and a cache line
-_LENGTH_BYTES = 4
+_LENGTH = struct.Struct("<I")
 
 
 def _spell(dtype: np.dtype[Any]) -> Any:
@@ -83,13 +84,12 @@ class ArrayFormat(NamedTuple):
     prefix: bytes
     record_bytes: int
 
-    def check_fits(self, max_message: int) -> None:
-        if self.record_bytes > max_message:
-            raise ValueError(
-                f"array of {math.prod(self.shape) * self.dtype.itemsize} bytes "
-                f"({self.record_bytes} with its description) exceeds this ring's limit of "
-                f"{max_message}: capacity_bytes must be over twice the largest message"
-            )
+    def too_large(self, max_message: int) -> ValueError:
+        return ValueError(
+            f"array of {math.prod(self.shape) * self.dtype.itemsize} bytes "
+            f"({self.record_bytes} with its description) exceeds this ring's limit of "
+            f"{max_message}: capacity_bytes must be over twice the largest message"
+        )
 
     def view(self, memory: core.Memory, offset: int) -> NDArray[Any]:
         # Mappings start at a page, so every process finds the same padding.
@@ -104,7 +104,7 @@ class ArrayFormat(NamedTuple):
 
 def _assemble(shape: ShapeLike, dtype: DTypeLike, order: Order, text: bytes) -> ArrayFormat:
     shape, dtype = checked_layout(shape, dtype)
-    prefix = len(text).to_bytes(_LENGTH_BYTES, "little") + text
+    prefix = _LENGTH.pack(len(text)) + text
     size = len(prefix) + ALIGNMENT - 1 + math.prod(shape) * dtype.itemsize
     return ArrayFormat(shape, dtype, order, prefix, size)
 
@@ -114,6 +114,7 @@ def _describe(
     shape: tuple[int, ...], dtype: np.dtype[Any], order: Order, aligned: bool
 ) -> ArrayFormat:
     """`aligned` is for the cache's sake, because dtypes that differ in it compare equal."""
+    shape, dtype = checked_layout(shape, dtype)
     return _assemble(shape, dtype, order, json.dumps([spell_dtype(dtype), shape, order]).encode())
 
 
@@ -127,13 +128,16 @@ def _parse(text: bytes) -> ArrayFormat:
 
 
 def format_for(shape: ShapeLike, dtype: DTypeLike) -> ArrayFormat:
-    shape, dtype = checked_layout(shape, dtype)
+    dtype = np.dtype(dtype)
+    if type(shape) is not tuple or set(map(type, shape)) != {int} or dtype.subdtype:
+        shape, dtype = checked_layout(shape, dtype)  # else the cache can do the checking, once
     return _describe(shape, dtype, "C", dtype.isalignedstruct)
 
 
-def format_of(array: NDArray[Any]) -> ArrayFormat:
+def format_of(source: ArrayLike) -> tuple[NDArray[Any], ArrayFormat]:
+    array = source if type(source) is np.ndarray else plain_array(source)
     order: Order = "F" if array.flags.fnc else "C"
-    return _describe(array.shape, array.dtype, order, array.dtype.isalignedstruct)
+    return array, _describe(array.shape, array.dtype, order, array.dtype.isalignedstruct)
 
 
 def plain_array(array: ArrayLike) -> NDArray[Any]:
@@ -144,11 +148,11 @@ def plain_array(array: ArrayLike) -> NDArray[Any]:
 
 def read_record(memory: core.Memory, offset: int, length: int) -> NDArray[Any]:
     """A read-only view of the array in this record."""
-    with memoryview(memory)[offset : offset + length] as record:
-        text_bytes = int.from_bytes(record[:_LENGTH_BYTES], "little")
-        form = _parse(record[_LENGTH_BYTES : _LENGTH_BYTES + text_bytes].tobytes())
+    text_bytes = _LENGTH.unpack_from(memory, offset)[0] if length else 0
+    start = offset + _LENGTH.size
+    form = _parse(memoryview(memory)[start : start + min(text_bytes, length)].tobytes())
     if form.record_bytes != length:
         raise Corrupt(f"the next array needs {form.record_bytes} bytes; its record has {length}")
     array = form.view(memory, offset)
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array

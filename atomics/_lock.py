@@ -5,12 +5,13 @@ from __future__ import annotations
 from ._abort import AbortFlag
 from ._errors import OwnerDied
 from ._header import Traits
+from ._mutex import SafeEntry
 from ._native import LAYOUT, core, lib, own_token, pointer
 from ._shared import Shared
 from ._waiting import Bell, Steps, run, run_async, until
 
 
-class Lock(Shared, core.Lock):
+class Lock(SafeEntry, Shared, core.Lock):
     """As multiprocessing.Lock, but it belongs to the process that acquired it.
 
     If that process dies, `acquire` raises OwnerDied until someone has passed through `recover()`.

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Generator
-from contextlib import suppress
+from contextlib import closing, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -105,15 +105,20 @@ def check_abort(abort: Any) -> None:
         abort.check()  # type: ignore[attr-defined]
 
 
+def _deadline(timeout: float | None, abort: AbortFlag | None) -> float:
+    """Check a call's options, before its first step."""
+    deadline = math.inf if timeout is None else monotonic() + max(seconds(timeout), 0)
+    if abort is not None:
+        check_abort(abort)
+    return deadline
+
+
 def _naps(
-    steps: Steps[T], timeout: float | None, abort: AbortFlag | None, in_thread: bool
+    steps: Steps[T], gate: Gate, deadline: float, abort: AbortFlag | None, in_thread: bool
 ) -> Generator[tuple[Watches, float], int, T]:
     """Turn steps into sleeps. Is sent the index of the watch that ended each sleep, or -1."""
     slept_at: Gate | None = None
     try:
-        deadline = monotonic() + max(seconds(timeout), 0)
-        check_abort(abort)
-        gate = next(steps)
         while True:
             if gate is TURN:
                 if not in_thread:
@@ -146,31 +151,34 @@ def _naps(
         return done.value  # type: ignore[no-any-return]
     finally:
         watches = ()
-        steps.close()
         if slept_at is not None:
             slept_at.leave()
 
 
 def run(steps: Steps[T], timeout: float | None, abort: AbortFlag | None) -> T:
-    naps = _naps(steps, timeout, abort, True)
+    deadline = _deadline(timeout, abort)
     try:
-        woken = core.sleep(*next(naps))
-        while True:
-            woken = core.sleep(*naps.send(woken))
+        gate = next(steps)
+        with closing(_naps(steps, gate, deadline, abort, True)) as naps:
+            woken = core.sleep(*next(naps))
+            while True:
+                woken = core.sleep(*naps.send(woken))
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     finally:
-        naps.close()
+        steps.close()
 
 
 async def run_async(steps: Steps[T], timeout: float | None, abort: AbortFlag | None) -> T:
     await _watcher.take_turns()
-    naps = _naps(steps, timeout, abort, False)
+    deadline = _deadline(timeout, abort)
     try:
-        woken = await _watcher.sleep(*next(naps))
-        while True:
-            woken = await _watcher.sleep(*naps.send(woken))
+        gate = next(steps)
+        with closing(_naps(steps, gate, deadline, abort, False)) as naps:
+            woken = await _watcher.sleep(*next(naps))
+            while True:
+                woken = await _watcher.sleep(*naps.send(woken))
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     finally:
-        naps.close()
+        steps.close()

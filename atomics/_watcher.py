@@ -14,6 +14,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ._mutex import Mutex
 from ._native import core
 
 if TYPE_CHECKING:
@@ -88,14 +89,13 @@ class _Watcher:
                     future.get_loop().call_soon_threadsafe(_wake, future, index)
 
 
-# Reentrant because the collector may close an abandoned coroutine at any allocation.
-_lock = threading.RLock()
+_lock = Mutex()
 _watchers: list[_Watcher] = []
 
 
 def _forget_threads() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = Mutex()
     _watchers.clear()
 
 

@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from support import die, eventually, wait_until_asleep
+from support import die, eventually, run_python, wait_until_asleep
 
 from atomics import Counter, Lock, OwnerDied, SharedArray
 
@@ -161,3 +161,21 @@ def test_an_invariant_survives_kills_at_random_moments(processes):
             processes.kill(worker)
     with lock.recover() as owner_died:
         assert owner_died or accounts.sum() == 0
+
+
+def test_ctrl_c_around_a_block_never_leaves_the_lock_held():
+    run_python("""
+        import signal
+        from atomics import Lock
+
+        lock = Lock()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0002)
+                while True:
+                    with lock:
+                        pass
+            except KeyboardInterrupt:
+                assert not lock.locked()
+    """)

@@ -25,12 +25,12 @@ from .._abort import AbortFlag
 from .._counter import Counter
 from .._errors import Aborted, TaskTimeout
 from .._message import Parcel
+from .._mutex import Mutex
 from .._waiting import Steps
 from . import board as states
 from .board import TASK_SHIFT
 from .channels import EXTRA_SPIN_NS, POKE, Channels, Payload
 from .future import TaskFuture
-from .mutex import Mutex
 
 # Arguments are copied at submit, so the queue is also full when their copies come to this much.
 MAX_QUEUED_BYTES = 1 << 30

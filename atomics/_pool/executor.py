@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from .._abort import AbortFlag
 from .._exit import ExitHook
+from .._mutex import Mutex
 from .._shared import whole_number
 from .._waiting import check_abort, run, run_async, seconds
 from . import mapping
@@ -26,7 +27,6 @@ from .failure import summarize
 from .functions import pack_call
 from .future import TaskFuture
 from .manager import Manager
-from .mutex import Mutex
 from .seat import Recipe
 
 P = ParamSpec("P")

@@ -8,7 +8,7 @@ from concurrent.futures._base import CANCELLED, PENDING
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .mutex import Condition
+from .condition import Condition
 
 if TYPE_CHECKING:
     from .dispatch import Dispatcher

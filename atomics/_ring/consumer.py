@@ -11,7 +11,7 @@ from .._native import LAYOUT, core, lib
 from .._shared import whole_number
 from .._waiting import Steps, run, run_async
 from .capacity import damaged
-from .end import End, InPlace
+from .end import End, InPlace, array_records
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -78,10 +78,8 @@ class Consumer(End, core.Consumer):
     borrow_async = borrow
 
     def _array_at(self, kind: int, offset: int, length: int) -> NDArray[Any]:
-        from .._array_format import read_record
-
         _require(lib.AT_RECORD_ARRAY, kind)
-        return read_record(self._memory, offset, length)
+        return array_records().read_record(self._memory, offset, length)  # type: ignore[no-any-return]
 
     def _borrowing_array(self, lease: core.Lease) -> Steps[NDArray[Any]]:
         return self._array_at(*(yield from self._finding(lease)))
@@ -99,7 +97,7 @@ class Consumer(End, core.Consumer):
             record = yield from self._finding(lease)
             if bytes_too and record[0] == lib.AT_RECORD_BYTES:
                 return lease.get_some(1)[0]
-            array = self._array_at(*record).copy(order="K")
+            array = self._array_at(*record).copy("K")
             lease.commit()
             return array
 

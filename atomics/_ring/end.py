@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
 from .. import _watcher
@@ -20,6 +22,12 @@ if TYPE_CHECKING:
 View = TypeVar("View")
 
 ROLES = {lib.AT_PRODUCER: "producer", lib.AT_CONSUMER: "consumer"}
+
+
+@cache
+def array_records() -> Any:
+    """The module, which needs NumPy. An import statement would cost a microsecond a message."""
+    return import_module(".._array_format", __package__)
 
 
 def probe_role(ring: core.Handle, side: int) -> tuple[int, int]:
@@ -149,4 +157,4 @@ class InPlace(Generic[View]):
             with suppress(BufferError):  # still exported, which keeps the memory mapped
                 view.release()
         else:
-            view.flags.writeable = False
+            view.setflags(write=False)

@@ -12,13 +12,14 @@ from .._batch import MESSAGES_PER_TURN, Progress
 from .._native import LAYOUT, core, lib
 from .._shared import whole_number
 from .._waiting import TURN, Bell, Steps, run, run_async
-from .end import End, InPlace
+from .end import End, InPlace, array_records
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from .._array_format import ArrayFormat, ShapeLike
+    from . import Ring
 
 
 def _batches(messages: Iterable[ReadableBuffer]) -> Iterable[tuple[ReadableBuffer, ...]]:
@@ -33,10 +34,14 @@ def _batches(messages: Iterable[ReadableBuffer]) -> Iterable[tuple[ReadableBuffe
 class Producer(End, core.Producer):
     """From `Ring.producer()`. A full ring raises queue.Full on timeout, or Closed or PeerLost."""
 
-    __slots__ = ()
+    __slots__ = ("_max_message",)
     _side = lib.AT_PRODUCER
     _peer_bell = LAYOUT.ring_writable
     _timed_out = queue.Full
+
+    def __init__(self, ring: Ring) -> None:
+        super().__init__(ring)
+        self._max_message = ring.max_message
 
     def _sending(
         self, messages: Iterable[ReadableBuffer], progress: Progress, spin: bool = True
@@ -99,7 +104,8 @@ class Producer(End, core.Producer):
     reserve_async = reserve
 
     def _reserving_array(self, form: ArrayFormat, lease: core.Lease) -> Steps[NDArray[Any]]:
-        form.check_fits(lib.at_ring_max_message(self._origin.traits["capacity_bytes"]))
+        if form.record_bytes > self._max_message:
+            raise form.too_large(self._max_message)
         _, offset, _ = yield from self._finding(lease, lib.AT_RECORD_ARRAY, form.record_bytes)
         return form.begin_record(self._memory, offset)
 
@@ -112,19 +118,15 @@ class Producer(End, core.Producer):
         abort: AbortFlag | None = None,
     ) -> InPlace[NDArray[Any]]:
         """As `reserve`, for an array whose data is aligned to 64 bytes."""
-        from .._array_format import format_for
-
-        opening = partial(self._reserving_array, format_for(shape, dtype))
+        opening = partial(self._reserving_array, array_records().format_for(shape, dtype))
         return InPlace(self, opening, timeout, abort)
 
     reserve_array_async = reserve_array
 
     def _sending_array(self, array: ArrayLike) -> Steps[None]:
-        from .._array_format import format_of, plain_array
-
-        source = plain_array(array)
+        source, form = array_records().format_of(array)
         with self._lease() as lease:
-            (yield from self._reserving_array(format_of(source), lease))[...] = source
+            (yield from self._reserving_array(form, lease))[...] = source
             lease.commit()
 
     def put_array(

@@ -1,21 +1,11 @@
-"""Thread locks that a Ctrl-C cannot leave taken, which would hang the pool's thread."""
+"""A future's condition that a Ctrl-C cannot leave locked, which would hang the pool's thread."""
 
 import math
-import sys
-from _thread import LockType, RLock, allocate_lock, get_ident
+from _thread import LockType, allocate_lock, get_ident
 from time import monotonic
 
+from .._mutex import Mutex
 from .._waiting import RECHECK_SECONDS
-
-
-class Mutex(RLock):  # type: ignore[misc]
-    """Reentrant, because signal handlers and finalizers may call into the pool."""
-
-    if sys.version_info >= (3, 14):
-        # `with` now runs signal handlers between a native __enter__ and its block.
-        def __enter__(self) -> bool:
-            (taken,) = map(RLock.acquire, (self,))  # unlike a call, this is not followed by them
-            return taken
 
 
 class Condition(Mutex):  # type: ignore[misc]
