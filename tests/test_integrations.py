@@ -4,6 +4,7 @@ Each runs in a program of its own, because these libraries keep workers and thre
 """
 
 import textwrap
+from importlib.util import find_spec
 
 import pytest
 from support import run_python
@@ -50,8 +51,9 @@ def test_joblib(backend):
     """)
 
 
+# Not importorskip: importing Dask changes how this process pickles every exception.
+@pytest.mark.skipif(not find_spec("distributed"), reason="Dask is not installed")
 def test_a_local_dask_cluster(tmp_path):
-    pytest.importorskip("distributed")
     run_scenario(f"""
         import logging
         from distributed import Client, LocalCluster
