@@ -9,7 +9,7 @@ from itertools import product
 from threading import BrokenBarrierError
 
 import pytest
-from support import die, eventually, wait_until_asleep
+from support import PATIENCE, die, eventually, wait_until_asleep
 
 from atomics import Aborted, AbortFlag, AtomicArray, Barrier, Counter, Event, Lock, Semaphore
 
@@ -160,3 +160,20 @@ def test_a_barriers_action_and_timeout_are_pickled_with_it():
 def test_bad_options(make, error, cause):
     with pytest.raises(error, match=cause):
         make()
+
+
+def test_a_reset_right_after_a_withdrawal_reaches_those_who_still_wait():
+    async def main():
+        barrier = Barrier(3)
+        staying, leaving = (asyncio.create_task(barrier.wait_async()) for _ in range(2))
+        while barrier.n_waiting < 2:
+            await asyncio.sleep(0)
+        leaving.cancel()
+        await asyncio.sleep(0)
+        assert leaving.cancelled() and barrier.n_waiting == 0
+        barrier.reset()
+        with pytest.raises(BrokenBarrierError):
+            await asyncio.wait_for(staying, PATIENCE)
+        assert not barrier.broken
+
+    asyncio.run(main())

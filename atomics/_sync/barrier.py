@@ -29,6 +29,20 @@ def _round_of(word: int) -> int:
     return (word >> _ROUND_SHIFT) % _ROUNDS
 
 
+def _outcome(word: int, number: int) -> int | None:
+    """How that round ended; None while it is open."""
+    age = (_round_of(word) - number) % _ROUNDS
+    if age > _REMEMBERED:  # a false alarm is safer than a false pass
+        return _FAILED if word >> _HISTORY_SHIFT else _PASSED
+    return word >> _HISTORY_SHIFT + 2 * (age - 1) & 3 if age else None
+
+
+def _failed_while_regrouping(word: int, number: int) -> bool:
+    while (outcome := _outcome(word, number)) == _REGROUP:
+        number += 1
+    return outcome == _FAILED
+
+
 class Barrier(OneWord, ClosesOnExit):
     """As multiprocessing.Barrier. A party that is aborted, cancelled or interrupted withdraws."""
 
@@ -76,7 +90,11 @@ class Barrier(OneWord, ClosesOnExit):
             arrived = word & _ARRIVED
             if outcome == _REGROUP and arrived == self.parties:
                 return  # too late to withdraw
-            if arrived == (1 if outcome == _REGROUP else 0):  # nobody to tell: spare the history
+            if outcome == _REGROUP:
+                nobody_to_tell = arrived == 1
+            else:  # after a regroup, parties are waiting that have not yet arrived again
+                nobody_to_tell = not arrived and word >> _HISTORY_SHIFT & 3 != _REGROUP
+            if nobody_to_tell:  # spare the history
                 following = word >> _ROUND_SHIFT << _ROUND_SHIFT
             else:
                 history = (word >> _HISTORY_SHIFT << 2 | outcome) << _HISTORY_SHIFT
@@ -84,17 +102,12 @@ class Barrier(OneWord, ClosesOnExit):
             if self._word.compare_and_set(word, following | broken):
                 return self._ring()
 
-    def _outcome(self, number: int) -> int | None:
-        word: int = self._word.load()
-        age = (_round_of(word) - number) % _ROUNDS
-        if age > _REMEMBERED:  # a false alarm is safer than a false pass
-            return _FAILED if word >> _HISTORY_SHIFT else _PASSED
-        return word >> _HISTORY_SHIFT + 2 * (age - 1) & 3 if age else None
-
-    def _arriving(self) -> Steps[tuple[int, int]]:
+    def _arriving(self, regrouping_from: int | None) -> Steps[tuple[int, int]]:
         """Gives the round that this party has joined, and its index."""
         gate = self._gate()
         while not (word := self._word.load()) & _BROKEN:
+            if regrouping_from is not None and _failed_while_regrouping(word, regrouping_from):
+                break
             if word & _ARRIVED < self.parties:
                 if self._word.compare_and_set(word, word + 1):
                     return _round_of(word), word & _ARRIVED
@@ -108,13 +121,13 @@ class Barrier(OneWord, ClosesOnExit):
         self._end_round(number, _PASSED)
 
     def _passing(self) -> Steps[int]:
-        gate = self._gate()
+        gate, number = self._gate(), None
         while True:
-            number, index = yield from self._arriving()
+            number, index = yield from self._arriving(number)
             try:
                 if index == self.parties - 1:
                     self._complete(number)
-                while (outcome := self._outcome(number)) is None:
+                while (outcome := _outcome(self._word.load(), number)) is None:
                     if not (yield gate):
                         self._end_round(number, _FAILED, _BROKEN)
             except BaseException:
