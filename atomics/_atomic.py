@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self, SupportsIndex
 
 from . import _cell
 from ._abort import AbortFlag
+from ._borrowed import dtype_in
 from ._cell import CELL_TYPES, ByValue, WaitResult, cell_type
 from ._header import Traits
 from ._native import core
@@ -25,9 +26,12 @@ class Atomic(ByValue, ClosesOnExit, core.Cell):
         self._create(name, {"dtype": cell.name}, initial=initial)
 
     @classmethod
-    def from_buffer(cls, buffer: Any, offset: int = 0, dtype: Any = "int64") -> Self:
-        """Use `buffer_size(dtype)` bytes of your own buffer, aligned to that size, as they are."""
-        cell = cell_type(dtype)
+    def from_buffer(cls, buffer: Any, offset: int = 0, dtype: Any = None) -> Self:
+        """Use `buffer_size(dtype)` bytes of your own buffer, aligned to that size, as they are.
+
+        The dtype defaults to that of a NumPy array, and otherwise to int64.
+        """
+        cell = cell_type(dtype_in(buffer, "int64") if dtype is None else dtype)
         return cls._in_buffer(buffer, offset, {"dtype": cell.name}, cell.size)
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, Self, SupportsIndex
+from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -25,26 +25,12 @@ class AtomicArray(ArrayBase, core.Cells):
 
     __slots__ = ("_cell", "_dtype")
     _kind = "AtomicArray"
+    _usual_dtype = "int64"
 
     def __init__(
         self, shape: ShapeLike, dtype: DTypeLike = "int64", *, name: str | None = None
     ) -> None:
         self._create(name, self._traits(shape, dtype))
-
-    @classmethod
-    def from_buffer(
-        cls,
-        buffer: Any,
-        offset: int = 0,
-        shape: ShapeLike | None = None,
-        dtype: DTypeLike = "int64",
-    ) -> Self:
-        """Use your own buffer as it is; without a shape, all the rest of it."""
-        return cls._array_in_buffer(buffer, offset, shape, dtype)
-
-    @classmethod
-    def buffer_size(cls, shape: ShapeLike, dtype: DTypeLike = "int64") -> int:
-        return cls._size(cls._traits(shape, dtype))
 
     @classmethod
     def _traits(cls, shape: ShapeLike, dtype: DTypeLike) -> Traits:

@@ -26,6 +26,14 @@ def _root_of(buffer: Any) -> Any:
         buffer = owner
 
 
+def dtype_in(buffer: Any, usual: str) -> Any:
+    """The dtype of a NumPy array, unless that is a flat run of bytes like any other buffer."""
+    dtype = getattr(buffer, "dtype", None)
+    if dtype is None or dtype.hasobject:  # which `borrow` refuses
+        return usual
+    return usual if dtype == "uint8" and buffer.ndim == 1 else dtype
+
+
 def borrow(buffer: Any, offset: int, size: int | None, alignment: int) -> core.Memory:
     """`size` bytes of the buffer from `offset`, or all the rest if it is None."""
     offset = operator.index(offset)

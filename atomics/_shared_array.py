@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._array_format import ShapeLike, checked_layout, parse_dtype, spell_dtype
+from ._borrowed import dtype_in
 from ._header import Traits
 from ._shared import ClosesOnExit
 
@@ -19,10 +20,15 @@ def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     return lambda self, operand: self._update(operation, operand)
 
 
+def _on_view(operation: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *operands: operation(self._view(), *operands)
+
+
 class ArrayBase(ClosesOnExit):
     """An array's traits are its dtype and shape; a slice adds its `offset` and `strides`."""
 
     __slots__ = ()
+    _usual_dtype: ClassVar[str]
     _dtype: np.dtype[Any]
 
     @classmethod
@@ -35,11 +41,25 @@ class ArrayBase(ClosesOnExit):
         return int(math.prod(traits["shape"]) * parse_dtype(traits["dtype"]).itemsize)
 
     @classmethod
-    def _array_in_buffer(cls, buffer: Any, offset: int, shape: Any, dtype: DTypeLike) -> Self:
-        element = np.dtype(dtype)
+    def from_buffer(
+        cls,
+        buffer: Any,
+        offset: int = 0,
+        shape: ShapeLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Self:
+        """Use your own buffer as it is. A NumPy array lends its dtype and shape by default;
+        otherwise this takes the class's usual dtype, and all the rest of the buffer."""
+        element = np.dtype(dtype_in(buffer, cls._usual_dtype) if dtype is None else dtype)
+        if shape is None and isinstance(buffer, np.ndarray) and not offset:
+            shape = buffer.shape if element == buffer.dtype else None
         if shape is None:
             shape = max(memoryview(buffer).nbytes - offset, 0) // max(element.itemsize, 1)
         return cls._in_buffer(buffer, offset, cls._traits(shape, element), element.alignment)
+
+    @classmethod
+    def buffer_size(cls, shape: ShapeLike, dtype: DTypeLike | None = None) -> int:
+        return cls._size(cls._traits(shape, cls._usual_dtype if dtype is None else dtype))
 
     def _configure(self, traits: Traits) -> None:
         self._dtype = parse_dtype(traits["dtype"])
@@ -72,6 +92,16 @@ class ArrayBase(ClosesOnExit):
     __iand__ = _in_place(operator.iand)
     __ior__ = _in_place(operator.ior)
     __ixor__ = _in_place(operator.ixor)
+
+    # Without these, the mask in `shared[shared != 0] = 1` would be a plain True.
+    __eq__ = _on_view(operator.eq)
+    __ne__ = _on_view(operator.ne)
+    __lt__ = _on_view(operator.lt)
+    __le__ = _on_view(operator.le)
+    __gt__ = _on_view(operator.gt)
+    __ge__ = _on_view(operator.ge)
+    __contains__ = _on_view(operator.contains)
+    __bool__ = _on_view(bool)
 
     def _part(self, index: Any) -> Any:
         """A handle on the same memory where NumPy would give a view; else what NumPy gives."""
@@ -121,26 +151,12 @@ class SharedArray(ArrayBase):
 
     __slots__ = ("_dtype",)
     _kind = "SharedArray"
+    _usual_dtype = "float64"
 
     def __init__(
         self, shape: ShapeLike, dtype: DTypeLike = "float64", *, name: str | None = None
     ) -> None:
         self._create(name, self._traits(shape, dtype))
-
-    @classmethod
-    def from_buffer(
-        cls,
-        buffer: Any,
-        offset: int = 0,
-        shape: ShapeLike | None = None,
-        dtype: DTypeLike = "float64",
-    ) -> Self:
-        """Use your own buffer as it is; without a shape, all the rest of it."""
-        return cls._array_in_buffer(buffer, offset, shape, dtype)
-
-    @classmethod
-    def buffer_size(cls, shape: ShapeLike, dtype: DTypeLike = "float64") -> int:
-        return cls._size(cls._traits(shape, dtype))
 
     @property
     def array(self) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from support import run_python
 
-from atomics import AtomicArray, SharedArray
+from atomics import Atomic, AtomicArray, SharedArray
 
 both_classes = pytest.mark.parametrize("cls", [SharedArray, AtomicArray])
 
@@ -216,3 +216,22 @@ def test_views_work_while_the_interpreter_exits():
         threading.Thread(target=scribble, args=(busy,), daemon=True).start()
     """)
     assert output in ("A", "AB")  # a daemon thread may keep the globals from being finalised
+
+
+def test_comparisons_are_elementwise_so_masks_work():
+    shared = SharedArray(4, "int64")
+    shared[:] = [0, 1, 0, 2]
+    shared[shared != 0] = 9
+    shared[shared == 0] = 7
+    assert shared.array.tolist() == [7, 9, 7, 9]
+    assert (shared > 7).tolist() == [False, True, False, True]
+    assert 9 in shared and 1 not in shared and not SharedArray(1)
+
+
+def test_from_buffer_takes_the_dtype_and_shape_of_an_array():
+    floats = np.full((2, 3), 1.5, "float32")
+    assert SharedArray.from_buffer(floats).array.tolist() == floats.tolist()
+    assert AtomicArray.from_buffer(floats).fetch_add((1, 2), 1) == 1.5
+    assert Atomic.from_buffer(floats, 20).load() == 2.5
+    raw = AtomicArray.from_buffer(np.zeros(16, "uint8"))
+    assert (raw.shape, raw.dtype) == ((2,), "int64")
