@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from ._cell import Word
-from ._errors import Aborted, Corrupt
+from ._errors import Aborted, Corrupt, summarize
 from ._header import Traits
 from ._native import LAYOUT, core, ffi, lib, pointer
 from ._shared import ClosesOnExit
@@ -93,10 +93,8 @@ class AbortFlag(ClosesOnExit, core.Flag):
         try:
             yield self
         except BaseException as error:
-            import traceback  # slow to import
-
             with suppress(ValueError):  # closed inside the block: do not hide the real error
-                self.set("".join(traceback.format_exception_only(error)).strip())
+                self.set(summarize(error))
             raise
 
     @contextmanager

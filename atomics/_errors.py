@@ -71,3 +71,10 @@ class WorkerDied(AtomicsError):
 
 class TaskTimeout(AtomicsError, TimeoutError):
     """A task ran for longer than its `task_timeout`."""
+
+
+def summarize(error: BaseException) -> str:
+    """An exception's type and message, as at the end of a traceback."""
+    import traceback  # slow to import
+
+    return "".join(traceback.format_exception_only(error)).strip()

@@ -3,7 +3,7 @@
     atomics.seg.<id>                   every segment; removed when it is the last link and unheld
     atomics.name.<name>                until unlink()
     atomics.pin.<owner>.<nonce>.<id>   while a reference is on its way; the owner is a process
-                                       (p<token>) or a queue (its id), and the pin goes with it
+                                       (p<token>) or a channel (its id), and goes with it
 
 A process holds a segment by a shared lock on its first byte. The lock lasts as long as the mapping,
 needs no open descriptor, and is dropped by the kernel at death.
@@ -140,3 +140,7 @@ def no_space(wanted: int) -> OSError:
         f"enlarge it (docker run --shm-size, or mount -o remount,size=... {DIRECTORY}), "
         "or see what fills it with python -m atomics ls",
     )
+
+
+def no_such_name(name: str) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, f"no shared object is named {name!r}")

@@ -18,7 +18,7 @@ from . import _files, _segment
 from ._native import core
 from ._segment import Segment
 
-_ALIGNMENT = 64
+_ALIGNMENT = 64  # enough for any dtype, and a cache line
 _LENGTH_BYTES = 4
 # A pickler's memo never shrinks, so one that has seen more than this is slow to reuse.
 _REUSE_BELOW_BYTES = 2048

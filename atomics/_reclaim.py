@@ -70,6 +70,13 @@ def _is_gone(owner: str) -> bool:
         return False  # not a file of ours
 
 
+def _seize(segment_id: str, stack: ExitStack) -> int | None:
+    """A descriptor of the segment, locked until the stack closes; None if someone holds it."""
+    fd = _files.open_own(_files.segment_path(segment_id))
+    stack.callback(os.close, fd)
+    return fd if stack.enter_context(_unheld(fd)) else None
+
+
 def _is_empty_queue(fd: int) -> bool:
     header = read_header(fd, "a queue")
     content = core.Memory(fd, header.payload_offset + header.payload_bytes, False, None)
@@ -83,9 +90,7 @@ def _drop_strays(queue: str) -> list[str]:
     """A process killed with a message in hand leaves its pins to the queue. They can be told from
     those still needed when the queue is empty and nobody holds it."""
     with suppress(OSError, ValueError, Corrupt), ExitStack() as stack:
-        fd = _files.open_own(_files.segment_path(queue))
-        stack.callback(os.close, fd)
-        if stack.enter_context(_unheld(fd)) and _is_empty_queue(fd):
+        if (fd := _seize(queue, stack)) is not None and _is_empty_queue(fd):
             return drop_pins(queue)
     return []
 
@@ -95,11 +100,10 @@ def _remove_cycles(suspects: set[str]) -> list[str]:
     with ExitStack() as stack:
         links = {}
         for queue in suspects:
-            with suppress(OSError):
-                fd = _files.open_own(_files.segment_path(queue))
-                stack.callback(os.close, fd)
-                if stack.enter_context(_unheld(fd)):
+            with suppress(OSError), ExitStack() as attempt:
+                if (fd := _seize(queue, attempt)) is not None:
                     links[queue] = os.fstat(fd).st_nlink
+                    stack.push(attempt.pop_all())
         pins = _files.pins()
         while True:
             pins = [pin for pin in pins if pin.owner in links and pin.target in links]
@@ -127,5 +131,6 @@ def sweep() -> list[str]:
         if reclaim(owner):  # someone who let go meanwhile found it locked
             removed += [_files.SEGMENT + owner, *drop_pins(owner)]
     if suspects := owners & {pin.target for pin in pins}:
-        removed += _remove_cycles(suspects)
+        with suppress(OSError):  # more suspects than descriptors: no reason to fail the caller
+            removed += _remove_cycles(suspects)
     return removed

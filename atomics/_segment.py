@@ -155,7 +155,7 @@ def by_name(name: str) -> Segment:
     try:
         return _attach(path, repr(name))
     except FileNotFoundError:
-        raise FileNotFoundError(errno.ENOENT, f"no shared object is named {name!r}", path) from None
+        raise _files.no_such_name(name) from None
 
 
 def by_id(segment_id: str) -> Segment:

@@ -1,4 +1,4 @@
-"""The code in the README and the recipes runs, and the docs' links and names are real."""
+"""The code in the README and the recipes runs, and the docs leave nothing out."""
 
 import re
 import sys

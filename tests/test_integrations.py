@@ -42,12 +42,15 @@ def run_scenario(driver):
     run_python(textwrap.dedent(SCENARIO) + textwrap.dedent(driver))
 
 
-@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+# joblib's multiprocessing backend finds the tasks of a `python -c` program only by fork.
+@pytest.mark.parametrize("backend", ["'loky'", "multiprocessing.get_context('fork')"])
 def test_joblib(backend):
     run_scenario(f"""
+        import multiprocessing, warnings
         from joblib import Parallel, delayed
 
-        check(lambda f, tasks: Parallel(2, {backend!r})(delayed(f)(*each) for each in tasks))
+        warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
+        check(lambda f, tasks: Parallel(2, {backend})(delayed(f)(*each) for each in tasks))
     """)
 
 

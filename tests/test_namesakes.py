@@ -3,6 +3,7 @@
 import multiprocessing
 import threading
 import time
+from contextlib import suppress
 from threading import BrokenBarrierError
 
 import pytest
@@ -71,7 +72,8 @@ def test_a_lock_guards_a_multiprocessing_value(library):
 def test_a_semaphore_counts_and_anyone_releases(library, processes):
     semaphore = library.Semaphore(value=2)
     processes.join(processes.start(semaphore.release))
-    assert semaphore.get_value() == 3
+    with suppress(NotImplementedError):  # theirs, in builds without sem_getvalue
+        assert semaphore.get_value() == 3
     assert [semaphore.acquire(False) for _ in range(4)] == [True, True, True, False]
     with pytest.raises((ValueError, OSError)):
         library.Semaphore(-1)

@@ -191,7 +191,7 @@ def test_deaths_and_retirements_leak_no_descriptor_thread_or_segment():
         wait_for_workers(pool, 1, pool.statistics().restarts)
 
     # Starts the fork server. A worker forked from here would keep what this process then held.
-    ProcessPool(1).shutdown()
+    ProcessPool(1).__enter__().shutdown()
     outside = descriptors(), shm_files()
     with ProcessPool(1, max_tasks_per_child=4) as pool:
         inside = descriptors(), shm_files()

@@ -139,7 +139,7 @@ def test_a_pool_too_large_for_dev_shm_says_so_and_leaves_nothing():
     source = """
         import os, atomics
         try:
-            atomics.ProcessPool(8)
+            atomics.ProcessPool(8).submit(int)
         except OSError as error:
             print(error)
         print(os.listdir("/dev/shm"))

@@ -1,8 +1,13 @@
 """Pools in programs as people write them."""
 
+import os
+import sys
+
 import pytest
-from pool_support import script
-from support import run_python, run_quietly, with_own_shm
+from pool_support import script, worker_pids
+from support import run_python, run_quietly, shm_files, with_own_shm
+
+from atomics import ProcessPool
 
 GLOBALS = """
     import functools, sys, atomics
@@ -117,3 +122,51 @@ def test_multiprocessings_own_objects_in_initargs(tmp_path, start_method):
             print(value.value, sorted(queue.get() for _ in range(3)))
     """
     assert run_quietly([*script(tmp_path, source), start_method]) == "6 [1, 2, 3]\n"
+
+
+@pytest.mark.parametrize("initializer", ["nested", "lambda: load()"])
+def test_every_kind_of_task_sees_what_any_kind_of_initializer_set(tmp_path, initializer):
+    source = f"""
+        import atomics
+
+        model = None
+
+        def load():
+            global model
+            model = "loaded"
+
+        def predict():
+            return model
+
+        def main():
+            def nested():
+                global model
+                model = "loaded"
+
+            with atomics.ProcessPool(1, initializer={initializer}) as pool:
+                print(pool.submit(predict).result(), pool.submit(lambda: model).result())
+
+        if __name__ == "__main__":
+            main()
+    """
+    assert run_quietly(script(tmp_path, source)).split() == ["loaded", "loaded"]
+
+
+def test_a_pool_takes_nothing_until_it_is_used_so_a_forked_child_can_use_it(processes):
+    def use():
+        with pool:
+            assert pool.submit(abs, -1).result() == 1
+
+    before, pool = shm_files(), ProcessPool(1, "fork")
+    assert shm_files() == before and not worker_pids()
+    processes.join(processes.start(use))
+
+
+def test_a_script_on_standard_input():
+    source = "import atomics\nprint(atomics.ProcessPool(1).submit(lambda: 7).result())"
+    assert run_quietly([sys.executable, "-"], input=source) == "7\n"
+
+
+def test_an_exit_code_of_255_is_not_taken_for_a_lost_fork_server():
+    with ProcessPool(1) as pool:
+        assert pool.submit(os._exit, 255).exception().exitcode == 255

@@ -41,9 +41,9 @@ def test_idle_busy_and_starting_workers_die_with_their_parent(processes, tmp_pat
         pool = atomics.ProcessPool(2, sys.argv[1])
         pool.submit(spin)
         say(pool.submit(os.getpid).result())
-        initializing = atomics.ProcessPool(1, sys.argv[1], sleep)
+        initializing = atomics.ProcessPool(1, sys.argv[1], sleep).__enter__()
         os.environ["SLOW_IMPORT"] = "1"
-        importing = atomics.ProcessPool(1, "spawn")
+        importing = atomics.ProcessPool(1, "spawn").__enter__()
         time.sleep(60)
     elif "SLOW_IMPORT" in os.environ:
         sleep()
@@ -58,7 +58,7 @@ def test_a_worker_whose_parent_dies_in_starting_it_goes(processes):
     source = """
         import os, atomics, atomics._pool.seat as seat
         seat.Tether = lambda pid: print(pid, flush=True) or os.kill(os.getpid(), 9)
-        atomics.ProcessPool(1, "fork")
+        atomics.ProcessPool(1, "fork").__enter__()
     """
     [pid] = read_pids(processes.popen(python_command(source)), 1)
     try:
@@ -248,7 +248,7 @@ def interrupt_starts():
     sys.unraisablehook = lambda _: None  # it may land in a finalizer
     pools = []
     for point in itertools.count(0, 13):
-        was_cut = is_cut_short(point, lambda: pools.append(ProcessPool(1, "fork")))
+        was_cut = is_cut_short(point, lambda: pools.append(ProcessPool(1, "fork").__enter__()))
         while pools:
             pools.pop().shutdown()
         eventually(lambda: not worker_pids())

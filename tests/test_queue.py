@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice, product
 
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 from array_kinds import KINDS, assert_same
 from support import PATIENCE, die, eventually, shm_files, wait_until_asleep
 
-from atomics import Closed, Counter, Queue, SharedArray, _reclaim
+from atomics import Aborted, AbortFlag, Closed, Counter, Queue, SharedArray, _reclaim
 
 SMALL = 4096
 either_route = pytest.mark.parametrize("padding", [b"", bytes(SMALL)], ids=["ring", "file"])
@@ -46,7 +47,9 @@ def test_a_program_written_for_multiprocessing(processes, make):
     assert tasks.empty() and not tasks.full()
     tasks.put_nowait("a")
     tasks.put(obj=[1], block=False)
-    assert (tasks.qsize(), tasks.full()) == (2, True)
+    assert tasks.full()
+    with suppress(NotImplementedError):  # theirs, in builds without sem_getvalue
+        assert tasks.qsize() == 2
     for options in {"block": False}, {"timeout": 0.01}, {"timeout": -1}:
         with pytest.raises(queue.Full):
             tasks.put(0, **options)
@@ -379,3 +382,11 @@ def test_a_burst_wakes_as_many_consumers_as_it_has_messages(processes, no_rechec
         wait_until_asleep(processes.start(q.get).pid)
     q.put_many(range(5))
     processes.join()
+
+
+def test_a_batch_from_an_iterator_notices_its_abort_flag_at_once():
+    flag = AbortFlag()
+    items = (number if number < 3 else flag.set() for number in range(1000))
+    with pytest.raises(Aborted) as raised:
+        Queue().put_many(items, abort=flag)
+    assert raised.value.sent == 4

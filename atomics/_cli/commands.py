@@ -1,6 +1,5 @@
 """ls, show, rm and clean. Each returns the exit status, and its docstring is its help."""
 
-import errno
 import json
 from dataclasses import asdict
 from typing import Any
@@ -34,10 +33,6 @@ def _row(entry: Entry) -> list[str]:
     return [*map(_text, cells), entry.problem or state]
 
 
-def _missing(name: str) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, f"no shared object is named {name!r}")
-
-
 def ls(as_json: bool) -> int:
     """List the shared objects on this machine."""
     entries = survey()
@@ -52,7 +47,7 @@ def ls(as_json: bool) -> int:
 def show(name: str, as_json: bool) -> int:
     """Describe one object."""
     if not (found := survey(_files.NAME + name) or survey(name)):
-        raise _missing(name)
+        raise _files.no_such_name(name)
     facts = asdict(found[0])
     if as_json:
         print(json.dumps(facts))
@@ -64,10 +59,12 @@ def show(name: str, as_json: bool) -> int:
 
 def rm(name: str, as_json: bool) -> int:
     """Free a name. The memory goes once no process holds it."""
+    if not survey(_files.NAME + name):
+        name = name.removeprefix(_files.NAME)  # as `show` takes it too
     try:
         _segment.unlink(name)
     except FileNotFoundError:
-        raise _missing(name) from None
+        raise _files.no_such_name(name) from None
     print(json.dumps({"removed": [_files.NAME + name]}) if as_json else f"removed {_text(name)}")
     return 0
 

@@ -31,7 +31,7 @@ Payload = bytes | bytearray | int
     FLAGGED,  # the task's AbortFlag
     WANTS,  # None: the task is large, so send it
     MOVED,  # None: a ring has room or data
-    HELLO,  # the worker's token; the answer is an empty message in its inbox
+    HELLO,  # the worker's token and parent pid; the answer is an empty message in its inbox
     READY,  # None, or the Failure of the initializer
     RETIRING,  # None
     POKE,  # None: from the parent's other threads

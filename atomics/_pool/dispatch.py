@@ -102,7 +102,10 @@ class Dispatcher:
 
     @property
     def finished(self) -> bool:
-        return self._refusal is not None and not self._tasks  # once refusing, it only shrinks
+        if self._refusal is None:
+            return False
+        with self._lock:  # a signal handler may have refused in the middle of an admission
+            return not self._tasks
 
     @property
     def next_alarm(self) -> float:
@@ -185,9 +188,10 @@ class Dispatcher:
         return self._tasks.get(task_id)
 
     def has_started(self, task_id: int) -> bool:
+        """Also true of a task that has left the record."""
         with self._lock:
             task = self._tasks.get(task_id)
-            return task is not None and self._seat_of(task) is not None
+            return task is None or self._seat_of(task) is not None
 
     def _seat_of(self, task: Task) -> int | None:
         return None if task.slot is None else self._board.seat(task.slot)

@@ -15,6 +15,7 @@ from multiprocessing.context import BaseContext
 from typing import Any, ParamSpec, Self, TypeVar
 
 from .._abort import AbortFlag
+from .._errors import summarize
 from .._exit import ExitHook
 from .._mutex import Mutex
 from .._shared import whole_number
@@ -23,7 +24,6 @@ from . import mapping
 from .board import MAX_SEATS
 from .channels import enclose
 from .dispatch import Dispatcher, PoolStatistics, Task
-from .failure import summarize
 from .functions import pack_call
 from .future import TaskFuture
 from .manager import Manager
@@ -131,17 +131,16 @@ class ProcessPool(Executor):
         self._abort = abort
         context = _checked_context(mp_context)
         recipe = Recipe(context, initializer, tuple(initargs), max_tasks_per_child)
+        recipe.rehearse()
 
         self._new_manager = partial(
             Manager, recipe, self._max_workers, max_queue, float(grace), abort
         )
         self._started = False
         self._starting = Mutex()
-        # A pool at the top of a script is made again in every worker that imports the script.
-        # There it takes no memory and starts no process unless it is used.
-        if not getattr(multiprocessing.current_process(), "_inheriting", False):
-            self._start()
 
+    # Made on first use: a pool at the top of a module is made again in every worker that imports
+    # the module, and may be inherited by the workers of a pre-forking server.
     @cached_property
     def _manager(self) -> Manager:
         return self._new_manager()
@@ -298,12 +297,16 @@ class ProcessPool(Executor):
             _stop_accepting(self._manager)
             self._manager.abort_all(summarize(error))
 
+    def __enter__(self) -> Self:
+        self._start()
+        return self
+
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         self._abort_for(error)
         self.shutdown()
 
     async def __aenter__(self) -> Self:
-        return self
+        return self.__enter__()
 
     async def __aexit__(
         self, error_type: object, error: BaseException | None, traceback: object

@@ -6,7 +6,7 @@ import traceback
 from concurrent.futures.process import BrokenProcessPool
 from typing import NamedTuple
 
-from .._errors import WorkerDied
+from .._errors import WorkerDied, summarize
 
 
 class RemoteTraceback(Exception):
@@ -31,7 +31,3 @@ class Failure(NamedTuple):
         cause = RemoteTraceback(f"in the worker:\n{self.traceback.rstrip()}")
         object.__setattr__(error, "__cause__", cause)  # it may be a frozen dataclass
         return error
-
-
-def summarize(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error)).strip()

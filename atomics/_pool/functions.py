@@ -31,8 +31,8 @@ _defined_elsewhere: WeakSet[type] = WeakSet()
 os.register_at_fork(after_in_child=_defined_here.clear)
 
 
-def _names_bound(statement: ast.stmt) -> Iterator[str]:
-    for node in ast.walk(statement):
+def _names_bound(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             yield node.name
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -48,12 +48,12 @@ def _names_on_import(script: str | None) -> frozenset[str]:
         module = ast.parse(Path(script).read_bytes())
     except (OSError, SyntaxError, ValueError):
         return frozenset()
-    imported: set[str] = set()
-    guarded: set[str] = set()
-    for statement in module.body:
-        is_guard = isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
-        (guarded if is_guard else imported).update(_names_bound(statement))
-    return frozenset(imported - guarded)
+    guarded = [
+        node
+        for node in ast.walk(module)
+        if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
+    ]
+    return frozenset(_names_bound(module)).difference(*map(_names_bound, guarded))
 
 
 def _main_has(obj: Any) -> bool:
@@ -124,16 +124,33 @@ def find_function(module: str, name: str, *arguments: Any) -> tuple[Any, ...]:
 
 
 def initialize(initializer: Callable[..., object], initargs: tuple[Any, ...]) -> None:
-    """Run the initializer. The globals that it sets or uses are this worker's from now on."""
+    """Run the initializer. The script's globals that it sets or uses are now this worker's.
+
+    A copied initializer has globals of its own, and may call functions that have the script's.
+    """
     function = initializer.func if isinstance(initializer, partial) else initializer
     function = getattr(function, "__func__", function)
-    if not isinstance(function, FunctionType) or function.__module__ not in _MAIN:
-        initializer(*initargs)
-        return
-    namespace = function.__globals__
-    before = dict(namespace)
+    script = _script_globals()
+    namespaces, used = [script], set()
+    if isinstance(function, FunctionType) and function.__module__ in _MAIN:
+        namespaces, used = [script, function.__globals__], set(function.__code__.co_names)
+    earlier = [dict(namespace) for namespace in namespaces]
     initializer(*initargs)
-    for name, value in namespace.items():
-        used = name in function.__code__.co_names and not callable(value)
-        if used or name not in before or before[name] is not value:
-            _initializer_globals[name] = value
+    kept = {name: value for name, value in namespaces[-1].items() if name in used}
+    _initializer_globals.update((name, v) for name, v in kept.items() if not callable(v))
+    for namespace, before in zip(namespaces, earlier, strict=True):
+        _initializer_globals.update(
+            (name, value)
+            for name, value in namespace.items()
+            if name not in before or before[name] is not value
+        )
+    script.update(_initializer_globals)
+
+
+def _script_globals() -> dict[str, Any]:
+    """Those of the script's functions: a spawned process's __main__ has only a copy of them."""
+    main = vars(sys.modules["__main__"])
+    for value in main.values():
+        if isinstance(value, FunctionType) and value.__globals__.get("__name__") in _MAIN:
+            return value.__globals__
+    return main

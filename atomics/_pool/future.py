@@ -52,7 +52,8 @@ class TaskFuture(Future[T]):
             del self  # or an exception and its traceback would keep each other
 
     def running(self) -> bool:
-        return self._dispatcher.has_started(self._task_id)
+        started = self._dispatcher.has_started(self._task_id)
+        return started and not self._withdrawn and not self.done()
 
     def abort(self, reason: str = "") -> bool:
         """Make the task end with Aborted; False if it has ended, or been told to, already.

@@ -10,11 +10,11 @@ from time import monotonic
 from typing import Any
 
 from .._abort import AbortFlag
-from .._errors import Aborted, WorkerDied
+from .._errors import Aborted, WorkerDied, summarize
 from . import channels as said
 from .channels import Channels
 from .dispatch import Dispatcher, Outcome, PoolStatistics
-from .failure import CannotStart, Failure, summarize
+from .failure import CannotStart, Failure
 from .seat import START_ATTEMPTS, Recipe, Seat
 from .transfer import Incoming, Outgoing
 
@@ -131,7 +131,7 @@ class Manager:
             assert task is not None and task.parcel is not None
             seat.outgoing = Outgoing(task.parcel)
         elif kind == said.HELLO:
-            seat.greet(detail)
+            seat.greet(*detail)
         elif kind == said.READY:
             seat.note_ready(detail)
             if detail is not None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import queue
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from multiprocessing.context import BaseContext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.context import BaseContext, set_spawning_popen
 from multiprocessing.process import BaseProcess
 from time import monotonic
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from .. import _reclaim
@@ -39,6 +40,16 @@ class Recipe(NamedTuple):
     initargs: tuple[Any, ...]
     max_tasks: int | None
 
+    def rehearse(self) -> None:
+        """Raise now if the initializer or its arguments could not reach a worker."""
+        if self.initializer is not None and self.context.get_start_method() != "fork":
+            # multiprocessing pickles its locks and pipes only for a process that it is starting.
+            set_spawning_popen(SimpleNamespace(duplicate_for_child=int, DupFd=int))  # type: ignore[arg-type]
+            try:
+                functions.pack((self.initializer, self.initargs))
+            finally:
+                set_spawning_popen(None)
+
 
 class _Setup(tuple[Any, ...]):
     """The initializer and its arguments.
@@ -53,6 +64,19 @@ class _Setup(tuple[Any, ...]):
         self.parcel = as_parcel(functions.pack(tuple(self)))
         self.parcel.freeze()
         return int, (self.parcel.size,)
+
+
+@contextmanager
+def _script_to_import() -> Iterator[None]:
+    """multiprocessing has a new process run the file that __main__.__file__ names."""
+    main = vars(sys.modules["__main__"])
+    if _SCRIPT is not None:
+        main.setdefault("__file__", _SCRIPT)
+    hidden = {"__file__": main.pop("__file__")} if main.get("__file__") == "<stdin>" else {}
+    try:
+        yield
+    finally:
+        main.update(hidden)
 
 
 def _discard(process: BaseProcess) -> None:
@@ -76,7 +100,7 @@ class Seat:
         self._forget_worker()
 
     def _forget_worker(self) -> None:
-        self._token = 0
+        self._token = self._parent = 0
         self._setup: _Setup | None = None
         self.ready = self.retired = self.killed = False
         self.kill_at = math.inf
@@ -97,8 +121,6 @@ class Seat:
 
     def start(self) -> None:
         recipe, link = self._recipe, self.link
-        if _SCRIPT is not None:
-            vars(sys.modules["__main__"]).setdefault("__file__", _SCRIPT)
         empty_out(link.inbox)
         empty_out(link.outbox)
         if recipe.initializer is not None:
@@ -115,14 +137,15 @@ class Seat:
             self._sender = undo.enter_context(link.inbox.producer())
             self._receiver = undo.enter_context(link.outbox.consumer())
             undo.callback(_discard, process)
-            process.start()
+            with _script_to_import():
+                process.start()
             self._tether, self.pid = Tether(process.pid), process.pid
             self._process, self.failure = process, None
             undo.pop_all()
 
-    def greet(self, token: int) -> None:
+    def greet(self, token: int, parent: int) -> None:
         """Let the worker begin."""
-        self._token = token
+        self._token, self._parent = token, parent
         self._tether.take_in_group()
         self._sender.put_nowait(b"")
         if self._setup is not None and self._setup.parcel is not None:
@@ -169,7 +192,7 @@ class Seat:
         process.join(EXIT_STATUS_SECONDS)
         self.status = process.exitcode
         by_forkserver = self._recipe.context.get_start_method() == "forkserver"
-        if by_forkserver and self.status == _NO_STATUS_FROM_FORKSERVER:
+        if by_forkserver and self.status == _NO_STATUS_FROM_FORKSERVER and has_ended(self._parent):
             self.status = None
         self._sender.close()
         self._receiver.close()

@@ -12,13 +12,13 @@ from time import monotonic
 from typing import Any
 
 from .._abort import AbortFlag
-from .._errors import Closed, PeerLost
+from .._errors import Closed, PeerLost, summarize
 from .._message import Delivery, Message
 from .._native import own_token
 from . import board as states
 from . import channels as said
 from .channels import Link, Payload, enclose
-from .failure import Failure, summarize
+from .failure import Failure
 from .functions import find_function, initialize, pack
 from .transfer import Incoming, Outgoing
 
@@ -48,7 +48,7 @@ class _Worker:
 
     def start(self, setup: Any) -> bool:
         """`setup` is the initializer and its arguments, or the size of the parcel with them."""
-        self._report(said.HELLO, detail=own_token())
+        self._report(said.HELLO, detail=(own_token(), os.getppid()))
         try:
             self._inbox.get()  # only now is this process sure to die with its parent
         except (Closed, PeerLost):

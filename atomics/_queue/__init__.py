@@ -24,6 +24,7 @@ from .spill import redeem
 
 DEFAULT_CAPACITY = 8 << 20
 MIN_CAPACITY = 64  # a fifth of it holds a ticket
+_SHORTEST_RECORD = 16  # a header and the pickle of None
 
 # A pickle, a parcel, the ticket of a spilled parcel, or the error that a batch put off.
 Payload = bytes | bytearray | int | Exception
@@ -131,13 +132,14 @@ class Queue(ClosesOnExit, core.Queue):
         await run_async(self._sending_frozen(pack(obj)), timeout if block else 0, abort)
 
     def _sending_all(self, objects: Iterable[Any], progress: Progress, frozen: bool) -> Steps[None]:
+        quick = isinstance(objects, list | tuple)  # an iterator may take its time
         for obj in objects:
             plain = _pickle_plain(obj)
             message = plain or pack(obj)
             if type(message) is not bytes or not self._offer(message, 0, None):
                 yield from self._sending_frozen(message) if frozen else sending(self, message)
             progress.sent += 1
-            if not plain or progress.sent % MESSAGES_PER_TURN == 0:
+            if not (plain and quick) or progress.sent % MESSAGES_PER_TURN == 0:
                 yield TURN
 
     def put_many(
@@ -283,7 +285,9 @@ class Queue(ClosesOnExit, core.Queue):
     def full(self) -> bool:
         """Whether `maxsize` is reached, or not even the shortest message fits."""
         fill = self._fill()
-        return bool(0 < self.maxsize <= fill.messages or self.capacity_bytes - fill.bytes < 16)
+        return bool(
+            0 < self.maxsize <= fill.messages or self.capacity_bytes - fill.bytes < _SHORTEST_RECORD
+        )
 
     def join_thread(self) -> None:
         """Does nothing: a message is in the queue when `put` returns."""
