@@ -86,12 +86,12 @@ def main() -> None:
             if stage in sabotage and measured >= sabotage[stage]:
                 del sabotage[stage]
                 process.kill()
-            if process.exitcode == 0:
+            if (exitcode := process.exitcode) == 0:
                 del running[stage]
-            elif process.exitcode is not None:
+            elif exitcode is not None:
                 if (restarts := restarts + 1) > MAX_RESTARTS:
                     raise SystemExit(f"{stage.__name__} keeps dying")
-                print(f"{stage.__name__} died with exit code {process.exitcode}: restarting it")
+                print(f"{stage.__name__} died with exit code {exitcode}: restarting it")
                 running[stage] = start(stage)
 
     expected = 255 - np.arange(FRAMES) % 256
