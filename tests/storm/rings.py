@@ -22,7 +22,7 @@ def play(this):
 
     def produce(random):
         generation = condemned["producer"].value
-        with ring.producer() as tx:
+        with ring.producer() as tx, this.blaming("producer"):
             while not this.over:
                 number, message = ledger.compose(generation, random, largest)
                 consumer = latest_consumer.value
@@ -48,7 +48,7 @@ def play(this):
     def consume(random):
         generation = condemned["consumer"].value
         last, producer, was_cut = -1, 0, True
-        with ring.consumer() as rx:
+        with ring.consumer() as rx, this.blaming("consumer"):
             latest_consumer.increment(generation - latest_consumer.value)
             while True:
                 try:

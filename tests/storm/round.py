@@ -9,6 +9,7 @@ import random
 import signal
 import time
 import traceback
+from contextlib import contextmanager, suppress
 
 from atomics import AbortFlag, Counter, _files, _reclaim
 
@@ -50,13 +51,20 @@ class Round:
     def raging(self):
         return self.kills < self.kills_wanted
 
+    @contextmanager
+    def blaming(self, role):
+        """Note a fault at once, before its unwinding gives the others something to complain of."""
+        try:
+            yield
+        except BaseException as error:
+            self.fault.set(f"{role}: {describe(error)}")
+            raise
+
     def fork(self, role, actor, *args):
         def act(seed):
             _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            try:
+            with suppress(BaseException), self.blaming(role):
                 actor(random.Random(seed), *args)
-            except BaseException as error:
-                self.fault.set(f"{role}: {describe(error)}")
 
         process = FORK.Process(target=act, args=(self.random.getrandbits(64),))
         process.start()
