@@ -184,6 +184,11 @@ def signal_at(point, handler):
     places, fired, pid = itertools.count(), [], os.getpid()
 
     def profile(frame, event, argument):
+        if (
+            frame.f_code is threading.Thread.start.__code__
+            and getattr(argument, "__name__", "") == "__enter__"
+        ):
+            return  # Python 3.14 would leave threading's own lock held, for all threads
         if event in ("call", "c_return") and os.getpid() == pid and next(places) == point:
             fired.append(True)
             handler()
