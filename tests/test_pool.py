@@ -331,3 +331,21 @@ def test_bad_calls_are_named_and_queue_nothing():
         with pytest.raises(RuntimeError, match="only inside a task"):
             task_flag()
     assert pool.statistics()[:5] == (0, 0, 0, 0, 0)
+
+
+def test_threads_that_first_use_a_pool_together_share_one_manager():
+    pool, made = ProcessPool(1, "fork"), []
+    make = pool._new_manager
+
+    def make_slowly():
+        time.sleep(0.05)
+        made.append(make())
+        return made[-1]
+
+    pool._new_manager = make_slowly
+    onlooker = threading.Thread(target=pool.statistics)
+    onlooker.start()
+    with pool:
+        onlooker.join()
+        assert len(made) == 1
+        assert pool.submit(echo, 1).result(PATIENCE) == 1

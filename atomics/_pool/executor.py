@@ -143,7 +143,10 @@ class ProcessPool(Executor):
     # the module, and may be inherited by the workers of a pre-forking server.
     @cached_property
     def _manager(self) -> Manager:
-        return self._new_manager()
+        with self._starting:  # cached_property lets two threads in at once
+            if "_manager" not in vars(self):
+                self._manager = self._new_manager()
+            return self._manager
 
     @cached_property
     def _dispatcher(self) -> Dispatcher:
