@@ -102,8 +102,9 @@ class ArrayFormat(NamedTuple):
         return self.view(memory, offset)
 
 
-def _assemble(shape: ShapeLike, dtype: DTypeLike, order: Order, text: bytes) -> ArrayFormat:
-    shape, dtype = checked_layout(shape, dtype)
+def _assemble(
+    shape: tuple[int, ...], dtype: np.dtype[Any], order: Order, text: bytes
+) -> ArrayFormat:
     prefix = _LENGTH.pack(len(text)) + text
     size = len(prefix) + ALIGNMENT - 1 + math.prod(shape) * dtype.itemsize
     return ArrayFormat(shape, dtype, order, prefix, size)
@@ -122,7 +123,8 @@ def _describe(
 def _parse(text: bytes) -> ArrayFormat:
     try:
         spelling, shape, order = json.loads(text)
-        return _assemble(shape, parse_dtype(spelling), "F" if order == "F" else "C", text)
+        shape, dtype = checked_layout(shape, parse_dtype(spelling))
+        return _assemble(shape, dtype, "F" if order == "F" else "C", text)
     except Exception as error:
         raise Corrupt(f"the next array's description is damaged: {error}") from None
 

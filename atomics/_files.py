@@ -20,6 +20,7 @@ DIRECTORY = "/dev/shm"
 SEGMENT = "atomics.seg."
 NAME = "atomics.name."
 PIN = "atomics.pin."
+SPILL = "message"  # in place of a pin's id: the file is one large message of a queue
 
 HOLD_BYTE = 0
 UNLINK_BYTE = 1

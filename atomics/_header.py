@@ -47,3 +47,9 @@ def read_header(fd: int, label: str) -> Header:
     # The inode tells a copied file from its original.
     segment_id = f"{nonce:016x}{status.st_ino:x}"
     return Header(segment_id, kind, traits, view.payload_offset, view.payload_bytes)
+
+
+def peek_at_payload(fd: int, header: Header) -> core.Memory:
+    """Through a read-only mapping, which takes no hold."""
+    mapping = core.Memory(fd, header.payload_offset + header.payload_bytes, False, None)
+    return core.Memory(mapping, header.payload_offset, header.payload_bytes)

@@ -95,15 +95,14 @@ class Packer(pickle.Pickler):
     def __init__(self) -> None:
         self.chunks: list[Any] = []
         self.buffers: list[pickle.PickleBuffer] = []
-        self.segments: list[Segment] = []
+        self.segments: dict[str, Segment] = {}
         file = SimpleNamespace(write=self.chunks.append)
         super().__init__(file, 5, buffer_callback=self.buffers.append)
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is Segment:
-            if not any(obj is known for known in self.segments):
-                self.segments.append(obj)
+            self.segments[obj.header.id] = obj
             return _segment.by_id, (obj.header.id,)
         if kind in _REDUCERS:
             return _REDUCERS[kind](obj)
@@ -126,7 +125,7 @@ def packing_with(packer_type: type[Packer]) -> Callable[[object], Message]:
         packer.dump(obj)
         chunks = packer.chunks
         if packer.buffers or packer.segments or len(chunks) > 1:
-            return Parcel(chunks, packer.buffers, packer.segments)
+            return Parcel(chunks, packer.buffers, [*packer.segments.values()])
         data: bytes = chunks.pop()
         if len(data) < _REUSE_BELOW_BYTES:
             packer.clear_memo()

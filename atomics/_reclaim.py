@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from . import _files
 from ._errors import Corrupt
-from ._header import read_header
-from ._native import LAYOUT, core, ffi, lib
+from ._header import peek_at_payload, read_header
+from ._native import LAYOUT, ffi, lib
 
 
 @contextmanager
@@ -79,8 +79,9 @@ def _seize(segment_id: str, stack: ExitStack) -> int | None:
 
 def _is_empty_queue(fd: int) -> bool:
     header = read_header(fd, "a queue")
-    content = core.Memory(fd, header.payload_offset + header.payload_bytes, False, None)
-    ring = ffi.from_buffer(memoryview(content)[header.payload_offset + LAYOUT.queue_ring :])
+    if header.kind != "Queue":  # a pool's ring owns pins too
+        return False
+    ring = ffi.from_buffer(memoryview(peek_at_payload(fd, header))[LAYOUT.queue_ring :])
     fill = ffi.new("at_ring_fill *")
     status = lib.at_ring_measure(ring, header.traits["capacity_bytes"], fill)
     return bool(status == lib.AT_OK and not fill.messages)

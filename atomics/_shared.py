@@ -121,6 +121,12 @@ class Shared(Native):
             return None
         return _files.SEGMENT + header.id if name is None else _files.NAME + name
 
+    @property
+    def _id(self) -> str:
+        """This object as the owner of pins."""
+        assert self._origin.header is not None
+        return self._origin.header.id
+
     def unlink(self) -> None:
         """Free the name, if it is still this object's. Holders keep their memory."""
         _, header, name, _ = self._origin

@@ -98,11 +98,15 @@ def seconds(timeout: Any, what: str = "timeout") -> float:
     raise ValueError(f"{what} must not be NaN")
 
 
-def check_abort(abort: Any) -> None:
+def require_flag(abort: object) -> None:
+    if not isinstance(abort, core.Flag):
+        raise TypeError(f"abort must be an AbortFlag or None, not {type(abort).__name__}")
+
+
+def check_abort(abort: AbortFlag | None) -> None:
     if abort is not None:
-        if not isinstance(abort, core.Flag):
-            raise TypeError(f"abort must be an AbortFlag or None, not {type(abort).__name__}")
-        abort.check()  # type: ignore[attr-defined]
+        require_flag(abort)
+        abort.check()
 
 
 def _deadline(timeout: float | None, abort: AbortFlag | None) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 import atomics
 
-from .._header import Header
+from .._header import Header, peek_at_payload
 from .._native import core, lib, pointer
 from .._ring.capacity import damaged, measure
 from .._ring.end import ROLES, probe_role
@@ -68,7 +68,6 @@ def state_of(fd: int, header: Header) -> State:
     if header.kind not in _READERS:
         return header.traits
     cls = getattr(atomics, header.kind)
-    mapping = core.Memory(fd, header.payload_offset + header.payload_bytes, False, None)
-    payload = core.Memory(mapping, header.payload_offset, cls._size(header.traits))
+    payload = core.Memory(peek_at_payload(fd, header), 0, cls._size(header.traits))
     handle = cls.__new__(cls)._settle_in(payload, Origin(header.traits))
     return header.traits | _READERS[header.kind](handle)

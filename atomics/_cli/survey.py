@@ -30,7 +30,7 @@ def _look_inside(entry: Entry) -> None:
     fd = _files.open_own(_files.path_of(entry.segment), os.O_RDONLY)
     try:
         entry.held = bool(checked(lib.at_os_byte_is_locked(fd, _files.HOLD_BYTE)))
-        if entry.segment.startswith(_files.PIN) and entry.segment.endswith(".message"):
+        if entry.segment.startswith(_files.PIN) and entry.segment.endswith(f".{_files.SPILL}"):
             entry.kind = "message"  # one too large for its queue's ring
             return
         header = read_header(fd, "it")

@@ -61,8 +61,7 @@ class Link(NamedTuple):
     @property
     def pin_owner(self) -> str:
         """Keeps the shared objects in this seat's results. The parent holds those in tasks."""
-        assert self.outbox._origin.header is not None
-        return self.outbox._origin.header.id
+        return self.outbox._id
 
     def open_parcel(self, content: bytearray) -> object:
         return Delivery(content, self.pin_owner).unpack()

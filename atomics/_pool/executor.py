@@ -19,7 +19,7 @@ from .._errors import summarize
 from .._exit import ExitHook
 from .._mutex import Mutex
 from .._shared import whole_number
-from .._waiting import check_abort, run, run_async, seconds
+from .._waiting import check_abort, require_flag, run, run_async, seconds
 from . import mapping
 from .board import MAX_SEATS
 from .channels import enclose
@@ -124,8 +124,7 @@ class ProcessPool(Executor):
         if not 0 <= seconds(grace, "grace") < math.inf:
             raise ValueError(f"grace must be a finite number of seconds, 0 or more, not {grace}")
         if abort is not None:
-            if not isinstance(abort, AbortFlag):
-                raise TypeError(f"abort must be an AbortFlag or None, not {type(abort).__name__}")
+            require_flag(abort)
             # A handle of our own, since the caller may close theirs.
             abort = AbortFlag.__new__(AbortFlag)._settle_in(abort._memory, abort._origin)
         self._abort = abort

@@ -77,12 +77,6 @@ class Queue(ClosesOnExit, core.Queue):
     def capacity_bytes(self) -> int:
         return int(self._origin.traits["capacity_bytes"])
 
-    @property
-    def _id(self) -> str:
-        """The queue as the owner of pins."""
-        assert self._origin.header is not None
-        return self._origin.header.id
-
     def _fill(self) -> Any:
         return measure(self, LAYOUT.queue_ring, self.capacity_bytes)
 

@@ -11,23 +11,21 @@ from .._errors import Corrupt
 from .._message import Parcel
 from .._native import core
 
-_SUFFIX = "message"  # where a pin has a segment's id
-
 
 class Spill:
     """The file is a pin of this process while it waits, and of the queue once it is offered."""
 
     def __init__(self, fd: int) -> None:
         self.ticket = _files.new_nonce()
-        self._waiting_at = _files.pin_path(_files.this_process(), self.ticket, _SUFFIX)
+        self._waiting_at = _files.pin_path(_files.this_process(), self.ticket, _files.SPILL)
         _files.link(fd, self._waiting_at)
 
     def pin(self, owner: str) -> None:
-        os.rename(self._waiting_at, _files.pin_path(owner, self.ticket, _SUFFIX))
+        os.rename(self._waiting_at, _files.pin_path(owner, self.ticket, _files.SPILL))
 
     def unpin(self, owner: str) -> None:
         with suppress(FileNotFoundError):
-            os.rename(_files.pin_path(owner, self.ticket, _SUFFIX), self._waiting_at)
+            os.rename(_files.pin_path(owner, self.ticket, _files.SPILL), self._waiting_at)
 
     def discard_if_unsent(self) -> None:
         _files.remove(self._waiting_at)
@@ -50,7 +48,7 @@ def write_spill(parcel: Parcel) -> Spill | None:
 
 
 def redeem(owner: str, ticket: int) -> bytearray:
-    path = _files.pin_path(owner, ticket, _SUFFIX)
+    path = _files.pin_path(owner, ticket, _files.SPILL)
     try:
         fd = _files.open_own(path, os.O_RDONLY)
     except FileNotFoundError:
