@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
 C_SOURCES := $(shell find csrc -name '*.[ch]')
+CORE_SOURCES := $(wildcard csrc/core/*.c csrc/os/*.c)
 C_FORMATTED := $(shell find csrc tests bench -name '*.[ch]')
 C_WARNINGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wconversion -Werror
 
@@ -21,7 +22,7 @@ lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(C_FORMATTED)
-	$(CC) $(C_WARNINGS) -fsyntax-only csrc/*.c
+	$(CC) $(C_WARNINGS) -fsyntax-only $(CORE_SOURCES)
 	$(CC) $(C_WARNINGS) -Wno-unused-parameter -fsyntax-only -DPy_LIMITED_API=0x030B0000 \
 		-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
 		csrc/python/*.c

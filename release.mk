@@ -36,4 +36,4 @@ test-dist:
 # Compiles the core for the architecture that this machine is not.
 cross:
 	mkdir -p build
-	$(OTHER_CC) $(C_WARNINGS) -shared -fPIC -pthread csrc/*.c -o build/cross.so
+	$(OTHER_CC) $(C_WARNINGS) -shared -fPIC -pthread $(CORE_SOURCES) -o build/cross.so

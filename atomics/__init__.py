@@ -3,10 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._abort import AbortFlag
-from ._atomic import Atomic
-from ._cell import WaitResult
-from ._counter import Counter
+from ._channels.ring.consumer import Consumer
+from ._channels.ring.producer import Producer
+from ._channels.ring.ring import Ring
 from ._errors import (
     Aborted,
     AtomicsError,
@@ -18,15 +17,20 @@ from ._errors import (
     TaskTimeout,
     WorkerDied,
 )
-from ._ring import Consumer, Producer, Ring
+from ._values.abort import AbortFlag
+from ._values.atomic import Atomic
+from ._values.cell import WaitResult
+from ._values.counter import Counter
 
 if TYPE_CHECKING:
-    from ._atomic_array import AtomicArray
-    from ._lock import Lock
+    from ._channels.queue.queue import Queue
     from ._pool import PoolStatistics, ProcessPool, TaskFuture, task_flag
-    from ._queue import Queue
-    from ._shared_array import SharedArray
-    from ._sync import Barrier, Event, Semaphore
+    from ._sync.barrier import Barrier
+    from ._sync.event import Event
+    from ._sync.lock import Lock
+    from ._sync.semaphore import Semaphore
+    from ._values.atomic_array import AtomicArray
+    from ._values.shared_array import SharedArray
 
 __all__ = [
     "AbortFlag",
@@ -60,15 +64,15 @@ __all__ = [
 
 # Every spawned worker pays for `import atomics`, so these load on first use.
 _LAZY = {
-    "AtomicArray": "_atomic_array",
-    "Barrier": "_sync",
-    "Event": "_sync",
-    "Lock": "_lock",
+    "AtomicArray": "_values.atomic_array",
+    "Barrier": "_sync.barrier",
+    "Event": "_sync.event",
+    "Lock": "_sync.lock",
     "PoolStatistics": "_pool",
     "ProcessPool": "_pool",
-    "Queue": "_queue",
-    "Semaphore": "_sync",
-    "SharedArray": "_shared_array",
+    "Queue": "_channels.queue.queue",
+    "Semaphore": "_sync.semaphore",
+    "SharedArray": "_values.shared_array",
     "TaskFuture": "_pool",
     "task_flag": "_pool",
 }

@@ -3,8 +3,8 @@ from typing import Any, Self, SupportsIndex, TypeAlias, overload
 
 from _typeshed import ReadableBuffer
 
-from ._abort import AbortFlag
-from ._shared import Origin
+from ._memory.shared import Origin
+from ._values.abort import AbortFlag
 
 ffi: Any
 lib: Any

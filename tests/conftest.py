@@ -8,7 +8,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import START_METHODS, Processes, shm_files
 
-from atomics import _files, _reclaim, _waiting, _watcher
+from atomics._memory import reclaim
+from atomics._os import files
+from atomics._wait import drivers, watcher
 
 settings.register_profile(
     "quick",
@@ -31,9 +33,9 @@ def leaves_nothing_behind():
         child.join()
     assert not children, "processes were left running"
     if shm_files() - before:
-        _watcher.settle()
+        watcher.settle()
         gc.collect()
-        _reclaim.sweep()  # what killed processes left; anything held, named or pinned stays
+        reclaim.sweep()  # what killed processes left; anything held, named or pinned stays
     assert not shm_files() - before, "shared memory was left behind"
 
 
@@ -54,11 +56,11 @@ def name(leaves_nothing_behind):
     """A fresh name. It, and any name that starts with it, is unlinked afterwards."""
     fresh = f"test-{uuid.uuid4().hex}"
     yield fresh
-    for filename in _files.listing(_files.NAME + fresh):
-        _files.remove(_files.path_of(filename))
+    for filename in files.listing(files.NAME + fresh):
+        files.remove(files.path_of(filename))
 
 
 @pytest.fixture
 def no_rechecks(monkeypatch):
     """Makes a lost wake-up a hang, here and in forked children, instead of a short delay."""
-    monkeypatch.setattr(_waiting, "RECHECK_SECONDS", 1000.0)
+    monkeypatch.setattr(drivers, "RECHECK_SECONDS", 1000.0)

@@ -2,9 +2,8 @@
 # runtimes, and spin (on Debian: clang libclang-rt-dev llvm spin gcc).
 CLANG ?= clang
 
-CORE_SOURCES := $(wildcard csrc/*.c)
 CORE_TESTS := tests/core/main.c tests/core/support.c $(wildcard tests/core/test_*.c)
-CORE_INPUTS := $(CORE_SOURCES) $(wildcard csrc/*.h tests/core/*.h) tests/evidence.mk
+CORE_INPUTS := $(CORE_SOURCES) $(wildcard csrc/core/*.h csrc/os/*.h tests/core/*.h) tests/evidence.mk
 CORE_FLAGS := -std=c11 -D_GNU_SOURCE= -O1 -g -pthread -fno-sanitize-recover=all \
 	-Wall -Wextra -Wshadow -Wconversion -Wno-unused-parameter -Werror
 

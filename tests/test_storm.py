@@ -8,8 +8,9 @@ from storm import round as storm_round
 from storm.__main__ import main
 from support import ROOT, eventually, run_quietly, shm_files
 
-from atomics import Lock, Producer, Queue, _reclaim
-from atomics._native import lib
+from atomics import Lock, Producer, Queue
+from atomics._memory import reclaim
+from atomics._os.native import lib
 from atomics._pool.dispatch import Dispatcher
 
 
@@ -40,7 +41,7 @@ SABOTAGE = {
     "doubled": ("queue", every_tenth(Queue, "put", lambda put, *args: (put(*args), put(*args)))),
     "false PeerLost": ("ring", every_tenth(Producer, "put", cry_wolf)),
     "hid a death": ("lock", (Lock, "_attempt", lambda lock: lock.recover().__enter__() or True)),
-    "leaked": ("creators", (_reclaim, "sweep", list)),
+    "leaked": ("creators", (reclaim, "sweep", list)),
     "hang": ("pool", (Dispatcher, "recover", lambda *args: None)),
 }
 
@@ -54,4 +55,4 @@ def test_the_storm_notices_sabotage(complaint, monkeypatch, capsys):
     assert main(["--kills", "500", "--only", scene]) == 1
     assert complaint in capsys.readouterr().out.partition("FAULT")[2]
     monkeypatch.undo()
-    eventually(lambda: not _reclaim.sweep() and shm_files() <= before)  # its actors are still dying
+    eventually(lambda: not reclaim.sweep() and shm_files() <= before)  # its actors are still dying

@@ -4,7 +4,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from .. import _files, _reclaim, _segment
+from .._memory import reclaim, segments
+from .._os import files
 from .survey import Entry, survey
 from .table import print_table
 
@@ -46,8 +47,8 @@ def ls(as_json: bool) -> int:
 
 def show(name: str, as_json: bool) -> int:
     """Describe one object."""
-    if not (found := survey(_files.NAME + name) or survey(name)):
-        raise _files.no_such_name(name)
+    if not (found := survey(files.NAME + name) or survey(name)):
+        raise files.no_such_name(name)
     facts = asdict(found[0])
     if as_json:
         print(json.dumps(facts))
@@ -59,20 +60,20 @@ def show(name: str, as_json: bool) -> int:
 
 def rm(name: str, as_json: bool) -> int:
     """Free a name. The memory goes once no process holds it."""
-    if not survey(_files.NAME + name):
-        name = name.removeprefix(_files.NAME)  # as `show` takes it too
+    if not survey(files.NAME + name):
+        name = name.removeprefix(files.NAME)  # as `show` takes it too
     try:
-        _segment.unlink(name)
+        segments.unlink(name)
     except FileNotFoundError:
-        raise _files.no_such_name(name) from None
-    print(json.dumps({"removed": [_files.NAME + name]}) if as_json else f"removed {_text(name)}")
+        raise files.no_such_name(name) from None
+    print(json.dumps({"removed": [files.NAME + name]}) if as_json else f"removed {_text(name)}")
     return 0
 
 
 def clean(as_json: bool) -> int:
     """Remove what killed processes left. Named objects, and any in use, stay."""
     sizes = {entry.segment: entry.bytes for entry in survey()}
-    removed = sorted(_reclaim.sweep())
+    removed = sorted(reclaim.sweep())
     freed = sum(sizes.get(filename, 0) for filename in removed)
     if as_json:
         print(json.dumps({"removed": removed, "bytes": freed}))

@@ -6,11 +6,11 @@ from typing import Any
 
 import atomics
 
-from .._header import Header, peek_at_payload
-from .._native import core, lib, pointer
-from .._ring.capacity import damaged, measure
-from .._ring.end import ROLES, probe_role
-from .._shared import Origin
+from .._channels.ring.capacity import damaged, measure
+from .._channels.ring.end import ROLES, probe_role
+from .._memory.header import Header, peek_at_payload
+from .._memory.shared import Origin
+from .._os.native import core, lib, pointer
 
 State = dict[str, Any]
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from .. import _files
 from .._errors import Corrupt
-from .._header import read_header
-from .._native import checked, lib
+from .._memory.header import read_header
+from .._os import files
+from .._os.native import checked, lib
 from .states import State, state_of
 
 
@@ -27,10 +27,10 @@ class Entry:
 
 
 def _look_inside(entry: Entry) -> None:
-    fd = _files.open_own(_files.path_of(entry.segment), os.O_RDONLY)
+    fd = files.open_own(files.path_of(entry.segment), os.O_RDONLY)
     try:
-        entry.held = bool(checked(lib.at_os_byte_is_locked(fd, _files.HOLD_BYTE)))
-        if entry.segment.startswith(_files.PIN) and entry.segment.endswith(f".{_files.SPILL}"):
+        entry.held = bool(checked(lib.at_os_byte_is_locked(fd, files.HOLD_BYTE)))
+        if entry.segment.startswith(files.PIN) and entry.segment.endswith(f".{files.SPILL}"):
             entry.kind = "message"  # one too large for its queue's ring
             return
         header = read_header(fd, "it")
@@ -42,9 +42,9 @@ def _look_inside(entry: Entry) -> None:
 
 def _examine(links: list[str], size: int) -> Entry:
     # A segment goes by its name if it has one, and by a pin only if it has nothing else.
-    segment = min(links, key=lambda link: (link.startswith(_files.PIN), link))
-    name = segment.removeprefix(_files.NAME) if segment.startswith(_files.NAME) else None
-    entry = Entry(name, segment, "unknown", size, sum(x.startswith(_files.PIN) for x in links))
+    segment = min(links, key=lambda link: (link.startswith(files.PIN), link))
+    name = segment.removeprefix(files.NAME) if segment.startswith(files.NAME) else None
+    entry = Entry(name, segment, "unknown", size, sum(x.startswith(files.PIN) for x in links))
     try:
         _look_inside(entry)
     except PermissionError as error:
@@ -58,13 +58,13 @@ def _examine(links: list[str], size: int) -> Entry:
 
 def survey(including: str | None = None) -> list[Entry]:
     """Every object, named ones first; or only the one that has this file among its links."""
-    files: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-    for filename in _files.listing((_files.NAME, _files.SEGMENT, _files.PIN)):
+    links_of: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
+    for filename in files.listing((files.NAME, files.SEGMENT, files.PIN)):
         with suppress(FileNotFoundError):  # here and below: it went while we looked
-            status = os.lstat(_files.path_of(filename))
-            files[status.st_ino, status.st_size].append(filename)
+            status = os.lstat(files.path_of(filename))
+            links_of[status.st_ino, status.st_size].append(filename)
     entries = []
-    for (_, size), links in files.items():
+    for (_, size), links in links_of.items():
         if including is None or including in links:
             with suppress(FileNotFoundError):
                 entries.append(_examine(links, size))

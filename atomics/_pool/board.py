@@ -13,9 +13,9 @@ from __future__ import annotations
 
 from time import monotonic_ns
 
-from .._header import Traits
-from .._native import core, lib
-from .._shared import Shared
+from .._memory.header import Traits
+from .._memory.shared import Shared
+from .._os.native import core, lib
 
 QUEUED, FREE, CLAIMED, RUNNING, ABORTING, DOOMED, FINISHED = range(7)
 MAX_SEATS = 1 << 16

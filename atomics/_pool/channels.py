@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._message import Delivery, Message, Parcel, as_parcel
-from .._queue import Queue
-from .._ring import Ring
+from .._channels.queue.queue import Queue
+from .._channels.ring.ring import Ring
+from .._codec.message import Delivery, Message, Parcel, as_parcel
 from .board import Board
 
 # With two rings a worker, these keep even a pool of one under 2 MiB.

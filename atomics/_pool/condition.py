@@ -4,8 +4,8 @@ import math
 from _thread import LockType, allocate_lock, get_ident
 from time import monotonic
 
-from .._mutex import Mutex
-from .._waiting import RECHECK_SECONDS
+from .._os.mutex import Mutex
+from .._wait.drivers import RECHECK_SECONDS
 
 
 class Condition(Mutex):  # type: ignore[misc]

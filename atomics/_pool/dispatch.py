@@ -21,12 +21,12 @@ from itertools import count
 from time import monotonic
 from typing import Any, NamedTuple
 
-from .._abort import AbortFlag
-from .._counter import Counter
+from .._codec.message import Parcel
 from .._errors import Aborted, TaskTimeout
-from .._message import Parcel
-from .._mutex import Mutex
-from .._waiting import Steps
+from .._os.mutex import Mutex
+from .._values.abort import AbortFlag
+from .._values.counter import Counter
+from .._wait.drivers import Steps
 from . import board as states
 from .board import TASK_SHIFT
 from .channels import EXTRA_SPIN_NS, POKE, Channels, Payload

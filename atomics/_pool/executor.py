@@ -14,12 +14,12 @@ from functools import cached_property, partial
 from multiprocessing.context import BaseContext
 from typing import Any, ParamSpec, Self, TypeVar
 
-from .._abort import AbortFlag
 from .._errors import summarize
-from .._exit import ExitHook
-from .._mutex import Mutex
-from .._shared import whole_number
-from .._waiting import check_abort, require_flag, run, run_async, seconds
+from .._memory.shared import whole_number
+from .._os.exit import ExitHook
+from .._os.mutex import Mutex
+from .._values.abort import AbortFlag
+from .._wait.drivers import check_abort, require_flag, run, run_async, seconds
 from . import mapping
 from .board import MAX_SEATS
 from .channels import enclose

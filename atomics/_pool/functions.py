@@ -20,7 +20,7 @@ from weakref import WeakSet
 
 import cloudpickle
 
-from .._message import Message, Packer, packing_with
+from .._codec.message import Message, Packer, packing_with
 
 _MAIN = ("__main__", "__mp_main__")
 _WITH_STATE_SETTER = 6  # the length of such a reduction

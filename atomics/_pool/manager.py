@@ -9,8 +9,8 @@ from concurrent.futures.process import BrokenProcessPool
 from time import monotonic
 from typing import Any
 
-from .._abort import AbortFlag
 from .._errors import Aborted, WorkerDied, summarize
+from .._values.abort import AbortFlag
 from . import channels as said
 from .channels import Channels
 from .dispatch import Dispatcher, Outcome, PoolStatistics

@@ -9,7 +9,7 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from .._waiting import seconds
+from .._wait.drivers import seconds
 from .future import TaskFuture
 
 Chunk = tuple[tuple[Any, ...], ...]

@@ -13,11 +13,11 @@ from time import monotonic
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from .. import _reclaim
+from .._channels.ring.ring import Ring
+from .._codec.message import Parcel, as_parcel, pack
 from .._errors import Closed, PeerLost
-from .._message import Parcel, as_parcel, pack
-from .._native import lib
-from .._ring import Ring
+from .._memory import reclaim
+from .._os.native import lib
 from . import functions, worker
 from .channels import RING_BYTES, Channels, Link
 from .failure import Failure
@@ -198,8 +198,8 @@ class Seat:
         self._receiver.close()
         self.link.channels.board.stop_stopwatch(self.index)
         if self.greeted and not (left_in_order and self.status == 0):
-            _reclaim.drop_pins(self.link.pin_owner)  # of a result that never arrived
-            _reclaim.sweep()  # whatever only this worker held
+            reclaim.drop_pins(self.link.pin_owner)  # of a result that never arrived
+            reclaim.sweep()  # whatever only this worker held
         if not self.ready:
             self.note_failed_start()
         self._forget_worker()

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._mutex import Mutex
+from .._os.mutex import Mutex
 
 _pipe_ends: set[int] = set()
 _no_fork = Mutex()  # held while the set and the open descriptors differ

@@ -5,10 +5,12 @@ from __future__ import annotations
 import queue
 from collections import deque
 
+from .._channels.ring.consumer import Consumer
+from .._channels.ring.producer import Producer
+from .._channels.ring.ring import Ring
+from .._codec.message import Parcel
 from .._errors import PeerLost
-from .._message import Parcel
-from .._native import core
-from .._ring import Consumer, Producer, Ring
+from .._os.native import core
 
 # Just too short for a copy to release the GIL: beside a busy thread, winning it back takes 5 ms.
 CHUNK_BYTES = 127 << 10

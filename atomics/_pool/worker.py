@@ -11,10 +11,10 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from .._abort import AbortFlag
+from .._codec.message import Delivery, Message
 from .._errors import Closed, PeerLost, summarize
-from .._message import Delivery, Message
-from .._native import own_token
+from .._os.native import own_token
+from .._values.abort import AbortFlag
 from . import board as states
 from . import channels as said
 from .channels import Link, Payload, enclose

@@ -1,7 +1,1 @@
-"""Event, Semaphore and Barrier."""
-
-from .barrier import Barrier
-from .event import Event
-from .semaphore import Semaphore
-
-__all__ = ["Barrier", "Event", "Semaphore"]
+"""Locks, and other ways for processes to wait for one another."""

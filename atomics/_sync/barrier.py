@@ -10,10 +10,10 @@ from collections.abc import Callable
 from threading import BrokenBarrierError
 from typing import Any
 
-from .._abort import AbortFlag
-from .._header import Traits
-from .._shared import ClosesOnExit, whole_number
-from .._waiting import Steps, run, run_async, seconds
+from .._memory.header import Traits
+from .._memory.shared import ClosesOnExit, whole_number
+from .._values.abort import AbortFlag
+from .._wait.drivers import Steps, run, run_async, seconds
 from .state import OneWord
 
 _ARRIVED = 0xFFFF

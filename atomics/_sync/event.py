@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._abort import AbortFlag
-from .._shared import ClosesOnExit
-from .._waiting import Steps, run, run_async
+from .._memory.shared import ClosesOnExit
+from .._values.abort import AbortFlag
+from .._wait.drivers import Steps, run, run_async
 from .state import OneWord
 
 

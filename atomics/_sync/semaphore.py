@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._abort import AbortFlag
-from .._shared import whole_number
-from .._waiting import run, run_async, until
+from .._memory.shared import whole_number
+from .._values.abort import AbortFlag
+from .._wait.drivers import run, run_async, until
 from .state import OneWord
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from .._header import Traits
-from .._native import LAYOUT, core, lib
-from .._shared import Shared
-from .._waiting import Bell
+from .._memory.header import Traits
+from .._memory.shared import Shared
+from .._os.native import LAYOUT, core, lib
+from .._wait.drivers import Bell
 
 _BELL = LAYOUT.state_bell
 

@@ -1,7 +1,7 @@
 /* The same work with no Python in the loop. */
 #include <string.h>
 
-#include "csrc/ring.h"
+#include "csrc/core/ring.h"
 
 enum { MESSAGE_BYTES = 64 };
 

@@ -1,7 +1,7 @@
 /* Keyword arguments, and the options of blocking calls. */
 #include "native.h"
 
-#include "../flag.h"
+#include "../core/flag.h"
 
 static int parameter_named(const Signature *signature, PyObject *name) {
     for (int i = 0; i < MAX_PARAMETERS && signature->names[i]; i++)

@@ -1,6 +1,6 @@
 #include "number.h"
 
-#include "../counter.h"
+#include "../core/counter.h"
 
 AT_INLINE bool add(Handle *self, PyObject *number, bool negated, int64_t *value) {
     uint64_t amount;

@@ -4,7 +4,7 @@
 
 #include "native.h"
 
-#include "../role.h"
+#include "../core/role.h"
 
 typedef struct {
     Handle handle;

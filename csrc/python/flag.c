@@ -1,6 +1,6 @@
 #include "native.h"
 
-#include "../flag.h"
+#include "../core/flag.h"
 
 static int flag_bool(Handle *self) {
     HOLD(self);

@@ -3,7 +3,7 @@
 
 #include <structmember.h>
 
-#include "../bell.h"
+#include "../core/bell.h"
 
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);

@@ -1,6 +1,6 @@
 #include "native.h"
 
-#include "../lock.h"
+#include "../core/lock.h"
 
 /* 1 if taken, 0 if not, -1 with an exception. */
 static inline int take(Handle *self, bool patient) {

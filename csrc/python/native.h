@@ -11,7 +11,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "../pace.h"
+#include "../core/pace.h"
 
 #ifdef Py_GIL_DISABLED
 #define HOLD(object)                                                                               \

@@ -3,7 +3,7 @@
 
 #include "native.h"
 
-#include "../cell.h"
+#include "../core/cell.h"
 
 bool number_to_bits_slowly(PyObject *number, at_type type, bool either_sign, uint64_t *bits);
 

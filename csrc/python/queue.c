@@ -3,7 +3,7 @@
  * ticket. No Python code runs while a lock is held, so a signal handler cannot deadlock on one. */
 #include "native.h"
 
-#include "../queue.h"
+#include "../core/queue.h"
 
 typedef struct {
     Handle handle;

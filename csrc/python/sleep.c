@@ -1,8 +1,8 @@
 /* Bells and sleeping, on words named by a Memory and an offset. */
 #include "native.h"
 
-#include "../bell.h"
-#include "../sleep.h"
+#include "../core/bell.h"
+#include "../core/sleep.h"
 
 static at_bell *bell_from(PyObject *const *args, Py_ssize_t nargs, Py_ssize_t wanted) {
     if (nargs != wanted)

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../csrc/flag.h"
-#include "../../csrc/queue.h"
-#include "../../csrc/role.h"
+#include "../../csrc/core/flag.h"
+#include "../../csrc/core/queue.h"
+#include "../../csrc/core/role.h"
 
 #define REQUIRE(condition) ((condition) ? (void)0 : abort())
 

@@ -1,4 +1,4 @@
-#include "../../csrc/sleep.h"
+#include "../../csrc/core/sleep.h"
 #include "support.h"
 
 enum { RIVALS = 4, ROUNDS = 2000 };

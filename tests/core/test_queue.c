@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "../../csrc/queue.h"
+#include "../../csrc/core/queue.h"
 #include "support.h"
 
 enum { CAPACITY = 512, QUEUE_BYTES = sizeof(at_queue) + CAPACITY, MAX_COUNT = 5 };

@@ -1,5 +1,5 @@
-/* Included by the models that sleep: csrc/bell.h, the futex under it, and the loop of
- * atomics/_waiting.py over it. A model supplies STRANDED, and attempt(), which goes to `done`
+/* Included by the models that sleep: csrc/core/bell.h, the futex under it, and the loop of
+ * atomics/_wait/drivers.py over it. A model supplies STRANDED, and attempt(), which goes to `done`
  * if it succeeds. */
 
 #define ONE 1

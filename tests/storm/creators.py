@@ -3,7 +3,8 @@
 import pickle
 import uuid
 
-from atomics import Counter, Queue, _reclaim
+from atomics import Counter, Queue
+from atomics._memory import reclaim
 
 from .round import require
 
@@ -30,7 +31,7 @@ def play(this):
             require(queue.get() == 1 and queue.get() == INITIAL, "a message led to other memory")
 
     def sweep(random):
-        _reclaim.sweep()
+        reclaim.sweep()
 
     def create(random):
         while not this.over:

@@ -11,7 +11,9 @@ import time
 import traceback
 from contextlib import contextmanager, suppress
 
-from atomics import AbortFlag, Counter, _files, _reclaim
+from atomics import AbortFlag, Counter
+from atomics._memory import reclaim
+from atomics._os import files
 
 # No progress for this long is a hang. It leaves room for a loaded machine.
 HANG_SECONDS = 10
@@ -134,14 +136,14 @@ class Round:
 
 
 def _direct(random, scene, this):
-    before = set(_files.listing("atomics."))
+    before = set(files.listing("atomics."))
     try:
         scene(this)
     finally:
         this.clear_away()
     gc.collect()
-    _reclaim.sweep()  # as the next program to start would
-    leaked = set(_files.listing("atomics.")) - before
+    reclaim.sweep()  # as the next program to start would
+    leaked = set(files.listing("atomics.")) - before
     require(not leaked, f"leaked: {sorted(leaked)}")
     require(not multiprocessing.active_children(), "processes were left running")
 

@@ -1,0 +1,1 @@
+"""A queue of picklable objects for any number of producers and consumers."""

@@ -1,0 +1,1 @@
+"""A lock-free ring between one producer and one consumer."""

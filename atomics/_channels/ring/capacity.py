@@ -1,0 +1,25 @@
+"""How large a ring is and how full, for Ring and for the ring inside a Queue."""
+
+from typing import Any
+
+from ..._errors import Corrupt
+from ..._memory.shared import whole_number
+from ..._os.native import LAYOUT, core, ffi, lib, pointer
+
+
+def checked_capacity(capacity_bytes: int, least: int) -> int:
+    """Rounded up so that half of it is a whole number of 8-byte words."""
+    capacity = whole_number(capacity_bytes, "capacity_bytes", least, LAYOUT.ring_max_capacity)
+    return -(-capacity // 16) * 16
+
+
+def damaged() -> Corrupt:
+    return Corrupt("the ring's header or next record is damaged: something else wrote over it")
+
+
+def measure(handle: core.Handle, offset: int, capacity: int) -> Any:
+    """An at_ring_fill of the ring at this offset."""
+    fill = ffi.new("at_ring_fill *")
+    if lib.at_ring_measure(pointer(handle, offset), capacity, fill) != lib.AT_OK:
+        raise damaged()
+    return fill

@@ -1,0 +1,1 @@
+"""Objects and arrays to bytes, and back."""

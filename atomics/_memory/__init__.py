@@ -1,0 +1,1 @@
+"""Segments and their lifetime, the base of every handle, and the table of kinds."""

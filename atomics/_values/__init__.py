@@ -1,0 +1,1 @@
+"""Shared numbers, flags and arrays."""

@@ -1,0 +1,131 @@
+"""A one-way flag that tells every process to stop, and why."""
+
+from __future__ import annotations
+
+import os
+import signal as signals
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+from .._errors import Aborted, Corrupt, summarize
+from .._memory.header import Traits
+from .._memory.shared import ClosesOnExit
+from .._os.native import LAYOUT, core, ffi, lib, pointer
+from .._wait.drivers import run, run_async, until
+from .._wait.watcher import Watches
+from .cell import Word
+
+
+class AbortFlag(ClosesOnExit, core.Flag):
+    """Set once, never cleared. Pass it as `abort=` to any blocking call."""
+
+    __slots__ = ()
+    _kind = "AbortFlag"
+
+    def __init__(self, *, name: str | None = None) -> None:
+        self._create(name)
+
+    @classmethod
+    def from_buffer(cls, buffer: Any, offset: int = 0) -> Self:
+        """Use `buffer_size()` bytes of your own buffer, aligned to 8. Zeroes are a clear flag."""
+        return cls._in_buffer(buffer, offset, {})
+
+    @staticmethod
+    def buffer_size() -> int:
+        return int(LAYOUT.flag_bytes)
+
+    @classmethod
+    def _size(cls, traits: Traits) -> int:
+        return cls.buffer_size()
+
+    def set(self, reason: str = "") -> bool:
+        """True for the first caller, whose reason stays, cut at 500 bytes of UTF-8."""
+        if not isinstance(reason, str):
+            raise TypeError(f"reason must be a str, not {type(reason).__name__}")
+        text = reason.encode(errors="backslashreplace")
+        return bool(lib.at_flag_set(pointer(self), text, len(text)))
+
+    @property
+    def reason(self) -> str | None:
+        """The first setter's reason; None while the flag is clear."""
+        if not self.is_set():
+            return None
+        text = bytearray(LAYOUT.flag_reason_bytes)
+        length = lib.at_flag_reason(pointer(self), ffi.from_buffer(text))
+        if length > len(text):
+            raise Corrupt(f"this flag's reason claims {length} bytes, and {len(text)} is the most")
+        return text[:length].decode(errors="ignore")  # the cut may fall inside a character
+
+    @property
+    def signal(self) -> signals.Signals | None:
+        """The first signal that `on_signals` caught, in any process."""
+        number = lib.at_flag_signal(pointer(self))
+        try:
+            return signals.Signals(number) if number else None
+        except ValueError:
+            raise Corrupt(f"this flag names signal {number}, which does not exist") from None
+
+    def check(self) -> None:
+        """Raise Aborted, with the reason, if the flag is set."""
+        if self.is_set():
+            raise Aborted(self.reason or "")
+
+    def _clear_state(self) -> Word:
+        return Word(self, 0, 4, 0)
+
+    def _watches(self) -> Watches:
+        return self._clear_state().arm(False)
+
+    def wait(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> bool:
+        """True once the flag is set; False on timeout."""
+        return run(until(self.is_set, self._clear_state()), timeout, abort)
+
+    async def wait_async(
+        self, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> bool:
+        return await run_async(until(self.is_set, self._clear_state()), timeout, abort)
+
+    @contextmanager
+    def on_error(self) -> Iterator[Self]:
+        """An exception that leaves the block sets the flag, then goes on up."""
+        self.is_set()  # raises if closed
+        try:
+            yield self
+        except BaseException as error:
+            with suppress(ValueError):  # closed inside the block: do not hide the real error
+                self.set(summarize(error))
+            raise
+
+    @contextmanager
+    def on_signals(self) -> Iterator[Self]:
+        """In the block, the first SIGINT or SIGTERM sets the flag; a second acts as usual.
+
+        Like any signal handler, this can be set up only in the main thread. A child that is
+        forked in the block keeps it for SIGINT, but not for SIGTERM, so `terminate()` still works.
+        """
+        self.is_set()  # raises if closed
+        installer = os.getpid()
+        usual = {number: signals.getsignal(number) for number in (signals.SIGINT, signals.SIGTERM)}
+
+        def restore() -> None:
+            for number, handler in usual.items():
+                signals.signal(number, signals.SIG_DFL if handler is None else handler)
+
+        def note(number: int, frame: object) -> None:
+            restore()
+            if self.closed or (number == signals.SIGTERM and os.getpid() != installer):
+                signals.raise_signal(number)
+            else:
+                lib.at_flag_note_signal(pointer(self), number)
+                self.set(signals.Signals(number).name)
+
+        for number in usual:
+            signals.signal(number, note)
+        try:
+            yield self
+        finally:
+            restore()
+
+    def _summary(self) -> str:
+        return f"set: {self.reason!r}" if self.is_set() else "clear"

@@ -1,0 +1,86 @@
+"""One atomic number."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn, Self, SupportsIndex
+
+from .._memory.buffers import dtype_in
+from .._memory.header import Traits
+from .._memory.shared import ClosesOnExit
+from .._os.native import core
+from .._wait.drivers import Steps, run, run_async
+from .abort import AbortFlag
+from .cell import CELL_TYPES, ByValue, WaitResult, cell_type, notify, waiting
+
+
+class Atomic(ByValue, ClosesOnExit, core.Cell):
+    """An integer or float in shared memory. Operations are sequentially consistent and wrap."""
+
+    __slots__ = ()
+    _kind = "Atomic"
+
+    def __init__(self, value: Any = 0, dtype: Any = "int64", *, name: str | None = None) -> None:
+        cell = cell_type(dtype)
+        initial = core.bits(cell.code, value).to_bytes(cell.size, "little")
+        self._create(name, {"dtype": cell.name}, initial=initial)
+
+    @classmethod
+    def from_buffer(cls, buffer: Any, offset: int = 0, dtype: Any = None) -> Self:
+        """Use `buffer_size(dtype)` bytes of your own buffer, aligned to that size, as they are.
+
+        The dtype defaults to that of a NumPy array, and otherwise to int64.
+        """
+        cell = cell_type(dtype_in(buffer, "int64") if dtype is None else dtype)
+        return cls._in_buffer(buffer, offset, {"dtype": cell.name}, cell.size)
+
+    @staticmethod
+    def buffer_size(dtype: Any = "int64") -> int:
+        return cell_type(dtype).size
+
+    @classmethod
+    def _size(cls, traits: Traits) -> int:
+        return cls.buffer_size(traits["dtype"])
+
+    def _configure(self, traits: Traits) -> None:
+        self._describe(CELL_TYPES[traits["dtype"]].code, 0, ())
+
+    @property
+    def dtype(self) -> str:
+        return str(self._origin.traits["dtype"])
+
+    def _waiting(self, expected: SupportsIndex) -> Steps[WaitResult]:
+        return waiting(self, CELL_TYPES[self.dtype], 0, self.load, expected)
+
+    def wait(
+        self,
+        expected: SupportsIndex,
+        timeout: float | None = None,
+        *,
+        abort: AbortFlag | None = None,
+    ) -> WaitResult:
+        """Sleep while the value is `expected`. Wake a sleeper by changing it, then `notify`."""
+        return run(self._waiting(expected), timeout, abort)
+
+    async def wait_async(
+        self,
+        expected: SupportsIndex,
+        timeout: float | None = None,
+        *,
+        abort: AbortFlag | None = None,
+    ) -> WaitResult:
+        return await run_async(self._waiting(expected), timeout, abort)
+
+    def notify(self, count: int | None = None) -> int:
+        """Wake up to `count` sleepers, or all; return how many."""
+        return notify(self, CELL_TYPES[self.dtype], 0, count)
+
+    def __iadd__(self, other: object) -> NoReturn:
+        raise TypeError("an Atomic has no += or -=: call fetch_add or fetch_sub, or use a Counter")
+
+    __isub__ = __iadd__
+
+    def _value(self) -> Any:
+        return self.load()
+
+    def _summary(self) -> str:
+        return f"{self.load()} {self.dtype}"

@@ -1,0 +1,70 @@
+"""A shared int64 whose `+=` is atomic."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, Self, SupportsIndex
+
+from .._memory.header import Traits
+from .._memory.shared import ClosesOnExit
+from .._os.native import LAYOUT, core, lib, pointer
+from .._wait.drivers import Gate, Steps, run, run_async, until
+from .._wait.watcher import Watches
+from .abort import AbortFlag
+from .cell import ByValue
+
+
+class _Target(Gate):
+    __slots__ = ("_counter", "_target")
+
+    def __init__(self, counter: Counter, target: int) -> None:
+        self._counter, self._target = counter, target
+
+    def arm(self, may_wake_one: bool) -> Watches:
+        armed = lib.at_counter_arm(pointer(self._counter), self._target)
+        return ((self._counter._memory, LAYOUT.counter_bell, armed),)
+
+
+class Counter(ByValue, ClosesOnExit, core.Counter):
+    """A shared int64. `counter += 1` is atomic, and `next(counter)` draws a unique ticket."""
+
+    __slots__ = ()
+    _kind = "Counter"
+
+    def __init__(self, value: SupportsIndex = 0, *, name: str | None = None) -> None:
+        self._create(name, initial=core.bits(lib.AT_INT64, value).to_bytes(8, "little"))
+
+    @classmethod
+    def from_buffer(cls, buffer: Any, offset: int = 0) -> Self:
+        """Use `buffer_size()` bytes of your own buffer, aligned to 8. Zeroes are a count of 0."""
+        return cls._in_buffer(buffer, offset, {})
+
+    @staticmethod
+    def buffer_size() -> int:
+        return int(LAYOUT.counter_bytes)
+
+    @classmethod
+    def _size(cls, traits: Traits) -> int:
+        return cls.buffer_size()
+
+    def _reaching(self, target: SupportsIndex) -> Steps[bool]:
+        core.bits(lib.AT_INT64, target)  # checks the type and range
+        least = operator.index(target)
+        return until(lambda: self.value >= least, _Target(self, least))
+
+    def wait_at_least(
+        self, target: SupportsIndex, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> bool:
+        """True once the value is `target` or more; False on timeout."""
+        return run(self._reaching(target), timeout, abort)
+
+    async def wait_at_least_async(
+        self, target: SupportsIndex, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> bool:
+        return await run_async(self._reaching(target), timeout, abort)
+
+    def _value(self) -> int:
+        return self.value
+
+    def _summary(self) -> str:
+        return str(self.value)

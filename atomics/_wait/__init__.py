@@ -1,0 +1,1 @@
+"""Timeouts, `abort=`, sleeping and awaiting."""

@@ -1,0 +1,40 @@
+/* The system calls that the core needs, with the at_os_ functions of api.h. A port replaces only
+ * what is behind these. Failure is a negated errno. */
+#pragma once
+
+#include "../core/api.h"
+
+/* A 32-bit word, and the value for which it is worth sleeping. */
+typedef struct {
+    const void *word;
+    uint32_t expected;
+} at_watch;
+
+#define AT_OS_MAX_WATCHES 128 /* the kernel's limit for one futex_waitv */
+
+uint64_t at_os_now_ns(void);
+
+/* Sleeps while every word holds its expected value. Returns the index of a word that was woken,
+ * or -EAGAIN (one differed), -ETIMEDOUT or -EINTR. With more than one watch, any other error means
+ * that the system cannot wait on several words. */
+int at_os_wait(const at_watch *watches, size_t count, uint64_t deadline_ns);
+
+int at_os_map(int fd, size_t bytes, bool writable, void **address);
+void at_os_unmap(void *address, size_t bytes);
+
+/* Opens the file on whose bytes processes show that they live. */
+int at_os_open_roster(void);
+void at_os_close(int fd);
+int at_os_random(uint64_t *out);
+
+/* Lets another thread have this CPU, if one wants it. */
+void at_os_yield(void);
+
+/* Tells the processor that this is a spin loop. */
+static inline void at_os_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb" ::: "memory"); /* yield does nothing on most ARM cores */
+#endif
+}

@@ -1,0 +1,354 @@
+"""Unnamed memory goes with its last holder, and never before."""
+
+import errno
+import os
+import pickle
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+from kinds import each_kind
+from support import (
+    PATIENCE,
+    die,
+    eventually,
+    is_running,
+    python_command,
+    run_python,
+    run_quietly,
+    shm_files,
+    with_own_shm,
+)
+
+import atomics
+from atomics import AbortFlag, Counter
+from atomics._memory import reclaim
+from atomics._os import files
+
+
+@pytest.fixture
+def new_files():
+    before = shm_files()
+    return lambda: shm_files() - before
+
+
+@each_kind
+def test_the_last_handle_frees_the_memory_without_a_sweep(kind, new_files):
+    closed, dropped = kind.make(), kind.make()
+    assert new_files() == {closed.segment_name, dropped.segment_name}
+    closed.close()
+    assert new_files() == {dropped.segment_name}
+    del dropped
+    assert not new_files()
+
+
+def test_a_child_that_outlasts_its_parents_handle_frees_it(processes, start_method, new_files):
+    flag = AbortFlag()
+    with Counter() as counter:
+        child = processes.start(count_after, flag, counter, method=start_method)
+        counter.wait_at_least(1, PATIENCE)
+    assert counter.segment_name in new_files()
+    flag.set()
+    processes.join(child)
+    assert new_files() == {flag.segment_name}
+
+
+def count_after(flag, counter):
+    counter += 1
+    flag.wait(PATIENCE)
+    assert counter.increment() == 2
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "pass",
+        "cycle = [counter]; cycle.append(cycle)",
+        "pickle.dumps(counter)",
+        "queue = atomics.Queue(); queue.put([counter, queue])",
+        "threading.Thread(target=counter.wait_at_least, args=(1,), daemon=True).start()",
+        "pid = os.fork(); pid and os.waitpid(pid, 0); counter += 1",
+        "atexit.register(counter.increment)",
+    ],
+)
+def test_a_program_leaves_nothing_and_says_nothing(ending, new_files):
+    run_python(
+        f"import atexit, atomics, os, pickle, threading\ncounter = atomics.Counter()\n{ending}"
+    )
+    assert not new_files()
+
+
+def test_no_helper_process_is_started():
+    source = """
+        import atomics, os, pickle
+        pickle.loads(pickle.dumps(atomics.Ring()))
+        try:
+            os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            print("alone")
+    """
+    assert run_python(source) == "alone\n"
+
+
+kept_until_exit = []
+
+
+def keep_a_counter():
+    kept_until_exit.append(Counter())
+
+
+def test_a_child_of_multiprocessing_frees_what_it_still_holds(processes, start_method, new_files):
+    processes.join(processes.start(keep_a_counter, method=start_method))
+    assert not new_files()
+
+
+def test_a_thread_that_outlasts_a_childs_target_still_holds(processes, new_files):
+    seen = Counter()
+
+    def target():
+        counter = Counter(4)
+
+        def later():
+            threading.main_thread().join()
+            seen.increment(pickle.loads(pickle.dumps(counter)).value)
+
+        kept_until_exit.append(counter)
+        threading.Thread(target=later).start()
+
+    processes.join(processes.start(target))
+    assert seen == 4
+    assert new_files() == {seen.segment_name}
+
+
+def test_a_sweep_spares_what_only_another_process_holds(processes, new_files):
+    ready = AbortFlag()
+    child = processes.start(lambda: (keep_a_counter(), ready.set(), signal.pause()))
+    assert ready.wait(PATIENCE)
+    held = new_files()
+    reclaim.sweep()
+    assert new_files() == held and len(held) == 2
+    processes.kill(child)
+    reclaim.sweep()
+    assert new_files() == {ready.segment_name}
+
+
+def test_the_next_programs_first_object_reclaims_what_a_kill_left(processes, new_files):
+    def victim():
+        pickle.dumps(Counter())
+        queue = atomics.Queue(capacity_bytes=4096)
+        queue.put(Counter())
+        queue.put(bytes(5000))
+        die()
+
+    processes.join(processes.start(victim), exitcode=-9)
+    assert len(new_files()) == 6
+    source = """
+        import atomics, os
+        counter = atomics.Counter()
+        print(counter.segment_name, flush=True)
+        os._exit(0)
+    """
+    survivor = run_python(source).strip()
+    assert new_files() == {survivor}
+
+
+def test_killing_whole_groups_does_not_grow_shared_memory(processes):
+    source = """
+        import atomics, os, pickle, signal, time
+        from multiprocessing import util
+
+        def program():
+            os.setpgid(0, 0)
+            held = atomics.Ring(capacity_bytes=4096), pickle.dumps(atomics.Counter())
+            if os.fork():
+                os.killpg(0, signal.SIGKILL)
+            signal.pause()
+
+        for _ in range(100):
+            gone, alive = os.pipe()
+            if not (pid := os.fork()):
+                program()
+            os.close(alive)
+            os.waitpid(pid, 0)
+            os.read(gone, 1)
+            os.close(gone)
+            print(sum(name.startswith("atomics.") for name in os.listdir("/dev/shm")))
+    """
+    live = Counter(11)
+    before = len(shm_files())
+    counts = [int(line) for line in run_python(source).split()]
+    files_per_program, still_dying = 3, 4
+    assert len(counts) == 100 and max(counts) <= before + files_per_program * (1 + still_dying)
+    assert pickle.loads(pickle.dumps(live)) == 11
+
+    def all_swept():
+        reclaim.sweep()
+        return len(shm_files()) <= before
+
+    eventually(all_swept)
+
+
+def test_a_dropped_queue_frees_what_waits_in_it(new_files):
+    outer, inner = atomics.Queue(), atomics.Queue()
+    inner.put(Counter())
+    outer.put(inner)
+    del inner, outer
+    assert not new_files()
+
+
+def two_queues_inside_each_other(**options):
+    first, second = atomics.Queue(**options), atomics.Queue()
+    first.put(second)
+    second.put((first, Counter(6)))
+    return first
+
+
+def test_queues_that_only_keep_each_other_are_swept(new_files):
+    two_queues_inside_each_other()
+    left = new_files()
+    assert set(reclaim.sweep()) >= left and not new_files()
+
+
+@pytest.mark.parametrize("kept_by", ["handle", "name", "pickle", "queue"])
+def test_queues_inside_each_other_stay_while_one_is_within_reach(kept_by, name):
+    first = two_queues_inside_each_other(name=name if kept_by == "name" else None)
+    outer = atomics.Queue()
+    if kept_by == "queue":
+        outer.put(first)
+    reference = pickle.dumps(first if kept_by == "pickle" else None)
+    if kept_by != "handle":
+        first.close()
+    reclaim.sweep()
+    find = {
+        "handle": lambda: first,
+        "name": lambda: atomics.Queue.open(name),
+        "pickle": lambda: pickle.loads(reference),
+        "queue": outer.get_nowait,
+    }
+    assert find[kept_by]().get_nowait().get_nowait()[1] == 6
+
+
+def test_dropping_many_pins_lists_the_directory_a_few_times(monkeypatch, new_files):
+    for _ in range(100):
+        pickle.dumps(Counter())
+    listings, listdir = [], os.listdir
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", lambda path: listings.append(path) or listdir(path))
+        reclaim.drop_pins(files.this_process())
+    assert len(listings) <= 2 and not new_files()
+
+
+def test_loading_races_safely_with_the_last_holder_leaving(processes):
+    references, loaded = atomics.Queue(), Counter()
+
+    def load_each():
+        for reference in references:
+            try:
+                counter = pickle.loads(reference)
+            except FileNotFoundError:
+                continue
+            assert Path("/dev/shm", counter.segment_name).exists() and counter == 8
+            loaded.increment()
+
+    child = processes.start(load_each)
+    for spin in range(500):
+        with Counter(8) as counter:
+            reference = pickle.dumps(counter)
+            pickle.loads(reference)  # spends the pin
+            references.put(reference)
+            sum(range(spin * 20))
+    references.put(pickle.dumps(Counter(8)))
+    references.shutdown()
+    processes.join(child)
+    assert loaded >= 1
+
+
+def test_a_name_that_goes_between_opening_and_holding_is_made_afresh(name, monkeypatch):
+    old, lock_byte = Counter(1, name=name), files.lock_byte
+    old.close()
+
+    def unlink_first(*args):
+        monkeypatch.undo()
+        old.unlink()
+        lock_byte(*args)
+
+    monkeypatch.setattr(files, "lock_byte", unlink_first)
+    new = Counter(2, name=name)
+    assert (new.created, new.value) == (True, 2)
+
+
+def test_sending_an_object_whose_file_was_removed_names_the_cause():
+    counter = Counter()
+    Path("/dev/shm", counter.segment_name).unlink()
+    with pytest.raises(FileNotFoundError, match="removed its file"):
+        pickle.dumps(counter)
+    assert counter.increment() == 1
+
+
+def test_ten_thousand_counters_need_no_descriptors(new_files):
+    source = """
+        import atomics, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        counters = [atomics.Counter(n) for n in range(10_000)]
+        print(sum(counter.increment() for counter in counters))
+    """
+    assert int(run_python(source)) == sum(range(10_001))
+    assert not new_files()
+
+
+def test_a_full_dev_shm_is_an_error_at_creation():
+    source = """
+        import atomics, os
+        try:
+            atomics.Ring(capacity_bytes=64 << 20, name="large")
+        except OSError as error:
+            print(error.errno, os.listdir("/dev/shm"), error)
+
+        ring = atomics.Ring(capacity_bytes=8 << 20)
+        counters = []
+        try:
+            while True:
+                counters.append(atomics.Counter())
+        except OSError as error:
+            print(error.errno)
+        with ring.producer() as tx:  # its pages were taken at creation
+            tx.put_many([bytes(ring.max_message)] * 2)
+    """
+    refusal, filled = run_quietly(with_own_shm("16m", python_command(source))).splitlines()
+    assert refusal.startswith(f"{errno.ENOSPC} [] ") and filled == str(errno.ENOSPC)
+    assert "6710" in refusal and f"{16 << 20} free" in refusal and "--shm-size" in refusal
+
+
+def test_running_out_of_pins_names_the_cause():
+    source = """
+        import atomics, pickle
+        counter = atomics.Counter()
+        try:
+            for _ in range(100):
+                pickle.dumps(counter)
+        except OSError as error:
+            print(error)
+    """
+    output = run_quietly(with_own_shm("1m,nr_inodes=20", python_command(source)))
+    assert "no inodes left" in output
+
+
+def test_an_orphan_keeps_the_memory_of_its_killed_parent(processes, new_files):
+    orphan, go, seen = Counter(), AbortFlag(), Counter()
+
+    def parent():
+        counter = Counter(13)
+        if pid := os.fork():
+            orphan.increment(pid)
+            die()
+        go.wait(PATIENCE)
+        seen.increment(pickle.loads(pickle.dumps(counter)).value)
+
+    child = processes.start(parent)
+    eventually(lambda: not is_running(child.pid))
+    reclaim.sweep()
+    go.set()
+    assert seen.wait_at_least(13, PATIENCE)
+    eventually(lambda: not is_running(orphan.value))
+    assert len(new_files()) == 3
