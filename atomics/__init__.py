@@ -19,7 +19,7 @@ from ._errors import (
 )
 from ._values.abort import AbortFlag
 from ._values.atomic import Atomic
-from ._values.cell import WaitResult
+from ._values.cell_waiting import WaitResult
 from ._values.counter import Counter
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from numba.core.errors import TypingError
 from numba.cpython.mathimpl import is_finite
 from numba.extending import intrinsic
 
-from ._values.cell import CELL_TYPES
+from ._values.cell_types import CELL_TYPES
 
 __all__ = ["compare_exchange", "fetch_add", "load", "store"]
 

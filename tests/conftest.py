@@ -33,7 +33,7 @@ def leaves_nothing_behind():
         child.join()
     assert not children, "processes were left running"
     if shm_files() - before:
-        watcher.settle()
+        watcher.release_dropped_words()
         gc.collect()
         reclaim.sweep()  # what killed processes left; anything held, named or pinned stays
     assert not shm_files() - before, "shared memory was left behind"

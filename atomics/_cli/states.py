@@ -29,7 +29,7 @@ def _atomic(cell: atomics.Atomic) -> State:
 
 
 def _flag(flag: atomics.AbortFlag) -> State:
-    # Reading the reason settles a flag whose setter was killed, which is a write.
+    # Reading the reason finishes the work of a killed setter, which is a write.
     copy = atomics.AbortFlag.from_buffer(bytearray(flag._memory))
     return {"set": copy.is_set(), "reason": copy.reason, "signal": copy.signal and copy.signal.name}
 
@@ -69,5 +69,5 @@ def state_of(fd: int, header: Header) -> State:
         return header.traits
     cls = getattr(atomics, header.kind)
     payload = core.Memory(peek_at_payload(fd, header), 0, cls._size(header.traits))
-    handle = cls.__new__(cls)._settle_in(payload, Origin(header.traits))
+    handle = cls.__new__(cls)._bind_to(payload, Origin(header.traits))
     return header.traits | _READERS[header.kind](handle)

@@ -86,9 +86,9 @@ class Shared(Native):
                 raise ValueError(f"{name!r} has {trait} {header.traits[trait]}, not {wanted}")
         if header.payload_bytes < self._size(header.traits):
             raise Corrupt(f"{name!r} is smaller than its header says")
-        self._settle_in(segment.payload(), Origin(header.traits, header, name, created))
+        self._bind_to(segment.payload(), Origin(header.traits, header, name, created))
 
-    def _settle_in(self, memory: core.Memory, origin: Origin) -> Self:
+    def _bind_to(self, memory: core.Memory, origin: Origin) -> Self:
         self._bind(memory)
         self._origin = origin
         self._configure(origin.traits)
@@ -97,7 +97,7 @@ class Shared(Native):
     @classmethod
     def _in_buffer(cls, buffer: Any, offset: int, traits: Traits, alignment: int = 8) -> Self:
         self = cls.__new__(cls)
-        return self._settle_in(borrow(buffer, offset, cls._size(traits), alignment), Origin(traits))
+        return self._bind_to(borrow(buffer, offset, cls._size(traits), alignment), Origin(traits))
 
     @classmethod
     def open(cls, name: str) -> Self:
@@ -139,7 +139,7 @@ class Shared(Native):
     def close(self) -> None:
         """End this handle. Other handles and views keep the memory."""
         self._unbind()
-        watcher.settle()
+        watcher.release_dropped_words()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin.header is None:
@@ -174,4 +174,4 @@ class ClosesOnExit(Shared):
 
 
 def _restore(cls: type[Shared], segment: Segment, traits: Traits, name: str | None) -> Shared:
-    return cls.__new__(cls)._settle_in(segment.payload(), Origin(traits, segment.header, name))
+    return cls.__new__(cls)._bind_to(segment.payload(), Origin(traits, segment.header, name))

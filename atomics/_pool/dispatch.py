@@ -26,7 +26,7 @@ from .._errors import Aborted, TaskTimeout
 from .._os.mutex import Mutex
 from .._values.abort import AbortFlag
 from .._values.counter import Counter
-from .._wait.drivers import Steps
+from .._wait.gates import Steps
 from . import board as states
 from .board import TASK_SHIFT
 from .channels import EXTRA_SPIN_NS, POKE, Channels, Payload

@@ -126,7 +126,7 @@ class ProcessPool(Executor):
         if abort is not None:
             require_flag(abort)
             # A handle of our own, since the caller may close theirs.
-            abort = AbortFlag.__new__(AbortFlag)._settle_in(abort._memory, abort._origin)
+            abort = AbortFlag.__new__(AbortFlag)._bind_to(abort._memory, abort._origin)
         self._abort = abort
         context = _checked_context(mp_context)
         recipe = Recipe(context, initializer, tuple(initargs), max_tasks_per_child)

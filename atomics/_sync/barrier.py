@@ -13,7 +13,8 @@ from typing import Any
 from .._memory.header import Traits
 from .._memory.shared import ClosesOnExit, whole_number
 from .._values.abort import AbortFlag
-from .._wait.drivers import Steps, run, run_async, seconds
+from .._wait.drivers import run, run_async, seconds
+from .._wait.gates import Steps
 from .state import OneWord
 
 _ARRIVED = 0xFFFF
@@ -100,7 +101,7 @@ class Barrier(OneWord, ClosesOnExit):
                 history = (word >> _HISTORY_SHIFT << 2 | outcome) << _HISTORY_SHIFT
                 following = history % 2**64 | (_round_of(word) + 1) % _ROUNDS << _ROUND_SHIFT
             if self._word.compare_and_set(word, following | broken):
-                return self._ring()
+                return self._ring_bell()
 
     def _arriving(self, regrouping_from: int | None) -> Steps[tuple[int, int]]:
         """Gives the round that this party has joined, and its index."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from .._memory.shared import ClosesOnExit
 from .._values.abort import AbortFlag
-from .._wait.drivers import Steps, run, run_async
+from .._wait.drivers import run, run_async
+from .._wait.gates import Steps
 from .state import OneWord
 
 
@@ -22,7 +23,7 @@ class Event(OneWord, ClosesOnExit):
 
     def set(self) -> None:
         self._word.fetch_or(1)
-        self._ring()
+        self._ring_bell()
 
     def clear(self) -> None:
         self._word.compare_exchange((seen := self._word.load()) | 1, (seen | 1) + 1)

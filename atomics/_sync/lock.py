@@ -8,7 +8,8 @@ from .._memory.shared import Shared
 from .._os.mutex import SafeEntry
 from .._os.native import LAYOUT, core, lib, own_token, pointer
 from .._values.abort import AbortFlag
-from .._wait.drivers import Bell, Steps, run, run_async, until
+from .._wait.drivers import run, run_async
+from .._wait.gates import Bell, Steps, until
 
 
 class Lock(SafeEntry, Shared, core.Lock):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from .._memory.shared import whole_number
 from .._values.abort import AbortFlag
-from .._wait.drivers import run, run_async, until
+from .._wait.drivers import run, run_async
+from .._wait.gates import until
 from .state import OneWord
 
 
@@ -39,7 +40,7 @@ class Semaphore(OneWord):
 
     def release(self) -> None:
         self._word.fetch_add(1)
-        self._ring()
+        self._ring_bell()
 
     def get_value(self) -> int:
         """How many permits are free. A snapshot."""

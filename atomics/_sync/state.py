@@ -8,7 +8,7 @@ from typing import ClassVar
 from .._memory.header import Traits
 from .._memory.shared import Shared
 from .._os.native import LAYOUT, core, lib
-from .._wait.drivers import Bell
+from .._wait.gates import Bell
 
 _BELL = LAYOUT.state_bell
 
@@ -38,5 +38,5 @@ class OneWord(Shared):
     def _gate(self, rivals: bool = False) -> Bell:
         return Bell(self, _BELL, rivals, spins=True)
 
-    def _ring(self) -> None:
-        core.ring(self._memory, _BELL)
+    def _ring_bell(self) -> None:
+        core.ring_bell(self._memory, _BELL)

@@ -12,9 +12,9 @@ from .._errors import Aborted, Corrupt, summarize
 from .._memory.header import Traits
 from .._memory.shared import ClosesOnExit
 from .._os.native import LAYOUT, core, ffi, lib, pointer
-from .._wait.drivers import run, run_async, until
+from .._wait.drivers import run, run_async
+from .._wait.gates import Word, until
 from .._wait.watcher import Watches
-from .cell import Word
 
 
 class AbortFlag(ClosesOnExit, core.Flag):

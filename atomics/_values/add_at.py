@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._codec.array_format import plain_array
 from .._os.native import ffi, lib
-from .cell import cell_type
+from .cell_types import cell_type
 
 
 def axes_of(view: NDArray[Any]) -> Any:

@@ -8,9 +8,12 @@ from .._memory.buffers import dtype_in
 from .._memory.header import Traits
 from .._memory.shared import ClosesOnExit
 from .._os.native import core
-from .._wait.drivers import Steps, run, run_async
+from .._wait.drivers import run, run_async
+from .._wait.gates import Steps
 from .abort import AbortFlag
-from .cell import CELL_TYPES, ByValue, WaitResult, cell_type, notify, waiting
+from .by_value import ByValue
+from .cell_types import CELL_TYPES, cell_type
+from .cell_waiting import WaitResult, notify, waiting
 
 
 class Atomic(ByValue, ClosesOnExit, core.Cell):

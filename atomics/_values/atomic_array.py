@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .._codec.array_format import ShapeLike
 from .._memory.header import Traits
 from .._os.native import core, ffi, lib
-from .._wait.drivers import Steps, run, run_async
+from .._wait.drivers import run, run_async
+from .._wait.gates import Steps
 from .abort import AbortFlag
 from .add_at import add_at, axes_of
-from .cell import WaitResult, cell_type, notify, waiting
+from .cell_types import cell_type
+from .cell_waiting import WaitResult, notify, waiting
 from .shared_array import ArrayBase, convert
 
 Index = SupportsIndex | tuple[SupportsIndex, ...]

@@ -8,10 +8,11 @@ from typing import Any, Self, SupportsIndex
 from .._memory.header import Traits
 from .._memory.shared import ClosesOnExit
 from .._os.native import LAYOUT, core, lib, pointer
-from .._wait.drivers import Gate, Steps, run, run_async, until
+from .._wait.drivers import run, run_async
+from .._wait.gates import Gate, Steps, until
 from .._wait.watcher import Watches
 from .abort import AbortFlag
-from .cell import ByValue
+from .by_value import ByValue
 
 
 class _Target(Gate):

@@ -114,7 +114,7 @@ class ArrayBase(ClosesOnExit):
         if part.size:
             traits |= {"offset": offset, "strides": list(part.strides)}
         origin = self._origin._replace(traits=traits, created=False)
-        return type(self).__new__(type(self))._settle_in(self._memory, origin)
+        return type(self).__new__(type(self))._bind_to(self._memory, origin)
 
     @property
     def dtype(self) -> np.dtype[Any]:

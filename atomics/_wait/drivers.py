@@ -1,21 +1,19 @@
 """The one implementation of timeouts, `abort=`, sleeping and awaiting.
 
-A blocking call is written once, as a generator of *steps*: it tries its operation, and when it
-cannot go on it yields the gate to wait at. It is resumed with a true value to try again, or with
-a false one when its time is up. `run` drives such a generator in this thread, `run_async` in an
-event loop. Steps never take anything and then yield, so an interrupted wait consumes nothing.
+`run` drives the steps of a blocking call in this thread, and `run_async` in an event loop.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from collections.abc import Generator
+from contextlib import closing
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._os.native import core
 from . import watcher
+from .gates import EXPIRED, RECHECK, TURN, WOKEN, Gate, Steps
 from .watcher import Watches
 
 if TYPE_CHECKING:
@@ -25,65 +23,6 @@ T = TypeVar("T")
 
 # No sleep is longer, so a dead peer, or a waker that died before its wake-up, is noticed.
 RECHECK_SECONDS = 0.2
-
-EXPIRED, RECHECK, WOKEN = range(3)
-
-
-class Gate:
-    """Where a call sleeps. It refers to a handle, not its memory, lest a traceback pin that."""
-
-    __slots__ = ()
-    overtime = 0.0  # how long past its timeout a call keeps waiting here
-
-    def arm(self, may_wake_one: bool) -> Watches:
-        """Ask to be woken. The steps try once more between this and the sleep."""
-        raise NotImplementedError
-
-    def spin(self, watches: Watches) -> bool:
-        """Busy-wait briefly where that pays; True if there is no need to sleep."""
-        return False
-
-    def leave(self) -> None:
-        """Called when a thread that slept here goes, and so may owe the next sleeper a wake-up."""
-
-
-Steps = Generator[Gate, int, T]
-
-# Yielded by long work that has no need to wait: `abort` is checked, and an event loop gets a turn.
-TURN = Gate()
-
-
-class Bell(Gate):
-    """A bell of csrc/core/bell.h. With `rivals`, sleepers compete, so a ring wakes only one."""
-
-    __slots__ = ("_handle", "_offset", "_rivals", "_spins")
-
-    def __init__(
-        self, handle: core.Handle, offset: int, rivals: bool = False, spins: bool = False
-    ) -> None:
-        self._handle = handle
-        self._offset = offset
-        self._rivals = rivals
-        self._spins = spins
-
-    def arm(self, may_wake_one: bool) -> Watches:
-        memory, offset = self._handle._memory, self._offset
-        return ((memory, offset, core.arm(memory, offset, self._rivals and may_wake_one)),)
-
-    def spin(self, watches: Watches) -> bool:
-        return self._spins and self._handle._spin(*watches[0])
-
-    def leave(self) -> None:
-        if self._rivals:
-            with suppress(ValueError):  # closed meanwhile: the others recheck
-                core.pass_on(self._handle._memory, self._offset)
-
-
-def until(attempt: Callable[[], T], gate: Gate) -> Steps[T]:
-    """Steps that give the first true result of `attempt`, or its last when time is up."""
-    while not (result := attempt()) and (yield gate):
-        pass
-    return result
 
 
 def seconds(timeout: Any, what: str = "timeout") -> float:
@@ -117,7 +56,7 @@ def _deadline(timeout: float | None, abort: AbortFlag | None) -> float:
     return deadline
 
 
-def _naps(
+def _sleeps(
     steps: Steps[T], gate: Gate, deadline: float, abort: AbortFlag | None, in_thread: bool
 ) -> Generator[tuple[Watches, float], int, T]:
     """Turn steps into sleeps. Is sent the index of the watch that ended each sleep, or -1."""
@@ -163,10 +102,10 @@ def run(steps: Steps[T], timeout: float | None, abort: AbortFlag | None) -> T:
     deadline = _deadline(timeout, abort)
     try:
         gate = next(steps)
-        with closing(_naps(steps, gate, deadline, abort, True)) as naps:
-            woken = core.sleep(*next(naps))
+        with closing(_sleeps(steps, gate, deadline, abort, True)) as sleeps:
+            woken = core.sleep(*next(sleeps))
             while True:
-                woken = core.sleep(*naps.send(woken))
+                woken = core.sleep(*sleeps.send(woken))
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     finally:
@@ -178,10 +117,10 @@ async def run_async(steps: Steps[T], timeout: float | None, abort: AbortFlag | N
     deadline = _deadline(timeout, abort)
     try:
         gate = next(steps)
-        with closing(_naps(steps, gate, deadline, abort, False)) as naps:
-            woken = await watcher.sleep(*next(naps))
+        with closing(_sleeps(steps, gate, deadline, abort, False)) as sleeps:
+            woken = await watcher.sleep(*next(sleeps))
             while True:
-                woken = await watcher.sleep(*naps.send(woken))
+                woken = await watcher.sleep(*sleeps.send(woken))
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     finally:

@@ -48,7 +48,7 @@ class _Watcher:
         for index, watch in enumerate(watches):
             self.sleepers.setdefault(watch, {})[future] = index
         if len(self.sleepers) > known:
-            core.ring(self._bell, 0)
+            core.ring_bell(self._bell, 0)
 
     def discard(self, watches: Watches, future: Future[int]) -> None:
         for watch in watches:
@@ -56,7 +56,7 @@ class _Watcher:
             if futures.pop(future, None) is not None and not futures:
                 del self.sleepers[watch]
                 self.holds_dropped_words = True
-                core.ring(self._bell, 0)
+                core.ring_bell(self._bell, 0)
 
     def _forget_closed_loops(self) -> None:
         for watch, futures in list(self.sleepers.items()):
@@ -135,7 +135,7 @@ async def sleep(watches: Watches, seconds: float) -> int:
         del watches  # or a traceback would keep the memory
 
 
-def settle() -> None:
+def release_dropped_words() -> None:
     """Let the threads drop the memory of awaits that have ended, so that closing frees it."""
     for watcher in tuple(_watchers):
         deadline = time.monotonic() + 0.1

@@ -3,7 +3,7 @@
 #include "cell.h"
 
 void at_counter_wake(at_counter *counter) {
-    atomic_store_explicit(&counter->urgency, 0, memory_order_seq_cst);
+    atomic_store_explicit(&counter->lowest_target, 0, memory_order_seq_cst);
     at_bell_ring(&counter->bell);
 }
 
@@ -11,6 +11,6 @@ void at_counter_wake(at_counter *counter) {
 uint32_t at_counter_arm(void *shared, int64_t target) {
     at_counter *counter = shared;
     uint32_t armed = at_bell_arm(&counter->bell, AT_BELL_ALL);
-    at_cell_apply(&counter->urgency, AT_UINT64, AT_MAX, at_urgency(target) + 1, 0);
+    at_cell_apply(&counter->lowest_target, AT_UINT64, AT_MAX, at_encode_target(target) + 1, 0);
     return armed;
 }

@@ -1,21 +1,24 @@
 /* A 64-bit counter that wakes those who wait for it to reach a value.
  *
- * Sleepers leave the lowest of their targets in `urgency`, so an increment below it makes no system
- * call. A sleeper arms the bell, raises the urgency, then rechecks the value. A writer changes the
- * value, then reads the urgency; if it is met, the writer clears it and then rings. So a target
- * that the clearing erases belongs to a sleeper who armed before the ring, and who sets it again.
- */
+ * Sleepers leave the lowest of their targets in `lowest_target`, so an increment below it makes no
+ * system call. A sleeper arms the bell, enters its target, then rechecks the value. A writer
+ * changes the value, then reads the lowest target; if that is met, the writer clears it and then
+ * rings. So a target that the clearing erases belongs to a sleeper who armed before the ring, and
+ * who enters it again. */
 #pragma once
 
 #include "bell.h"
 
-/* Higher for lower values; 0 only for INT64_MAX. */
-static inline uint64_t at_urgency(int64_t value) { return (uint64_t)INT64_MAX - (uint64_t)value; }
+/* Lower values give higher codes, so that zeroed memory means that nobody waits. */
+static inline uint64_t at_encode_target(int64_t value) {
+    return (uint64_t)INT64_MAX - (uint64_t)value;
+}
 
 void at_counter_wake(at_counter *counter);
 
 static inline void at_counter_announce(at_counter *counter, int64_t value) {
-    if (at_urgency(value) < atomic_load_explicit(&counter->urgency, memory_order_seq_cst))
+    if (at_encode_target(value) <
+        atomic_load_explicit(&counter->lowest_target, memory_order_seq_cst))
         at_counter_wake(counter);
 }
 

@@ -9,8 +9,8 @@
  * the setter was killed. */
 #define REASON_PATIENCE_NS UINT64_C(200000000)
 
-static void settle(at_flag *flag) {
-    atomic_store_explicit(&flag->state, AT_FLAG_SETTLED, memory_order_seq_cst);
+static void finish_setting(at_flag *flag) {
+    atomic_store_explicit(&flag->state, AT_FLAG_SET, memory_order_seq_cst);
     at_os_wake(&flag->state, INT_MAX);
 }
 
@@ -24,7 +24,7 @@ bool at_flag_set(void *shared, const char *reason, size_t reason_bytes) {
     memcpy(flag->reason, reason, kept);
     /* pairs with the acquire in at_flag_reason */
     atomic_store_explicit(&flag->reason_bytes, kept, memory_order_release);
-    settle(flag);
+    finish_setting(flag);
     return true;
 }
 
@@ -36,7 +36,7 @@ size_t at_flag_reason(void *shared, char *out) {
         if (at_os_now_ns() < deadline)
             at_os_wait(&(at_watch){&flag->state, AT_FLAG_WRITING}, 1, deadline);
         else
-            settle(flag);
+            finish_setting(flag);
     }
     size_t bytes = atomic_load_explicit(&flag->reason_bytes, memory_order_acquire);
     if (bytes <= AT_REASON_BYTES)

@@ -41,7 +41,7 @@ typedef _Atomic uint32_t at_bell;
 
 typedef struct {
     _Atomic int64_t value;
-    _Atomic uint64_t urgency; /* the lowest awaited value, encoded so that 0 is none */
+    _Atomic uint64_t lowest_target; /* at_encode_target + 1, or 0 for none */
     at_bell bell;
     uint32_t unused;
 } at_counter;
@@ -54,7 +54,7 @@ typedef struct {
 } at_state;
 
 #define AT_REASON_BYTES 500 /* makes a flag 512 bytes */
-enum { AT_FLAG_CLEAR, AT_FLAG_WRITING, AT_FLAG_SETTLED };
+enum { AT_FLAG_CLEAR, AT_FLAG_WRITING, AT_FLAG_SET };
 typedef struct {
     _Atomic uint32_t state;
     _Atomic uint32_t signal;

@@ -88,12 +88,13 @@ at_status at_end_find_or_explain(at_end *end, at_record *record) {
             return AT_WAIT;
         status = at_ring_find(cursor, record, NULL); /* what it published before it went */
         if (status == AT_WAIT) {
-            end->mourned = generation;
+            end->reported_peer = generation;
             status = peer;
         }
     }
     if (status == AT_CUT) {
-        end->mourned = GENERATIONS + 1; /* not the present producer, whose claim made the mark */
+        end->reported_peer =
+            GENERATIONS + 1; /* not the present producer, whose claim made the mark */
         status = AT_LOST;
     }
     if (status == AT_LOST && cursor->side == AT_CONSUMER)

@@ -16,8 +16,8 @@
 typedef struct {
     at_cursor cursor;
     at_pacer pacer;
-    uint64_t role;    /* the word that this end stored when it claimed */
-    uint32_t mourned; /* the generation of the peer last reported gone, or 0 */
+    uint64_t role;          /* the word that this end stored when it claimed */
+    uint32_t reported_peer; /* the generation of the peer last reported gone, or 0 */
 } at_end;
 
 at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side side);

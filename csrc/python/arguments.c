@@ -47,7 +47,7 @@ static bool is_clear_flag(PyObject *abort) {
     return flag && !at_flag_is_set(flag);
 }
 
-Licence judge_options(PyObject *timeout, PyObject *abort) {
+FastPath examine_options(PyObject *timeout, PyObject *abort) {
     if (abort != Py_None && !is_clear_flag(abort))
         return LEAVE_TO_PYTHON;
     if (timeout == Py_None)

@@ -66,9 +66,9 @@ static void end_dealloc(End *self) {
     handle_dealloc((PyObject *)self);
 }
 
-static PyObject *get_mourned(End *self, void *unused) {
+static PyObject *get_reported_peer(End *self, void *unused) {
     HOLD(self);
-    return end_is_open(self) ? PyLong_FromUnsignedLong(self->end.mourned) : NULL;
+    return end_is_open(self) ? PyLong_FromUnsignedLong(self->end.reported_peer) : NULL;
 }
 
 static inline bool put_at_once(End *self, const void *data, Py_ssize_t length, bool patient) {
@@ -84,12 +84,12 @@ static inline bool put_at_once(End *self, const void *data, Py_ssize_t length, b
 }
 
 static inline PyObject *put_with(End *self, PyObject *data, PyObject *timeout, PyObject *abort) {
-    Licence licence = licence_for(timeout, abort);
-    if (licence != LEAVE_TO_PYTHON) {
+    FastPath path = fast_path_for(timeout, abort);
+    if (path != LEAVE_TO_PYTHON) {
         Py_buffer view;
         if (PyObject_GetBuffer(data, &view, PyBUF_SIMPLE) < 0)
             return NULL;
-        bool done = put_at_once(self, view.buf, view.len, licence == TRY_PATIENTLY);
+        bool done = put_at_once(self, view.buf, view.len, path == TRY_PATIENTLY);
         PyBuffer_Release(&view);
         if (done)
             return NONE();
@@ -124,9 +124,9 @@ static inline bool get_at_once(End *self, bool patient, PyObject **message) {
 }
 
 static inline PyObject *get_with(End *self, PyObject *timeout, PyObject *abort) {
-    Licence licence = licence_for(timeout, abort);
+    FastPath path = fast_path_for(timeout, abort);
     PyObject *message;
-    if (licence != LEAVE_TO_PYTHON && get_at_once(self, licence == TRY_PATIENTLY, &message))
+    if (path != LEAVE_TO_PYTHON && get_at_once(self, path == TRY_PATIENTLY, &message))
         return message;
     return PyObject_CallMethod((PyObject *)self, "_get_slowly", "OO", timeout, abort);
 }
@@ -174,7 +174,8 @@ static PyMethodDef consumer_methods[] = {
     {0},
 };
 
-static PyGetSetDef getters[] = {{"_mourned", (getter)get_mourned, NULL, NULL, NULL}, {0}};
+static PyGetSetDef getters[] = {{"_reported_peer", (getter)get_reported_peer, NULL, NULL, NULL},
+                                {0}};
 
 static PyType_Slot end_slots[] = {
     {Py_tp_methods, end_methods}, {Py_tp_getset, getters}, {Py_tp_dealloc, end_dealloc}, {0}};

@@ -18,9 +18,8 @@ static inline int take(Handle *self, bool patient) {
 
 static inline PyObject *acquire_with(Handle *self, PyObject *block, PyObject *timeout,
                                      PyObject *abort) {
-    Licence licence = licence_for(timeout, abort);
-    int taken =
-        licence == LEAVE_TO_PYTHON ? 0 : take(self, licence == TRY_PATIENTLY && block == Py_True);
+    FastPath path = fast_path_for(timeout, abort);
+    int taken = path == LEAVE_TO_PYTHON ? 0 : take(self, path == TRY_PATIENTLY && block == Py_True);
     if (taken)
         return taken < 0 ? NULL : BOOL(true);
     return PyObject_CallMethod((PyObject *)self, "_acquire_slowly", "OOO", block, timeout, abort);

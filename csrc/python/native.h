@@ -96,9 +96,9 @@ static inline bool bind(const Signature *signature, ARGS, PyObject **out) {
 }
 
 /* What a blocking call may do natively. Python deals with a set flag and with bad options. */
-typedef enum { LEAVE_TO_PYTHON, TRY_ONCE, TRY_PATIENTLY } Licence;
-Licence judge_options(PyObject *timeout, PyObject *abort);
+typedef enum { LEAVE_TO_PYTHON, TRY_ONCE, TRY_PATIENTLY } FastPath;
+FastPath examine_options(PyObject *timeout, PyObject *abort);
 
-static inline Licence licence_for(PyObject *timeout, PyObject *abort) {
-    return timeout == Py_None && abort == Py_None ? TRY_PATIENTLY : judge_options(timeout, abort);
+static inline FastPath fast_path_for(PyObject *timeout, PyObject *abort) {
+    return timeout == Py_None && abort == Py_None ? TRY_PATIENTLY : examine_options(timeout, abort);
 }

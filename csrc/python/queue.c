@@ -21,16 +21,16 @@ static PyObject *queue_limit(Queue *self, PyObject *args) {
     return NONE();
 }
 
-static Licence licence_from(PyObject *const *args, Py_ssize_t nargs, Py_ssize_t before) {
+static FastPath fast_path_from(PyObject *const *args, Py_ssize_t nargs, Py_ssize_t before) {
     if (nargs == before + 2)
-        return licence_for(args[before], args[before + 1]);
+        return fast_path_for(args[before], args[before + 1]);
     return LEAVE_TO_PYTHON;
 }
 
-static at_status begin(Queue *self, at_turn *turn, at_side side, Licence licence) {
+static at_status begin(Queue *self, at_turn *turn, at_side side, FastPath path) {
     at_pacer *pacer = side == AT_PRODUCER ? &self->put_pacer : &self->handle.pacer;
     return at_queue_begin(turn, self->handle.shared, self->limits, side,
-                          licence == TRY_PATIENTLY ? pacer : NULL);
+                          path == TRY_PATIENTLY ? pacer : NULL);
 }
 
 /* None: wait for the ring. False: wait for the lock. */
@@ -60,21 +60,21 @@ static at_status finish(Queue *self, at_turn *turn, const Py_buffer *parts, Py_s
 }
 
 static PyObject *put_parts(Queue *self, at_record record, const Py_buffer *parts, Py_ssize_t count,
-                           Licence licence) {
+                           FastPath path) {
     HOLD(self);
     if (!shared_or_raise(self))
         return NULL;
-    if (licence == LEAVE_TO_PYTHON || record.length > self->max_message)
+    if (path == LEAVE_TO_PYTHON || record.length > self->max_message)
         return NONE();
     at_turn turn;
     turn.record = record;
-    at_status status = begin(self, &turn, AT_PRODUCER, licence);
+    at_status status = begin(self, &turn, AT_PRODUCER, path);
     if (status == AT_OK)
         status = finish(self, &turn, parts, count);
     return status == AT_OK ? BOOL(true) : not_done(self, status);
 }
 
-static PyObject *put_parcel(Queue *self, PyObject *tuple, Licence licence) {
+static PyObject *put_parcel(Queue *self, PyObject *tuple, FastPath path) {
     Py_ssize_t count = PyTuple_Size(tuple), held_parts = 0;
     Py_buffer *parts = count < 0 ? NULL : PyMem_Calloc((size_t)count, sizeof *parts);
     if (!parts)
@@ -83,7 +83,7 @@ static PyObject *put_parcel(Queue *self, PyObject *tuple, Licence licence) {
     while (held_parts < count && PyObject_GetBuffer(PyTuple_GetItem(tuple, held_parts),
                                                     &parts[held_parts], PyBUF_SIMPLE) == 0)
         record.length += (uint64_t)parts[held_parts++].len;
-    PyObject *result = held_parts == count ? put_parts(self, record, parts, count, licence) : NULL;
+    PyObject *result = held_parts == count ? put_parts(self, record, parts, count, path) : NULL;
     while (held_parts--)
         PyBuffer_Release(&parts[held_parts]);
     PyMem_Free(parts);
@@ -94,7 +94,7 @@ static PyObject *put_parcel(Queue *self, PyObject *tuple, Licence licence) {
 static PyObject *queue_offer(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
     if (nargs < 1)
         return PyErr_Format(PyExc_TypeError, "_offer() needs a payload");
-    Licence licence = licence_from(args, nargs, 1);
+    FastPath path = fast_path_from(args, nargs, 1);
     Py_buffer part;
     uint64_t ticket;
     at_record record;
@@ -107,19 +107,18 @@ static PyObject *queue_offer(Queue *self, PyObject *const *args, Py_ssize_t narg
         record = (at_record){.kind = AT_RECORD_TICKET,
                              .length = at_ticket_length(self->limits.capacity)};
     } else
-        return put_parcel(self, args[0], licence);
-    return put_parts(self, record, &part, 1, licence);
+        return put_parcel(self, args[0], path);
+    return put_parts(self, record, &part, 1, path);
 }
 
 /* _take(timeout, abort) -> a payload; see not_done. It never sleeps. */
 static PyObject *queue_take(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
-    Licence licence = licence_from(args, nargs, 0);
+    FastPath path = fast_path_from(args, nargs, 0);
     HOLD(self);
     if (!shared_or_raise(self))
         return NULL;
     at_turn turn;
-    at_status status =
-        licence == LEAVE_TO_PYTHON ? AT_WAIT : begin(self, &turn, AT_CONSUMER, licence);
+    at_status status = path == LEAVE_TO_PYTHON ? AT_WAIT : begin(self, &turn, AT_CONSUMER, path);
     if (status != AT_OK)
         return not_done(self, status);
 

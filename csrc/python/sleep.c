@@ -16,7 +16,7 @@ static PyObject *arm(PyObject *module, PyObject *const *args, Py_ssize_t nargs) 
     return bell ? PyLong_FromUnsignedLong(at_bell_arm(bell, mode)) : NULL;
 }
 
-static PyObject *ring(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+static PyObject *ring_bell(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
     at_bell *bell = bell_from(args, nargs, 2);
     if (bell)
         at_bell_ring(bell);
@@ -79,7 +79,7 @@ static PyObject *stale(PyObject *module, PyObject *tuple) {
 
 PyMethodDef sleep_functions[] = {
     METHOD("arm", arm, METH_FASTCALL, NULL),
-    METHOD("ring", ring, METH_FASTCALL, NULL),
+    METHOD("ring_bell", ring_bell, METH_FASTCALL, NULL),
     METHOD("pass_on", pass_on, METH_FASTCALL, NULL),
     METHOD("sleep", sleep_on, METH_VARARGS, NULL),
     METHOD("stale", stale, METH_O, NULL),

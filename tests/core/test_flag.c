@@ -50,7 +50,7 @@ TEST(flag_whose_setter_died_midway_is_set_without_a_reason) {
     at_flag flag = {.state = AT_FLAG_WRITING, .reason = "half"};
     char out[AT_REASON_BYTES];
     CHECK(at_flag_is_set(&flag) && !at_flag_set(&flag, "late", 4));
-    CHECK(at_flag_reason(&flag, out) == 0 && flag.state == AT_FLAG_SETTLED);
+    CHECK(at_flag_reason(&flag, out) == 0 && flag.state == AT_FLAG_SET);
 }
 
 TEST(flag_keeps_the_first_signal) {

@@ -8,7 +8,7 @@
  * needed only if a process died while it owed a wake-up, and then one recheck is enough.
  *
  * Does not cover: weak memory (every step here is sequentially consistent), the wrapping of the
- * bell's count, sleeping on several words, the counter's urgency, fairness, or more processes than
+ * bell's count, sleeping on several words, the counter's lowest target, fairness, or more processes than
  * are set below. It is a model of the code, and nothing checks that the two agree.
  *
  * Must fail with NO_RECHECK (sleep straight after arming), NO_PERIODIC_RECHECK, NO_PASS_ON and

@@ -16,7 +16,8 @@ from ..._memory.header import Traits
 from ..._memory.shared import ClosesOnExit, whole_number
 from ..._os.native import LAYOUT, core, lib, pointer
 from ..._values.abort import AbortFlag
-from ..._wait.drivers import TURN, Bell, Steps, run, run_async
+from ..._wait.drivers import run, run_async
+from ..._wait.gates import TURN, Bell, Steps
 from ..batch import MESSAGES_PER_TURN, Progress
 from ..ring.capacity import checked_capacity, damaged, measure
 from .sending import sending

@@ -11,7 +11,7 @@ from ..._codec.message import Message, Parcel, as_parcel
 from ..._memory import reclaim
 from ..._os import files
 from ..._os.native import lib
-from ..._wait.drivers import Steps
+from ..._wait.gates import Steps
 from .spill import Spill, write_spill
 
 if TYPE_CHECKING:
@@ -74,11 +74,11 @@ def _spilling(target: Queue, parcel: Parcel, alarm: _UnreadAlarm) -> Steps[Spill
             raise queue.Full if busy else files.no_space(parcel.size)
 
 
-def _offer(target: Queue, payload: Any, luggage: list[Any]) -> bool | None:
+def _offer(target: Queue, payload: Any, attachments: list[Any]) -> bool | None:
     """Pin only for the attempt, so that a sender killed while it waits leaves the queue nothing."""
     refused = True
     try:
-        for item in luggage:
+        for item in attachments:
             item.pin(target._id)
         try:
             refused = False  # Ctrl-C may come right after a success, and must not unpin then
@@ -90,13 +90,15 @@ def _offer(target: Queue, payload: Any, luggage: list[Any]) -> bool | None:
         return outcome
     finally:
         if refused:
-            for item in luggage:
+            for item in attachments:
                 item.unpin(target._id)
 
 
-def _offering(target: Queue, payload: Any, luggage: list[Any], alarm: _UnreadAlarm) -> Steps[None]:
+def _offering(
+    target: Queue, payload: Any, attachments: list[Any], alarm: _UnreadAlarm
+) -> Steps[None]:
     ring, lock = target._gates(lib.AT_PRODUCER)
-    while not (outcome := _offer(target, payload, luggage)):
+    while not (outcome := _offer(target, payload, attachments)):
         alarm.check()
         if not (yield ring if outcome is None else lock):
             raise queue.Full

@@ -9,7 +9,8 @@ from ..._errors import Closed
 from ..._memory.shared import whole_number
 from ..._os.native import LAYOUT, core, lib
 from ..._values.abort import AbortFlag
-from ..._wait.drivers import Steps, run, run_async
+from ..._wait.drivers import run, run_async
+from ..._wait.gates import Steps
 from .capacity import damaged
 from .end import End, InPlace, array_records
 

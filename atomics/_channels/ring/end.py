@@ -13,7 +13,8 @@ from ..._memory.shared import Native
 from ..._os.native import core, ffi, lib, pointer
 from ..._values.abort import AbortFlag
 from ..._wait import watcher
-from ..._wait.drivers import Bell, Steps, run, run_async, until
+from ..._wait.drivers import run, run_async
+from ..._wait.gates import Bell, Steps, until
 from .capacity import damaged
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class End(Native, core.End):
     def _meeting(self) -> Steps[bool]:
         status, generation = probe_role(self, 1 - self._side)
         # A peer counts even if it has gone again, unless its going is known already.
-        known = self._mourned or (generation if status == lib.AT_LOST else 0)
+        known = self._reported_peer or (generation if status == lib.AT_LOST else 0)
 
         def peer_came() -> bool:
             status, generation = probe_role(self, 1 - self._side)
@@ -96,12 +97,12 @@ class End(Native, core.End):
         self.__exit__(None)
 
     def __enter__(self) -> Self:
-        self._mourned  # noqa: B018 - raises if closed or inherited
+        self._reported_peer  # noqa: B018 - raises if closed or inherited
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *exc_info: object) -> None:
         self._release(error_type is None)
-        watcher.settle()
+        watcher.release_dropped_words()
 
     def __reduce__(self) -> NoReturn:
         role = ROLES[self._side]

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from ..._memory.shared import whole_number
 from ..._os.native import LAYOUT, core, lib
 from ..._values.abort import AbortFlag
-from ..._wait.drivers import TURN, Bell, Steps, run, run_async
+from ..._wait.drivers import run, run_async
+from ..._wait.gates import TURN, Bell, Steps
 from ..batch import MESSAGES_PER_TURN, Progress
 from .end import End, InPlace, array_records
 

@@ -23,7 +23,7 @@ from atomics import (
     Semaphore,
     SharedArray,
 )
-from atomics._wait import drivers
+from atomics._wait import gates
 
 THREADS = 3
 LARGE = bytes(200_000)  # copied without the GIL
@@ -100,7 +100,7 @@ def test_closing_under_busy_threads(make, use):
 
 
 def test_a_sleeper_that_is_served_while_it_rearms_still_wakes_the_next(no_rechecks, monkeypatch):
-    semaphore, arm = Semaphore(0), drivers.Bell.arm
+    semaphore, arm = Semaphore(0), gates.Bell.arm
     sleepers = [threading.Thread(target=semaphore.acquire, daemon=True) for _ in range(2)]
     for sleeper in sleepers:
         sleeper.start()
@@ -108,13 +108,13 @@ def test_a_sleeper_that_is_served_while_it_rearms_still_wakes_the_next(no_rechec
         wait_until_asleep(sleeper.native_id)
 
     def release_two_first(bell, may_wake_one):
-        monkeypatch.setattr(drivers.Bell, "arm", arm)
+        monkeypatch.setattr(gates.Bell, "arm", arm)
         semaphore.release()
         semaphore.release()
         return arm(bell, may_wake_one)
 
-    monkeypatch.setattr(drivers.Bell, "arm", release_two_first)
-    semaphore._ring()  # wakes one, as for a permit that someone else has snatched
+    monkeypatch.setattr(gates.Bell, "arm", release_two_first)
+    semaphore._ring_bell()  # wakes one, as for a permit that someone else has snatched
     for sleeper in sleepers:
         sleeper.join(PATIENCE)
     assert not any(sleeper.is_alive() for sleeper in sleepers)

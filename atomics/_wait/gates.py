@@ -1,0 +1,94 @@
+"""Where blocking calls wait.
+
+A blocking call is written once, as a generator of *steps*: it tries its operation, and when it
+cannot go on it yields the gate to wait at. It is resumed with a true value to try again, or with
+a false one when its time is up. Steps never take anything and then yield, so an interrupted wait
+consumes nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import TypeVar
+
+from .._os.native import core
+from .watcher import Watches
+
+T = TypeVar("T")
+
+EXPIRED, RECHECK, WOKEN = range(3)
+
+
+class Gate:
+    """Where a call sleeps. It refers to the handle, so that a traceback keeps no memory mapped."""
+
+    __slots__ = ()
+    overtime = 0.0  # how long past its timeout a call keeps waiting here
+
+    def arm(self, may_wake_one: bool) -> Watches:
+        """Ask to be woken. The steps try once more between this and the sleep."""
+        raise NotImplementedError
+
+    def spin(self, watches: Watches) -> bool:
+        """Busy-wait briefly where that pays; True if there is no need to sleep."""
+        return False
+
+    def leave(self) -> None:
+        """Called when a thread that slept here goes, and so may owe the next sleeper a wake-up."""
+
+
+Steps = Generator[Gate, int, T]
+
+# Yielded by long work that has no need to wait: `abort` is checked, and an event loop gets a turn.
+TURN = Gate()
+
+
+class Bell(Gate):
+    """A bell of csrc/core/bell.h. With `rivals`, sleepers compete, so only one is woken."""
+
+    __slots__ = ("_handle", "_offset", "_rivals", "_spins")
+
+    def __init__(
+        self, handle: core.Handle, offset: int, rivals: bool = False, spins: bool = False
+    ) -> None:
+        self._handle = handle
+        self._offset = offset
+        self._rivals = rivals
+        self._spins = spins
+
+    def arm(self, may_wake_one: bool) -> Watches:
+        memory, offset = self._handle._memory, self._offset
+        return ((memory, offset, core.arm(memory, offset, self._rivals and may_wake_one)),)
+
+    def spin(self, watches: Watches) -> bool:
+        return self._spins and self._handle._spin(*watches[0])
+
+    def leave(self) -> None:
+        if self._rivals:
+            with suppress(ValueError):  # closed meanwhile: the others recheck
+                core.pass_on(self._handle._memory, self._offset)
+
+
+class Word(Gate):
+    """Sleeps while a 32- or 64-bit word holds these bits."""
+
+    __slots__ = ("_bits", "_handle", "_offset", "_size")
+
+    def __init__(self, handle: core.Handle, offset: int, size: int, bits: int) -> None:
+        self._handle, self._offset, self._size, self._bits = handle, offset, size, bits
+
+    def arm(self, may_wake_one: bool) -> Watches:
+        # Notify wakes the low half. It is queued on first, so that a change to the high half is
+        # either seen by the kernel's comparison or followed by a notify that finds us.
+        return tuple(
+            (self._handle._memory, self._offset + at, self._bits >> 8 * at & 0xFFFFFFFF)
+            for at in range(0, self._size, 4)
+        )
+
+
+def until(attempt: Callable[[], T], gate: Gate) -> Steps[T]:
+    """Steps that give the first true result of `attempt`, or its last when time is up."""
+    while not (result := attempt()) and (yield gate):
+        pass
+    return result
