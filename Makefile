@@ -9,7 +9,7 @@ CORE_SOURCES := $(wildcard csrc/core/*.c csrc/os/*.c)
 C_FORMATTED := $(shell find csrc tests bench -name '*.[ch]')
 C_WARNINGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wconversion -Werror
 
-.PHONY: demo test lint format bench storm-long clean
+.PHONY: demo test lint lint-python lint-types lint-layers lint-c format bench storm-long clean
 
 demo: $(VENV)/.built
 	$(BIN)/python -m atomics demo
@@ -18,9 +18,20 @@ test: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-integrations
 	$(BIN)/python -m pytest
 
 lint: $(VENV)/.built $(VENV)/.group-lint
+	$(MAKE) lint-python lint-types lint-layers lint-c
+
+lint-python:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+
+lint-types:
 	$(BIN)/mypy
+
+lint-layers:
+	$(BIN)/lint-imports --no-cache
+	@! grep -nE 'Python\.h|python/' csrc/core/* csrc/os/* && ! grep -n 'core/' csrc/os/*
+
+lint-c:
 	$(BIN)/clang-format --dry-run --Werror $(C_FORMATTED)
 	$(CC) $(C_WARNINGS) -fsyntax-only $(CORE_SOURCES)
 	$(CC) $(C_WARNINGS) -Wno-unused-parameter -fsyntax-only -DPy_LIMITED_API=0x030B0000 \

@@ -3,81 +3,46 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._channels.ring.consumer import Consumer
-from ._channels.ring.producer import Producer
-from ._channels.ring.ring import Ring
-from ._errors import (
-    Aborted,
-    AtomicsError,
-    Closed,
-    Corrupt,
-    OwnerDied,
-    PeerLost,
-    RoleTaken,
-    TaskTimeout,
-    WorkerDied,
-)
-from ._values.abort import AbortFlag
-from ._values.atomic import Atomic
-from ._values.cell_waiting import WaitResult
-from ._values.counter import Counter
+from ._channels.ring.consumer import Consumer as Consumer
+from ._channels.ring.producer import Producer as Producer
+from ._channels.ring.ring import Ring as Ring
+from ._errors import Aborted as Aborted
+from ._errors import AtomicsError as AtomicsError
+from ._errors import Closed as Closed
+from ._errors import Corrupt as Corrupt
+from ._errors import OwnerDied as OwnerDied
+from ._errors import PeerLost as PeerLost
+from ._errors import RoleTaken as RoleTaken
+from ._errors import TaskTimeout as TaskTimeout
+from ._errors import WorkerDied as WorkerDied
+from ._memory.kinds import MODULES as _KINDS
+from ._values.abort import AbortFlag as AbortFlag
+from ._values.atomic import Atomic as Atomic
+from ._values.cell_waiting import WaitResult as WaitResult
+from ._values.counter import Counter as Counter
 
+# Every spawned worker pays for `import atomics`, so the rest loads on first use.
 if TYPE_CHECKING:
-    from ._channels.queue.queue import Queue
-    from ._pool import PoolStatistics, ProcessPool, TaskFuture, task_flag
-    from ._sync.barrier import Barrier
-    from ._sync.event import Event
-    from ._sync.lock import Lock
-    from ._sync.semaphore import Semaphore
-    from ._values.atomic_array import AtomicArray
-    from ._values.shared_array import SharedArray
-
-__all__ = [
-    "AbortFlag",
-    "Aborted",
-    "Atomic",
-    "AtomicArray",
-    "AtomicsError",
-    "Barrier",
-    "Closed",
-    "Consumer",
-    "Corrupt",
-    "Counter",
-    "Event",
-    "Lock",
-    "OwnerDied",
-    "PeerLost",
-    "PoolStatistics",
-    "ProcessPool",
-    "Producer",
-    "Queue",
-    "Ring",
-    "RoleTaken",
-    "Semaphore",
-    "SharedArray",
-    "TaskFuture",
-    "TaskTimeout",
-    "WaitResult",
-    "WorkerDied",
-    "task_flag",
-]
-
-# Every spawned worker pays for `import atomics`, so these load on first use.
-_LAZY = {
-    "AtomicArray": "_values.atomic_array",
-    "Barrier": "_sync.barrier",
-    "Event": "_sync.event",
-    "Lock": "_sync.lock",
-    "PoolStatistics": "_pool",
-    "ProcessPool": "_pool",
-    "Queue": "_channels.queue.queue",
-    "Semaphore": "_sync.semaphore",
-    "SharedArray": "_values.shared_array",
-    "TaskFuture": "_pool",
-    "task_flag": "_pool",
-}
-
-if not TYPE_CHECKING:
+    from ._channels.queue.queue import Queue as Queue
+    from ._pool import PoolStatistics as PoolStatistics
+    from ._pool import ProcessPool as ProcessPool
+    from ._pool import TaskFuture as TaskFuture
+    from ._pool import task_flag as task_flag
+    from ._sync.barrier import Barrier as Barrier
+    from ._sync.event import Event as Event
+    from ._sync.lock import Lock as Lock
+    from ._sync.semaphore import Semaphore as Semaphore
+    from ._values.atomic_array import AtomicArray as AtomicArray
+    from ._values.shared_array import SharedArray as SharedArray
+else:
+    _LAZY = {
+        **_KINDS,
+        **dict.fromkeys(["PoolStatistics", "ProcessPool", "TaskFuture", "task_flag"], "_pool"),
+    }
+    __all__ = sorted(
+        {name for name, value in globals().items() if getattr(value, "__module__", "") == __name__}
+        | set(_LAZY)
+    )
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
@@ -85,6 +50,5 @@ if not TYPE_CHECKING:
         globals()[name] = getattr(import_module(f".{_LAZY[name]}", __name__), name)
         return globals()[name]
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -4,11 +4,15 @@ import queue
 import signal
 from typing import TYPE_CHECKING, Any
 
+from ._naming import public
 
+
+@public
 class AtomicsError(Exception):
     """The base of this library's own errors."""
 
 
+@public
 class Aborted(AtomicsError):
     """An abort flag was set, or a task was aborted."""
 
@@ -31,26 +35,32 @@ class _EndError(AtomicsError):
 _ShutDown = Exception if TYPE_CHECKING else getattr(queue, "ShutDown", Exception)
 
 
+@public
 class Closed(_EndError, _ShutDown):  # type: ignore[misc, valid-type]
     """The other end of a ring closed on purpose, or a queue was shut down."""
 
 
+@public
 class PeerLost(_EndError):
     """The other end of a ring died, left its block by an exception or was dropped unclosed."""
 
 
+@public
 class RoleTaken(AtomicsError):
     """A live process already holds this end of the ring."""
 
 
+@public
 class OwnerDied(AtomicsError):
     """A lock's holder died, so what the lock guards may be half changed."""
 
 
+@public
 class Corrupt(AtomicsError):
     """Shared memory holds something that this library cannot have written."""
 
 
+@public
 class WorkerDied(AtomicsError):
     """A pool's worker ended, by `signal` or with `exitcode`. What is not known is None."""
 
@@ -69,6 +79,7 @@ class WorkerDied(AtomicsError):
         return f"worker {self.pid} {how} {self.args[2]}".rstrip()
 
 
+@public
 class TaskTimeout(AtomicsError, TimeoutError):
     """A task ran for longer than its `task_timeout`."""
 

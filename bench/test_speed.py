@@ -1,14 +1,15 @@
 """Runs each row. A wrong result fails; a missed target is only reported."""
 
+import pkgutil
 from importlib import import_module
 
 import pytest
+import rows
 from harness.model import Contender, Result
 from harness.processes import run_round
-from rows import arrays, awaiting, cells, footprint, frames, pool, queue, ring, sync
 
-TOPICS = cells, footprint, ring, arrays, frames, queue, sync, awaiting, pool
-ROWS = [row for topic in TOPICS for row in topic.ROWS]
+TOPICS = [import_module(f"rows.{each.name}") for each in pkgutil.iter_modules(rows.__path__)]
+ROWS = [row for topic in TOPICS for row in getattr(topic, "ROWS", ())]
 
 
 class OurCost:

@@ -6,7 +6,11 @@ from pathlib import Path
 
 from cffi import FFI
 
-DECLARATIONS = [Path("csrc/core/api.h"), Path("csrc/python/module.h")]
+DECLARATIONS = [
+    Path("csrc/core/api.h"),
+    *sorted(Path("csrc").rglob("*_api.h")),
+    Path("csrc/python/module.h"),
+]
 
 # Free-threaded CPython has no limited API.
 LIMITED_API = not sysconfig.get_config_var("Py_GIL_DISABLED")

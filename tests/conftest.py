@@ -8,8 +8,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import START_METHODS, Processes, shm_files
 
-from atomics._memory import reclaim
-from atomics._os import files
+from atomics import Corrupt
+from atomics._memory import names, paths, sweep
+from atomics._memory.header import read_header
+from atomics._os import files, folder
 from atomics._wait import drivers, watcher
 
 settings.register_profile(
@@ -24,7 +26,8 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
-def leaves_nothing_behind():
+def leaves_nothing_behind(request):
+    """A sweep would hide a leak, so only a test that kills, or is marked, is forgiven one."""
     before = shm_files()
     yield
     children = multiprocessing.active_children()
@@ -35,15 +38,21 @@ def leaves_nothing_behind():
     if shm_files() - before:
         watcher.release_dropped_words()
         gc.collect()
-        reclaim.sweep()  # what killed processes left; anything held, named or pinned stays
-    assert not shm_files() - before, "shared memory was left behind"
+    left = shm_files() - before
+    if left:
+        sweep.sweep()
+    if request.node.get_closest_marker("needs_sweep"):
+        left = shm_files() - before
+    assert not left, "shared memory was left behind"
 
 
 @pytest.fixture
-def processes(leaves_nothing_behind):
+def processes(leaves_nothing_behind, request):
     """Starts processes, and kills those that still run when the test ends."""
     with Processes() as started:
         yield started
+    if started.any_were_killed():
+        request.node.add_marker("needs_sweep")
 
 
 @pytest.fixture(params=START_METHODS)
@@ -56,8 +65,20 @@ def name(leaves_nothing_behind):
     """A fresh name. It, and any name that starts with it, is unlinked afterwards."""
     fresh = f"test-{uuid.uuid4().hex}"
     yield fresh
-    for filename in files.listing(files.NAME + fresh):
-        files.remove(files.path_of(filename))
+    for taken in paths.with_prefix(paths.NAME + fresh, folder.filenames()):
+        discard_name(fresh + taken)
+
+
+def discard_name(name):
+    """As `unlink`, for whatever a test has put there. It does not sweep."""
+    path = paths.path_of(paths.NAME + name)
+    try:
+        with files.open_own(path) as fd:
+            header = read_header(fd, name)
+    except (OSError, ValueError, Corrupt):
+        files.remove(path)
+    else:
+        names.unlink(name, header)
 
 
 @pytest.fixture

@@ -2,18 +2,24 @@
 # runtimes, and spin (on Debian: clang libclang-rt-dev llvm spin gcc).
 CLANG ?= clang
 
-CORE_TESTS := tests/core/main.c tests/core/support.c $(wildcard tests/core/test_*.c)
+TEST_FILES ?= $(wildcard tests/core/test_*.c)
+CORE_TESTS := tests/core/main.c tests/core/support.c $(TEST_FILES)
 CORE_INPUTS := $(CORE_SOURCES) $(wildcard csrc/core/*.h csrc/os/*.h tests/core/*.h) tests/evidence.mk
 CORE_FLAGS := -std=c11 -D_GNU_SOURCE= -O1 -g -pthread -fno-sanitize-recover=all \
 	-Wall -Wextra -Wshadow -Wconversion -Wno-unused-parameter -Werror
 
 # These hand plain memory from thread to thread, so they must race once the orderings are gone.
-ORDERING_TESTS := cells_order_plain_memory counter_wakes_each_waiter_at_its_target \
-	flag_shows_everyone_the_first_reason ring_delivers_whole_messages_in_order \
-	role_has_one_holder_at_a_time lock_admits_one_at_a_time queue_delivers_exactly_what_it_accepted
+ORDERING_TESTS := $(shell sed -n 's/^ORDERING_TEST(\(.*\)).*/\1/p' $(CORE_TESTS))
 
-CHECK_MODEL := sh tests/models/check.sh
-FUZZ := build/core/fuzz -max_len=256 -timeout=20 -artifact_prefix=build/core/
+# A model's opening comment lists its runs, as "check: holds|fails [MACRO[=VALUE]...]".
+MODELS ?= $(basename $(notdir $(wildcard tests/models/*.pml)))
+check_models = for model in $(MODELS); do \
+	sed -n 's/^ \* $(1): //p' tests/models/$$model.pml | while read -r expected macros; do \
+		sh tests/models/check.sh $$expected $$model $$macros </dev/null || exit 1; \
+	done || exit 1; done
+
+FUZZERS ?= $(patsubst tests/%.c,build/%,$(wildcard tests/core/fuzz_*.c))
+FUZZ_OPTIONS := -max_len=256 -timeout=20 -artifact_prefix=build/core/
 
 .PHONY: sanitize sanitize-long model model-long fuzz fuzz-long
 
@@ -33,35 +39,25 @@ sanitize sanitize-long: build/core/thread build/core/address build/core/relaxed
 	done
 
 model:
-	@$(CHECK_MODEL) holds bell
-	@$(CHECK_MODEL) fails bell NO_RECHECK
-	@$(CHECK_MODEL) fails bell NO_PERIODIC_RECHECK
-	@$(CHECK_MODEL) fails bell NO_PASS_ON
-	@$(CHECK_MODEL) fails bell FORGET_ON_ARMING
-	@$(CHECK_MODEL) holds role
-	@$(CHECK_MODEL) fails role NO_ROLE_RECHECK
-	@$(CHECK_MODEL) fails role NO_RING_RECHECK
-	@$(CHECK_MODEL) fails role NO_CUT
-	@$(CHECK_MODEL) holds lock
-	@$(CHECK_MODEL) fails lock NO_RECHECK
-	@$(CHECK_MODEL) fails lock NO_OWNER_RECHECK
-	@$(CHECK_MODEL) fails lock BLIND_SEIZE
+	@$(call check_models,check)
 
 model-long: model
-	@$(CHECK_MODEL) holds bell SLEEPERS=3 ITEMS_EACH=2
-	@$(CHECK_MODEL) holds bell WAKERS=2 ITEMS_EACH=1 DEATHS=2
-	@$(CHECK_MODEL) holds role CONSUMERS=2
-	@$(CHECK_MODEL) holds role PRODUCERS=3 MESSAGES=1
-	@$(CHECK_MODEL) holds lock TURNS=2 DEATHS=1
+	@$(call check_models,check-long)
 
-fuzz: build/core/fuzz
-	$(FUZZ) -seed=1 -runs=200000 -len_control=0 2>build/core/fuzz.log \
-		|| { tail -n 80 build/core/fuzz.log; exit 1; }
-	@tail -n 1 build/core/fuzz.log
+fuzz: $(FUZZERS)
+	@for fuzzer in $^; do \
+		$$fuzzer $(FUZZ_OPTIONS) -seed=1 -runs=50000 -len_control=0 2>$$fuzzer.log \
+			|| { tail -n 80 $$fuzzer.log; exit 1; }; \
+		echo "$$fuzzer: $$(tail -n 1 $$fuzzer.log)"; \
+	done
 
-fuzz-long: build/core/fuzz
-	mkdir -p build/core/corpus
-	$(FUZZ) -max_total_time=600 -use_value_profile=1 build/core/corpus
+FUZZ_SECONDS ?= 120
+fuzz-long: $(FUZZERS)
+	@for fuzzer in $^; do \
+		mkdir -p $$fuzzer.corpus; \
+		$$fuzzer $(FUZZ_OPTIONS) -max_total_time=$(FUZZ_SECONDS) -use_value_profile=1 $$fuzzer.corpus \
+			|| exit 1; \
+	done
 
 build/core/thread: SANITIZE := -fsanitize=thread
 build/core/relaxed: SANITIZE := -fsanitize=thread -include tests/core/relaxed.h
@@ -70,6 +66,6 @@ build/core/thread build/core/relaxed build/core/address: $(CORE_TESTS) $(CORE_IN
 	@mkdir -p $(@D)
 	$(CLANG) $(CORE_FLAGS) $(SANITIZE) -o $@ $(CORE_TESTS) $(CORE_SOURCES)
 
-build/core/fuzz: tests/core/fuzz.c $(CORE_INPUTS)
+build/core/fuzz_%: tests/core/fuzz_%.c $(CORE_INPUTS)
 	@mkdir -p $(@D)
 	$(CLANG) $(CORE_FLAGS) -fsanitize=fuzzer,address,undefined -o $@ $< $(CORE_SOURCES)

@@ -7,19 +7,29 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 START_METHODS = ["fork", "spawn", "forkserver"]
 ROOT = Path(__file__).resolve().parent.parent
+FOLDER = Path(os.environ.get("ATOMICS_DIR") or "/dev/shm")
 
 # How long a test waits for something that should happen at once. It is no speed target.
 PATIENCE = 20
 
 
 def shm_files():
-    return {name for name in os.listdir("/dev/shm") if name.startswith("atomics.")}
+    """Every segment, name and pin. A folder of pins counts itself only if it is empty."""
+    found = set()
+    for name in os.listdir(FOLDER):
+        if name.startswith("atomics.pins."):
+            with suppress(FileNotFoundError):
+                found.update([f"{name}/{pin}" for pin in os.listdir(FOLDER / name)] or [name])
+        elif name.startswith("atomics."):
+            found.add(name)
+    return found
 
 
 def eventually(condition, timeout=PATIENCE):
@@ -98,6 +108,10 @@ class Processes:
     def kill(self, child):
         child.kill()
         self.join(child, exitcode=-signal.SIGKILL)
+
+    def any_were_killed(self):
+        statuses = [child.exitcode for child in self._children]
+        return any(status < 0 for status in statuses + [each.returncode for each in self._programs])
 
     def __enter__(self):
         return self

@@ -1,4 +1,4 @@
-"""The command line: a demonstration, and tools for what lies in /dev/shm."""
+"""The command line: a demonstration, and tools for the shared objects on this machine."""
 
 import argparse
 import os
@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     ls, show = add("ls", commands.ls), add("show", commands.show)
     rm, clean = add("rm", commands.rm), add("clean", commands.clean)
     show.add_argument("name", metavar="NAME", help="a name, or an unnamed object's segment")
-    rm.add_argument("name", metavar="NAME")
+    rm.add_argument("names", metavar="NAME", nargs="+", help="a name, or a quoted pattern")
     for command in ls, show, rm, clean:
         command.add_argument("--json", action="store_true", dest="as_json", help="for scripts")
     return parser

@@ -2,10 +2,12 @@
 
 import json
 from dataclasses import asdict
+from fnmatch import fnmatchcase
 from typing import Any
 
-from .._memory import reclaim, segments
-from .._os import files
+from .._memory import paths, reclaim
+from .._memory.sweep import sweep
+from .._os import folder
 from .survey import Entry, survey
 from .table import print_table
 
@@ -47,8 +49,8 @@ def ls(as_json: bool) -> int:
 
 def show(name: str, as_json: bool) -> int:
     """Describe one object."""
-    if not (found := survey(files.NAME + name) or survey(name)):
-        raise files.no_such_name(name)
+    if not (found := survey(paths.NAME + name) or survey(name)):
+        raise paths.no_such_name(name)
     facts = asdict(found[0])
     if as_json:
         print(json.dumps(facts))
@@ -58,22 +60,44 @@ def show(name: str, as_json: bool) -> int:
     return 0
 
 
-def rm(name: str, as_json: bool) -> int:
-    """Free a name. The memory goes once no process holds it."""
-    if not survey(files.NAME + name):
-        name = name.removeprefix(files.NAME)  # as `show` takes it too
-    try:
-        segments.unlink(name)
-    except FileNotFoundError:
-        raise files.no_such_name(name) from None
-    print(json.dumps({"removed": [files.NAME + name]}) if as_json else f"removed {_text(name)}")
+def _names_meant(word: str, existing: list[str]) -> list[str]:
+    """A word that is a name means that name alone, whatever characters it has."""
+    for literal in word, word.removeprefix(paths.NAME):  # `show` takes the file's name too.
+        if literal in existing:
+            return [literal]
+    if matches := [name for name in existing if fnmatchcase(name, word)]:
+        return matches
+    raise paths.no_such_name(word)
+
+
+def rm(names: list[str], as_json: bool) -> int:
+    """Free names, also by patterns such as 'app-*'. The memory goes once no process holds it."""
+    existing = sorted(paths.with_prefix(paths.NAME, folder.filenames()))
+    removed, failures = [], []
+    for word in names:
+        try:
+            for name in _names_meant(word, existing):
+                try:
+                    if name not in removed and reclaim.remove_name(name):
+                        removed.append(name)
+                except OSError as error:
+                    failures.append(f"{name!r}: {error.strerror}")
+        except FileNotFoundError as error:
+            failures.append(str(error.strerror))
+    sweep()
+    if as_json and (removed or not failures):
+        print(json.dumps({"removed": [paths.NAME + name for name in removed]}))
+    elif removed:
+        print(*(f"removed {_text(name)}" for name in removed), sep="\n")
+    if failures:
+        raise ValueError("; ".join(failures))
     return 0
 
 
 def clean(as_json: bool) -> int:
     """Remove what killed processes left. Named objects, and any in use, stay."""
     sizes = {entry.segment: entry.bytes for entry in survey()}
-    removed = sorted(reclaim.sweep())
+    removed = sorted(sweep())
     freed = sum(sizes.get(filename, 0) for filename in removed)
     if as_json:
         print(json.dumps({"removed": removed, "bytes": freed}))

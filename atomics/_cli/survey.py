@@ -1,15 +1,16 @@
-"""What lies in /dev/shm. Looking takes no hold, makes no link and removes nothing."""
+"""What lies in the folder. Looking takes no hold, makes no link and removes nothing."""
 
-import os
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from .._errors import Corrupt
+from .._memory import kinds, paths, pins
 from .._memory.header import read_header
-from .._os import files
-from .._os.native import checked, lib
-from .states import State, state_of
+from .._memory.shared import State
+from .._os import files, folder
+
+_PIN_PREFIXES = paths.PINS, paths.VERSION_1_PIN
 
 
 @dataclass
@@ -21,30 +22,30 @@ class Entry:
     kind: str
     bytes: int
     pins: int
-    held: bool | None = None  # unknown for a foreign file
+    held: bool | None = None  # This is unknown for a foreign file.
     state: State = field(default_factory=dict)
     problem: str | None = None
 
 
 def _look_inside(entry: Entry) -> None:
-    fd = files.open_own(files.path_of(entry.segment), os.O_RDONLY)
-    try:
-        entry.held = bool(checked(lib.at_os_byte_is_locked(fd, files.HOLD_BYTE)))
-        if entry.segment.startswith(files.PIN) and entry.segment.endswith(f".{files.SPILL}"):
-            entry.kind = "message"  # one too large for its queue's ring
+    with files.open_own(paths.path_of(entry.segment), writable=False) as fd:
+        entry.held = files.is_held(fd)
+        if entry.segment.startswith(_PIN_PREFIXES) and entry.segment.endswith(f".{pins.MESSAGE}"):
+            entry.kind = pins.MESSAGE
             return
         header = read_header(fd, "it")
         entry.kind = header.kind
-        entry.state = state_of(fd, header)
-    finally:
-        os.close(fd)
+        cls = kinds.class_of(header.kind)
+        entry.state = header.traits | (cls._peek(fd, header)._state() if cls else {})
+        if header.transient_name is not None:
+            entry.state["persist"] = False
 
 
 def _examine(links: list[str], size: int) -> Entry:
     # A segment goes by its name if it has one, and by a pin only if it has nothing else.
-    segment = min(links, key=lambda link: (link.startswith(files.PIN), link))
-    name = segment.removeprefix(files.NAME) if segment.startswith(files.NAME) else None
-    entry = Entry(name, segment, "unknown", size, sum(x.startswith(files.PIN) for x in links))
+    segment = min(links, key=lambda link: (link.startswith(_PIN_PREFIXES), link))
+    name = segment.removeprefix(paths.NAME) if segment.startswith(paths.NAME) else None
+    entry = Entry(name, segment, "unknown", size, sum(x.startswith(_PIN_PREFIXES) for x in links))
     try:
         _look_inside(entry)
     except PermissionError as error:
@@ -56,16 +57,28 @@ def _examine(links: list[str], size: int) -> Entry:
     return entry
 
 
+def _all_links() -> list[str]:
+    filenames = folder.filenames()
+    segments = [
+        filename
+        for filename in filenames
+        if filename.startswith((paths.NAME, paths.SEGMENT)) and not paths.is_unfinished(filename)
+    ]
+    return segments + [pin.filename for pin in pins.among(filenames)]
+
+
 def survey(including: str | None = None) -> list[Entry]:
     """Every object, named ones first; or only the one that has this file among its links."""
-    links_of: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-    for filename in files.listing((files.NAME, files.SEGMENT, files.PIN)):
-        with suppress(FileNotFoundError):  # here and below: it went while we looked
-            status = os.lstat(files.path_of(filename))
-            links_of[status.st_ino, status.st_size].append(filename)
+    links_of: defaultdict[int, list[str]] = defaultdict(list)
+    sizes = {}
+    for filename in _all_links():
+        with suppress(FileNotFoundError):  # Here and below, a file may go while we look.
+            status = files.lstat(paths.path_of(filename))
+            links_of[status.st_ino].append(filename)
+            sizes[status.st_ino] = status.st_size
     entries = []
-    for (_, size), links in links_of.items():
+    for inode, links in links_of.items():
         if including is None or including in links:
             with suppress(FileNotFoundError):
-                entries.append(_examine(links, size))
+                entries.append(_examine(links, sizes[inode]))
     return sorted(entries, key=lambda entry: entry.segment)

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._errors import Corrupt
-from .._memory.shared import whole_number
+from .._memory.options import whole_number
 from .._os.native import core
 
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]

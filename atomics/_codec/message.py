@@ -10,14 +10,15 @@ from __future__ import annotations
 import pickle
 import sys
 from collections.abc import Callable
-from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
 from typing import Any
 
-from .._memory import segments
-from .._memory.segments import Segment
-from .._os import files
+from .._memory import pins
+from .._memory.segments import Segment, segment_by_id, take_over_pin
+from .._naming import stable
+from .._os import cpython, files
 from .._os.native import core
+from .old_names import loads_version_1
 
 _ALIGNMENT = 64  # enough for any dtype, and a cache line
 _LENGTH_BYTES = 4
@@ -25,7 +26,7 @@ _LENGTH_BYTES = 4
 _REUSE_BELOW_BYTES = 2048
 
 # How multiprocessing sends connections, sockets and the like.
-_REDUCERS: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+_REDUCERS: dict[type, Callable[[Any], Any]] = cpython.multiprocessing_reducers()
 
 
 class Parcel:
@@ -65,7 +66,7 @@ class Parcel:
 
     def unpin(self, owner: str) -> None:
         for segment in self.segments:
-            files.remove(files.pin_path(owner, self.nonce, segment.header.id))
+            pins.remove(owner, self.nonce, segment.header.id)
 
 
 Message = bytes | Parcel
@@ -78,10 +79,11 @@ def _raw(chunk: Any) -> Any:
 def _reduce_array(array: Any) -> tuple[Any, ...]:
     order = "F" if array.flags.fnc else "C"
     data = array.ravel(order).view("uint8")  # a copy only if the array is strided
-    return _rebuild_array, (pickle.PickleBuffer(data), array.shape, array.dtype, order)
+    return rebuild_array, (pickle.PickleBuffer(data), array.shape, array.dtype, order)
 
 
-def _rebuild_array(data: Any, shape: tuple[int, ...], dtype: Any, order: Any) -> Any:
+@stable
+def rebuild_array(data: Any, shape: tuple[int, ...], dtype: Any, order: Any) -> Any:
     import numpy as np
 
     # pickle makes the view read-only if the sender's array was; the bytes behind it are ours.
@@ -104,7 +106,7 @@ class Packer(pickle.Pickler):
         kind = type(obj)
         if kind is Segment:
             self.segments[obj.header.id] = obj
-            return segments.by_id, (obj.header.id,)
+            return segment_by_id, (obj.header.id,)
         if kind in _REDUCERS:
             return _REDUCERS[kind](obj)
         is_array = kind is getattr(sys.modules.get("numpy"), "ndarray", None)
@@ -150,7 +152,7 @@ class Delivery:
         view = memoryview(content)
         start = _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES], "little")
         nonce, identities, body_bytes, sizes = pickle.loads(view[_LENGTH_BYTES:start])
-        self._held = [segments.take_over_pin(owner, nonce, each) for each in identities]
+        self._held = [take_over_pin(owner, nonce, each) for each in identities]
         self._body = view[start : start + body_bytes]
         self._buffers: list[Any] = []
         start += body_bytes
@@ -162,4 +164,4 @@ class Delivery:
             start += size
 
     def unpack(self) -> Any:
-        return pickle.loads(self._body, buffers=self._buffers)
+        return loads_version_1(self._body, self._buffers)

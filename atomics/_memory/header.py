@@ -1,55 +1,94 @@
 """The header of a segment, which says what lies behind it."""
 
 import json
-import os
 from typing import Any, NamedTuple
 
 from .._errors import Corrupt
 from .._os import files
-from .._os.native import LAYOUT, core, ffi, lib
+from .._os.native import core, ffi, lib
+from . import kinds, paths
 
 Traits = dict[str, Any]
+
+# Among the stored traits, this has the name of an object that was made with persist=False.
+_TRANSIENT = "transient_name"
 
 
 class Header(NamedTuple):
     id: str
+    inode: int
     kind: str
+    version: int
     traits: Traits
+    transient_name: str | None
     payload_offset: int
     payload_bytes: int
 
-    @property
-    def owns_pins(self) -> bool:
-        return self.kind == "Queue"
+
+def describe(nonce: int, kind: str, traits: Traits, transient_name: str | None) -> bytes:
+    if transient_name is not None:
+        traits = {**traits, _TRANSIENT: transient_name}
+    return f'[{nonce}, "{kind}", {json.dumps(traits) if traits else "{}"}]'.encode()
 
 
-def new_header(kind: str, traits: Traits, payload_bytes: int) -> bytearray:
-    description = json.dumps([files.new_nonce(), kind, traits]).encode()
+def pack_header(description: bytes, version: int, payload_bytes: int) -> bytearray:
     header = bytearray(lib.at_header_bytes(len(description)))
-    size = min(payload_bytes, 2**63)  # more is refused when it is allocated
-    lib.at_header_write(ffi.from_buffer(header), description, len(description), size)
+    size = min(payload_bytes, 2**63)  # More is refused when it is allocated.
+    lib.at_header_write(ffi.from_buffer(header), version, description, len(description), size)
     return header
 
 
-def read_header(fd: int, label: str) -> Header:
-    status = os.fstat(fd)
+def _damaged(label: str) -> Corrupt:
+    return Corrupt(f"{label} has a damaged header, or was not made by atomics")
+
+
+def _read(fd: int, size: int, label: str) -> tuple[Any, bytes, bool]:
+    """The header's numbers and description, and whether its checksum is right."""
     view = ffi.new("at_header_view *")
-    content = core.Memory(fd, status.st_size, False, None) if status.st_size else b""
-    outcome = lib.at_header_read(ffi.from_buffer(content), status.st_size, view)
-    if outcome == lib.AT_MISMATCH:
+    content = core.Memory(fd, size, False, None, None) if size else b""
+    outcome = lib.at_header_read(ffi.from_buffer(content), size, view)
+    if outcome == lib.AT_CORRUPT:
+        raise _damaged(label)
+    description = files.pread(fd, view.description_bytes, view.description_offset)
+    return view, description, outcome == lib.AT_OK
+
+
+def read_header(fd: int, label: str) -> Header:
+    status = files.fstat(fd)
+    view, description, intact = _read(fd, status.st_size, label)
+    try:
+        nonce, kind, traits = json.loads(description)
+        name = traits.pop(_TRANSIENT, None)
+        segment_id = paths.segment_id(nonce, status.st_ino)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise _damaged(label) from None
+    if not (isinstance(kind, str) and isinstance(name, str | None)):
+        raise _damaged(label)
+    header = Header(
+        segment_id, status.st_ino, kind, view.version, traits, name,
+        view.payload_offset, view.payload_bytes,
+    )  # fmt: skip
+    if not intact:
+        require_known_version(header, label)  # A later version may have another checksum.
+        raise _damaged(label)
+    return header
+
+
+def require_known_version(header: Header, label: str) -> None:
+    if (cls := kinds.class_of(header.kind)) and not 1 <= header.version <= cls._version:
         raise ValueError(
-            f"{label} has layout version {view.version}, "
-            f"and this release of atomics uses version {LAYOUT.version}"
+            f"{label} has layout version {header.version}, and this release of atomics has version "
+            f"{cls._version} of {header.kind}: upgrade atomics, or use another name"
         )
-    if outcome != lib.AT_OK:
-        raise Corrupt(f"{label} has a damaged header, or was not made by atomics")
-    nonce, kind, traits = json.loads(os.pread(fd, view.description_bytes, view.description_offset))
-    # The inode tells a copied file from its original.
-    segment_id = f"{nonce:016x}{status.st_ino:x}"
-    return Header(segment_id, kind, traits, view.payload_offset, view.payload_bytes)
 
 
-def peek_at_payload(fd: int, header: Header) -> core.Memory:
-    """Through a read-only mapping, which takes no hold."""
-    mapping = core.Memory(fd, header.payload_offset + header.payload_bytes, False, None)
+def rewrite_header(fd: int, version: int, payload_bytes: int) -> None:
+    """Only the first 32 bytes change, so a kill leaves either the old header or the new."""
+    view, description, _ = _read(fd, files.fstat(fd).st_size, "a segment")
+    files.pwrite(fd, pack_header(description, version, payload_bytes)[: view.description_offset], 0)
+
+
+def map_payload(fd: int, header: Header, writable: bool = False) -> core.Memory:
+    """Through a mapping that reclaims nothing when it goes."""
+    mapping = core.Memory(fd, header.payload_offset + header.payload_bytes, writable, None, None)
     return core.Memory(mapping, header.payload_offset, header.payload_bytes)

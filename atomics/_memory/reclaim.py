@@ -1,137 +1,96 @@
-"""Removing segments and pins that nobody needs. No process is in charge: whoever lets go of
-something checks whether it was the last, and a sweep finds what killed processes left."""
+"""Removing a segment, and what it kept, once nobody needs it.
 
-import os
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+No process is in charge: whoever lets go of something checks whether it was the last.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
 
 from .._errors import Corrupt
 from .._os import files
-from .._os.native import LAYOUT, ffi, lib
-from .header import peek_at_payload, read_header
+from .._os.native import lib
+from . import paths, pins
+from .header import Header, read_header
+from .pins import Pin
 
-
-@contextmanager
-def _unheld(fd: int) -> Iterator[bool]:
-    """Whether nobody holds the segment. If so, nobody can hold or link it during the block."""
-    try:
-        yield lib.at_os_lock_byte(fd, files.HOLD_BYTE, lib.AT_EXCLUSIVE, False) >= 0
-    finally:
-        # Closing would not unlock it if another thread has just forked.
-        lib.at_os_lock_byte(fd, files.HOLD_BYTE, lib.AT_UNLOCKED, False)
+# A named segment that nothing else keeps has its name and its id.
+_LINKS_OF_A_NAMED_SEGMENT = 2
 
 
 def reclaim(segment_id: str) -> bool:
     """Remove the segment unless it is held, named or pinned."""
-    path = files.segment_path(segment_id)
-    try:
-        fd = files.open_own(path)
-    except OSError:
-        return False
-    try:
-        # The loop covers someone who removed a pin meanwhile and then found the lock taken.
-        while os.fstat(fd).st_nlink == 1:
-            with _unheld(fd) as unheld:
-                if not unheld:
+    return files.reclaim(paths.segment_path(segment_id))
+
+
+def remove_name(name: str, inode: int | None = None, only_if_unused: bool = False) -> bool:
+    """Free the name; if an inode is given, only while the name is still that file's."""
+    path = paths.name_path(name)
+    with files.open_own(path) as fd:
+        try:
+            # Otherwise a rival could remove the name, and a third create it, after our check.
+            files.lock_byte(fd, lib.AT_CHANGE_BYTE, lib.AT_EXCLUSIVE)
+            if only_if_unused:
+                # The shared lock outwaits any sweep, so only a holder can refuse the exclusive one.
+                files.lock_byte(fd, lib.AT_HOLD_BYTE, lib.AT_SHARED)
+                if not files.try_exclusive(fd, lib.AT_HOLD_BYTE):
                     return False
-                if os.fstat(fd).st_nlink == 1:
-                    return files.remove(path)
-        return False
-    finally:
-        os.close(fd)
+            status = files.fstat(fd)
+            if only_if_unused and status.st_nlink > _LINKS_OF_A_NAMED_SEGMENT:
+                return False
+            ours = inode in (None, status.st_ino) and files.is_at(path, status)
+            return ours and files.remove(path)
+        finally:
+            files.unlock_byte(fd, lib.AT_HOLD_BYTE)
+            files.unlock_byte(fd, lib.AT_CHANGE_BYTE)
 
 
-def let_go(segment_id: str, owns_pins: bool) -> None:
-    """To be called when this process has stopped holding, naming or pinning a segment."""
-    if reclaim(segment_id) and owns_pins:
-        with suppress(OSError):  # left to a sweep
-            drop_pins(segment_id)
+def expire(header: Header) -> bool:
+    """Free the name of an object that was made with persist=False, unless it is held or pinned."""
+    with files.ignoring_failure:
+        name = header.transient_name
+        return name is not None and remove_name(name, header.inode, only_if_unused=True)
+    return False
+
+
+def expire_file(path: str) -> list[str]:
+    """As `expire`, for a file whose header has not been read. Returns the files removed."""
+    with files.ignoring_failure, suppress(Corrupt, ValueError), files.open_own(path) as fd:
+        if not files.is_held(fd) and expire(header := read_header(fd, "")):
+            return [f"{paths.NAME}{header.transient_name}"]
+    return []
+
+
+def let_go(header: Header) -> None:
+    """Call this on ceasing to hold or name a segment. It is safe to repeat."""
+    expire(header)
+    reclaim(header.id)
+    if pins.owner_is_gone(header.id):
+        with files.ignoring_failure:  # A sweep will finish the work.
+            drop_pins(header.id)
+
+
+def drop(doomed: Iterable[Pin]) -> list[str]:
+    """Remove these pins and whatever only they kept; return the files removed."""
+    removed, waiting = [], list(doomed)
+    while waiting:
+        pin = waiting.pop()
+        try:
+            if files.remove(paths.path_of(pin.filename)):
+                removed.append(pin.filename)
+            if pin.target != pins.MESSAGE:
+                removed += expire_file(paths.segment_path(pin.target))
+        finally:  # Even after Ctrl-C, because nothing else leads to the target now.
+            pins.tidy(pin.owner)
+            gone = reclaim(pin.target)
+        if gone:
+            removed.append(paths.SEGMENT + pin.target)
+            waiting += pins.of(pin.target)
+    return removed
 
 
 def drop_pins(*owners: str) -> list[str]:
     """Remove these owners' pins and whatever only they kept; return the files removed."""
-    removed = []
-    gone = set(owners)
-    while gone:  # one listing for each level of queues inside queues
-        pins = [pin for pin in files.pins() if pin.owner in gone]
-        removed += [pin.filename for pin in pins if files.remove(files.path_of(pin.filename))]
-        gone = set(filter(reclaim, {pin.target for pin in pins}))
-        removed += [files.SEGMENT + segment_id for segment_id in gone]
-    return removed
-
-
-def _is_gone(owner: str) -> bool:
-    if not owner.startswith("p"):
-        return not os.path.lexists(files.segment_path(owner))
-    try:
-        return not lib.at_token_alive(int(owner[1:], 16))
-    except (ValueError, OverflowError):
-        return False  # not a file of ours
-
-
-def _seize(segment_id: str, stack: ExitStack) -> int | None:
-    """A descriptor of the segment, locked until the stack closes; None if someone holds it."""
-    fd = files.open_own(files.segment_path(segment_id))
-    stack.callback(os.close, fd)
-    return fd if stack.enter_context(_unheld(fd)) else None
-
-
-def _is_empty_queue(fd: int) -> bool:
-    header = read_header(fd, "a queue")
-    if header.kind != "Queue":  # a pool's ring owns pins too
-        return False
-    ring = ffi.from_buffer(memoryview(peek_at_payload(fd, header))[LAYOUT.queue_ring :])
-    fill = ffi.new("at_ring_fill *")
-    status = lib.at_ring_measure(ring, header.traits["capacity_bytes"], fill)
-    return bool(status == lib.AT_OK and not fill.messages)
-
-
-def _drop_strays(queue: str) -> list[str]:
-    """A process killed with a message in hand leaves its pins to the queue. They can be told from
-    those still needed when the queue is empty and nobody holds it."""
-    with suppress(OSError, ValueError, Corrupt), ExitStack() as stack:
-        if (fd := _seize(queue, stack)) is not None and _is_empty_queue(fd):
-            return drop_pins(queue)
-    return []
-
-
-def _remove_cycles(suspects: set[str]) -> list[str]:
-    """Remove those of these queues that nothing keeps but unread messages in one another."""
-    with ExitStack() as stack:
-        links = {}
-        for queue in suspects:
-            with suppress(OSError), ExitStack() as attempt:
-                if (fd := _seize(queue, attempt)) is not None:
-                    links[queue] = os.fstat(fd).st_nlink
-                    stack.push(attempt.pop_all())
-        pins = files.pins()
-        while True:
-            pins = [pin for pin in pins if pin.owner in links and pin.target in links]
-            inward = Counter(pin.target for pin in pins)
-            enclosed = {queue: n for queue, n in links.items() if n == 1 + inward[queue]}
-            if enclosed == links:
-                break
-            links = enclosed
-        doomed = [pin.filename for pin in pins] + [files.SEGMENT + queue for queue in links]
-        removed = [filename for filename in doomed if files.remove(files.path_of(filename))]
-    # Someone who let go of a suspect meanwhile found it locked, and has left it to us.
-    freed = list(filter(reclaim, suspects))
-    return removed + [files.SEGMENT + queue for queue in freed] + drop_pins(*links, *freed)
-
-
-def sweep() -> list[str]:
-    """Remove every pin whose owner is gone and every segment that nobody needs; return them."""
-    segments = files.listing(files.SEGMENT)
-    removed = [each for each in segments if reclaim(each.removeprefix(files.SEGMENT))]
-    pins = files.pins()
-    owners = {pin.owner for pin in pins}
-    removed += drop_pins(*filter(_is_gone, owners))
+    removed = drop(pin for owner in owners for pin in pins.of(owner))
     for owner in owners:
-        removed += _drop_strays(owner)
-        if reclaim(owner):  # someone who let go meanwhile found it locked
-            removed += [files.SEGMENT + owner, *drop_pins(owner)]
-    if suspects := owners & {pin.target for pin in pins}:
-        with suppress(OSError):  # more suspects than descriptors: no reason to fail the caller
-            removed += _remove_cycles(suspects)
+        pins.tidy(owner)
     return removed

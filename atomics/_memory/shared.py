@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-import operator
-from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from .._errors import Corrupt
-from .._os import files
+from .._naming import stable
 from .._os.native import core
-from .._wait import watcher
-from . import segments
+from . import names, paths
 from .buffers import borrow
-from .header import Header, Traits
+from .creation import Initial, Specification, create
+from .header import Header, Traits, map_payload, require_known_version
 from .segments import Segment
+
+Kind = TypeVar("Kind", bound="Shared")
+State = dict[str, Any]
+
+# These run after a handle has closed, so that a higher layer can drop what it keeps of the memory.
+after_close: list[Callable[[], object]] = []
 
 
 class Origin(NamedTuple):
@@ -23,19 +29,6 @@ class Origin(NamedTuple):
     header: Header | None = None  # None in a user's buffer
     name: str | None = None
     created: bool = False
-
-
-def whole_number(value: Any, what: str, least: int | None = None, most: int | None = None) -> int:
-    """Check an integer option."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{what} must be an integer, not {type(value).__name__}") from None
-    if least is not None and number < least:
-        raise ValueError(f"{what} must be at least {least}, not {number}")
-    if most is not None and number > most:
-        raise ValueError(f"{what} must be at most {most}, not {number}")
-    return number
 
 
 class Native(core.Handle):
@@ -51,42 +44,103 @@ class Native(core.Handle):
 
 
 class Shared(Native):
-    """A subclass states its `_kind`, and how its traits (dtype, shape, capacity) size it."""
+    """The base of every kind. A subclass declares the kind with the members up to `_migrate`."""
 
     __slots__ = ()
     _kind: ClassVar[str]
+    # The version of this kind's layout. Segments of earlier ones are migrated on attaching.
+    _version: ClassVar[int] = 1
+    # A rule for each trait (dtype, shape, capacity) in the header. A missing trait is None.
+    _trait_rules: ClassVar[Mapping[str, Callable[[Any], object]]] = {}
+    # Whether pins can have this object as their owner, and so have to go with it.
+    _owns_pins: ClassVar[bool] = False
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
+        """The bytes of a payload of the present version."""
         raise NotImplementedError
+
+    @classmethod
+    def _stored_size(cls, header: Header) -> int:
+        """The bytes that a payload of the header's version has at least."""
+        return cls._size(header.traits)
 
     def _configure(self, traits: Traits) -> None:
         """Finish a handle that has just been bound to its memory."""
 
+    def _state(self) -> State:
+        """What `ls` shows besides the traits. The memory is read-only, and may not be migrated."""
+        return {}
+
+    def _is_drained(self) -> bool:
+        """Whether it needs none of its pins. Nobody holds it, and the memory is as for `_state`."""
+        return False
+
+    @classmethod
+    def _migrate(cls, payload: core.Memory, old: Header) -> None:
+        """Update an earlier version's payload, which has been extended with zeroes to `_size`.
+
+        Nobody holds it. At every step it has to remain valid for the old version.
+        """
+
+    @classmethod
+    def _check(cls, header: Header, label: str) -> None:
+        """Raise unless the header describes an object of this kind that we can use."""
+        require_known_version(header, label)
+        for trait, rule in cls._trait_rules.items():
+            try:
+                valid = rule(header.traits.get(trait))
+            except (TypeError, ValueError, LookupError, OverflowError):
+                valid = False
+            if not valid:
+                raise Corrupt(f"{label} has a header without a valid {trait}")
+        if header.payload_bytes < cls._stored_size(header):
+            raise Corrupt(f"{label} is smaller than its header says")
+
+    @classmethod
+    def _peek(cls, fd: int, header: Header) -> Self:
+        """A handle for looking only, which takes no hold."""
+        cls._check(header, "it")
+        return cls.__new__(cls)._bind_to(map_payload(fd, header), Origin(header.traits, header))
+
+    @classmethod
+    def _require_match(cls, name: str, stated: Traits, header: Header) -> None:
+        if header.kind != cls._kind:
+            raise _mismatch(name, f"is of kind {header.kind}, not {cls._kind}")
+        cls._check(header, repr(name))
+        found = {**header.traits, "persist": header.transient_name is None}
+        for trait, wanted in stated.items():
+            if found.get(trait) != wanted:
+                raise _mismatch(name, f"has {trait} {found.get(trait)}, not {wanted}")
+
     def _create(
         self,
         name: str | None,
+        persist: bool | None = None,
         stated: Traits | None = None,
         defaults: Traits | None = None,
-        initial: bytes = b"",
+        initial: Initial = b"",
     ) -> None:
         """Create or attach. An existing object must have the traits that the caller stated."""
+        if persist is not None and not isinstance(persist, bool):
+            raise TypeError(f"persist must be True, False or None, not {type(persist).__name__}")
         traits = {**(defaults or {}), **(stated or {})}
-        segment, created = segments.create_or_attach(
-            name, self._kind, traits, self._size(traits), initial
+        spec = Specification(
+            self._kind, self._version, traits, self._size(traits), initial, self._owns_pins
         )
-        self._join(segment, name, created, stated or {})
-
-    def _join(self, segment: Segment, name: str | None, created: bool, stated: Traits) -> None:
-        header = segment.header
-        if header.kind != self._kind:
-            raise ValueError(f"{name!r} is of kind {header.kind}, not {self._kind}")
-        for trait, wanted in stated.items():
-            if header.traits[trait] != wanted:
-                raise ValueError(f"{name!r} has {trait} {header.traits[trait]}, not {wanted}")
-        if header.payload_bytes < self._size(header.traits):
-            raise Corrupt(f"{name!r} is smaller than its header says")
-        self._bind_to(segment.payload(), Origin(header.traits, header, name, created))
+        if name is not None:
+            wanted = {**(stated or {}), **({} if persist is None else {"persist": persist})}
+            check = partial(self._require_match, name, wanted)
+            segment, created = names.create_or_attach(name, spec, persist is not False, check)
+        elif persist:
+            raise ValueError(
+                "persist=True needs a name: an unnamed object goes with its last holder"
+            )
+        else:
+            segment, created = create(spec), True
+        self._bind_to(
+            segment.payload(), Origin(segment.header.traits, segment.header, name, created)
+        )
 
     def _bind_to(self, memory: core.Memory, origin: Origin) -> Self:
         self._bind(memory)
@@ -102,12 +156,12 @@ class Shared(Native):
     @classmethod
     def open(cls, name: str) -> Self:
         """Attach to the object of this name, or raise FileNotFoundError."""
-        self = cls.__new__(cls)
-        self._join(segments.by_name(name), name, False, {})
-        return self
+        segment = names.by_name(name, partial(cls._require_match, name, {}))
+        return restore_handle(cls, segment, segment.header.traits, name)
 
     @property
     def name(self) -> str | None:
+        """The name that the object was made or opened with."""
         return self._origin.name
 
     @property
@@ -117,11 +171,11 @@ class Shared(Native):
 
     @property
     def segment_name(self) -> str | None:
-        """The POSIX shared memory segment, a file in /dev/shm; None in a user's buffer."""
+        """The object's file in /dev/shm or ATOMICS_DIR; None in a user's buffer."""
         _, header, name, _ = self._origin
         if header is None:
             return None
-        return files.SEGMENT + header.id if name is None else files.NAME + name
+        return paths.SEGMENT + header.id if name is None else paths.NAME + name
 
     @property
     def _id(self) -> str:
@@ -132,14 +186,14 @@ class Shared(Native):
     def unlink(self) -> None:
         """Free the name, if it is still this object's. Holders keep their memory."""
         _, header, name, _ = self._origin
-        if name is not None:
-            with suppress(FileNotFoundError):
-                segments.unlink(name, header)
+        if name is not None and header is not None:
+            names.unlink(name, header)
 
     def close(self) -> None:
         """End this handle. Other handles and views keep the memory."""
         self._unbind()
-        watcher.release_dropped_words()
+        for hook in after_close:
+            hook()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin.header is None:
@@ -148,7 +202,7 @@ class Shared(Native):
                 "send the buffer's owner, and call from_buffer on the other side"
             )
         arguments = (type(self), self._memory.source, self._origin.traits, self.name)
-        return _restore, arguments, getattr(self, "__dict__", None) or None
+        return restore_handle, arguments, getattr(self, "__dict__", None) or None
 
     def _summary(self) -> str:
         return ""
@@ -166,12 +220,22 @@ class ClosesOnExit(Shared):
     __slots__ = ()
 
     def __enter__(self) -> Self:
-        self._memory  # noqa: B018 - raises if closed
+        self._memory  # noqa: B018 - This raises if the handle is closed.
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
 
-def _restore(cls: type[Shared], segment: Segment, traits: Traits, name: str | None) -> Shared:
+def _mismatch(name: str, difference: str) -> ValueError:
+    import shlex  # It is slow to import.
+
+    return ValueError(
+        f"{name!r} {difference}: ask for what is there, use another name, or discard the old "
+        f"object with: python -m atomics rm {shlex.quote(name)}"
+    )
+
+
+@stable
+def restore_handle(cls: type[Kind], segment: Segment, traits: Traits, name: str | None) -> Kind:
     return cls.__new__(cls)._bind_to(segment.payload(), Origin(traits, segment.header, name))

@@ -1,9 +1,13 @@
 """Running something when this process exits, however it was started."""
 
+import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+
+from . import cpython
 
 
 class ExitHook:
@@ -21,18 +25,31 @@ class ExitHook:
     def install(self) -> None:
         if self._installed:
             return
-        from multiprocessing import util  # slow to import
-
         self._installed = True
         self._register()
         os.register_at_fork(after_in_child=self._register)
         # multiprocessing forgets a child's finalizers after the fork hooks have run.
-        util.register_after_fork(self, ExitHook._register)
+        cpython.after_multiprocessing_fork(self, ExitHook._register)
 
     def _register(self) -> None:
-        from multiprocessing import util
+        cpython.add_finalizer(self._action, self._priority)
 
-        util.Finalize(None, self._action, exitpriority=self._priority)
+
+def after_children(action: Callable[[], object]) -> None:
+    """If this process comes to use multiprocessing, call `action` when it has joined its children.
+
+    Unlike an ExitHook this imports nothing, so it is cheap enough to arrange on import.
+    """
+
+    def at_exit() -> None:
+        if "multiprocessing.util" not in sys.modules:
+            return
+        if cpython.finalizers_have_run():
+            action()
+        else:
+            cpython.add_finalizer(action, -1)
+
+    atexit.register(at_exit)
 
 
 def after_other_threads(action: Callable[[], object]) -> None:
@@ -47,7 +64,7 @@ def after_other_threads(action: Callable[[], object]) -> None:
 
     def finish() -> None:
         while threads := others():
-            with suppress(RuntimeError):  # it is only just starting
+            with suppress(RuntimeError):  # The thread is only just starting.
                 threads[0].join()
         action()
 

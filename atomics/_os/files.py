@@ -1,112 +1,91 @@
-"""Our files in /dev/shm. Each is a hard link to a segment, and the links say who needs it:
-
-    atomics.seg.<id>                   every segment; removed when it is the last link and unheld
-    atomics.name.<name>                until unlink()
-    atomics.pin.<owner>.<nonce>.<id>   while a reference is on its way; the owner is a process
-                                       (p<token>) or a channel (its id), and goes with it
-
-A process holds a segment by a shared lock on its first byte. The lock lasts as long as the mapping,
-needs no open descriptor, and is dropped by the kernel at death.
-"""
+"""Files in a folder that other users can write to, and locks on their bytes."""
 
 import errno
 import os
 import stat
-from typing import NamedTuple
+from contextlib import suppress
+from os import fstat, link, lstat, pread, pwrite, rename
+from os import stat_result as Status
+from os.path import lexists
+from types import TracebackType
 
-from .native import checked, lib, own_token
+from .native import checked, core, lib
 
-DIRECTORY = "/dev/shm"
-SEGMENT = "atomics.seg."
-NAME = "atomics.name."
-PIN = "atomics.pin."
-SPILL = "message"  # in place of a pin's id: the file is one large message of a queue
+__all__ = ["Status", "fstat", "lexists", "link", "lstat", "pread", "pwrite", "rename"]
 
-HOLD_BYTE = 0
-UNLINK_BYTE = 1
-
-MAX_NAME_BYTES = 200  # leaves room for the prefix in a file name of 255
+_FILE_MODE, _FOLDER_MODE = 0o600, 0o700
 
 
-def path_of(filename: str) -> str:
-    return f"{DIRECTORY}/{filename}"
+class IgnoringFailure:
+    """As suppress(OSError), but a signal handler's TimeoutError, which has no errno, passes."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
+        return isinstance(error, OSError) and error.errno is not None
 
 
-def segment_path(segment_id: str) -> str:
-    return f"{DIRECTORY}/{SEGMENT}{segment_id}"
-
-
-def pin_path(owner: str, nonce: int, segment_id: str) -> str:
-    return f"{DIRECTORY}/{PIN}{owner}.{nonce:x}.{segment_id}"
-
-
-def name_path(name: str) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"a name must be a str, not {type(name).__name__}")
-    if "/" in name or "\0" in name or not 0 < len(os.fsencode(name)) <= MAX_NAME_BYTES:
-        raise ValueError(f"a name is 1 to {MAX_NAME_BYTES} bytes without '/' or NUL, not {name!r}")
-    return f"{DIRECTORY}/{NAME}{name}"
-
-
-def this_process() -> str:
-    """This process as the owner of a pin."""
-    return f"p{own_token():x}"
+ignoring_failure = IgnoringFailure()
 
 
 def new_nonce() -> int:
-    return int.from_bytes(os.urandom(8)) | 1  # never false
+    """Return 64 random bits that are never all zero."""
+    return int.from_bytes(os.urandom(8)) | 1
 
 
-def listing(prefix: str | tuple[str, ...]) -> list[str]:
-    return [filename for filename in os.listdir(DIRECTORY) if filename.startswith(prefix)]
+def filename_bytes(name: str) -> int:
+    return len(os.fsencode(name))
 
 
-class Pin(NamedTuple):
-    filename: str
-    owner: str
-    target: str
-
-
-def pins() -> list[Pin]:
-    return [Pin(each, each.split(".")[2], each.rpartition(".")[2]) for each in listing(PIN)]
-
-
-def _require_own(path: str, status: os.stat_result) -> None:
+def _require_own(path: str, status: Status, kind: int) -> None:
     if status.st_uid != os.geteuid():
         problem = f"another user (uid {status.st_uid}) owns this file"
-    elif not stat.S_ISREG(status.st_mode):
-        problem = "this is not a regular file, so atomics did not make it"
+    elif stat.S_IFMT(status.st_mode) != kind:
+        wanted = "a regular file" if kind == stat.S_IFREG else "a folder"
+        problem = f"this is not {wanted}, so atomics did not make it"
     else:
         return
     raise PermissionError(errno.EACCES, problem, path) from None
 
 
-def open_own(path: str, flags: int = os.O_RDWR) -> int:
-    """Open a file that must be ours: anyone can plant one in /dev/shm."""
+def _open_checked(path: str, flags: int, kind: int) -> core.Descriptor:
     try:
-        fd = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+        file = core.Descriptor(path, flags)
     except OSError as error:
-        if error.errno != errno.ENOENT:
-            _require_own(path, os.lstat(path))  # which names the cause better
+        if error.errno not in (None, errno.ENOENT):
+            _require_own(path, lstat(path), kind)  # This names the cause better.
         raise
     try:
-        _require_own(path, os.fstat(fd))
+        _require_own(path, fstat(file.fileno()), kind)
     except BaseException:
-        os.close(fd)
+        file.__exit__()
         raise
-    return fd
+    return file
 
 
-def open_nameless() -> int:
-    """A new file that nobody can see, and that vanishes if we die before `link`."""
-    fd = os.open(DIRECTORY, os.O_TMPFILE | os.O_RDWR, 0o600)
-    os.fchmod(fd, 0o600)  # whatever the umask
-    return fd
+def open_own(path: str, writable: bool = True) -> core.Descriptor:
+    """Open a file that must be ours: anyone can plant one in /dev/shm."""
+    return _open_checked(path, os.O_RDWR if writable else os.O_RDONLY, stat.S_IFREG)
 
 
-def link(fd: int, path: str) -> None:
-    # Any dir_fd makes Python call linkat, which follows the /proc link where link() does not.
-    os.link(f"/proc/self/fd/{fd}", path, src_dir_fd=fd, follow_symlinks=True)
+def create(path: str) -> core.Descriptor:
+    """Create a file that must not exist. `make_private` completes its mode."""
+    return core.Descriptor(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+
+
+def make_private(fd: int) -> Status:
+    """Undo what the umask took from a new file's mode, and return the file's status."""
+    status = fstat(fd)
+    if stat.S_IMODE(status.st_mode) != _FILE_MODE:
+        os.fchmod(fd, _FILE_MODE)
+    return status
+
+
+def allocate(fd: int, size: int) -> None:
+    checked(lib.at_os_allocate(fd, size))
 
 
 def remove(path: str) -> bool:
@@ -118,30 +97,58 @@ def remove(path: str) -> bool:
     return True
 
 
+def reclaim(path: str) -> bool:
+    """Remove the file if it has no other link and no holder."""
+    return bool(lib.at_reclaim(os.fsencode(path)))
+
+
+def is_at(path: str, status: Status) -> bool:
+    """Whether the path still leads to the file that has this status."""
+    try:
+        return os.path.samestat(status, lstat(path))
+    except FileNotFoundError:
+        return False
+
+
+def ensure_own_folder(path: str) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(path, _FOLDER_MODE)
+    status = lstat(path)
+    _require_own(path, status, stat.S_IFDIR)
+    if status.st_mode & _FOLDER_MODE != _FOLDER_MODE:
+        os.chmod(path, _FOLDER_MODE)
+
+
+def list_own_folder(path: str) -> list[str]:
+    """Nothing if the folder is missing, or is not ours."""
+    with (
+        suppress(FileNotFoundError, PermissionError),
+        _open_checked(path, os.O_RDONLY, stat.S_IFDIR) as fd,
+    ):
+        return os.listdir(fd)
+    return []
+
+
+def remove_folder_if_empty(path: str) -> None:
+    with ignoring_failure:
+        os.rmdir(path)
+
+
 def lock_byte(fd: int, offset: int, mode: int) -> None:
+    """Wait for the lock, and handle signals meanwhile."""
     while (result := lib.at_os_lock_byte(fd, offset, mode, True)) == -errno.EINTR:
         pass
     checked(result)
 
 
-def free_bytes() -> float:
-    usage = os.statvfs(DIRECTORY)
-    return usage.f_bavail * usage.f_frsize if usage.f_blocks else float("inf")
+def try_exclusive(fd: int, offset: int) -> bool:
+    return bool(lib.at_os_lock_byte(fd, offset, lib.AT_EXCLUSIVE, False) >= 0)
 
 
-def total_bytes() -> float:
-    usage = os.statvfs(DIRECTORY)
-    return usage.f_blocks * usage.f_frsize or float("inf")
+def unlock_byte(fd: int, offset: int) -> None:
+    """Closing the file would not unlock it if another thread has just forked."""
+    lib.at_os_lock_byte(fd, offset, lib.AT_UNLOCKED, False)
 
 
-def no_space(wanted: int) -> OSError:
-    return OSError(
-        errno.ENOSPC,
-        f"{wanted} bytes of shared memory are wanted and {DIRECTORY} has {free_bytes()} free: "
-        f"enlarge it (docker run --shm-size, or mount -o remount,size=... {DIRECTORY}), "
-        "or see what fills it with python -m atomics ls",
-    )
-
-
-def no_such_name(name: str) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, f"no shared object is named {name!r}")
+def is_held(fd: int) -> bool:
+    return bool(checked(lib.at_os_byte_is_locked(fd, lib.AT_HOLD_BYTE)))

@@ -1,8 +1,9 @@
 """Locks that a Ctrl-C cannot leave taken."""
 
 import sys
-from _thread import RLock
 from typing import Any
+
+from .cpython import NativeRLock
 
 
 class SafeEntry:
@@ -15,9 +16,10 @@ class SafeEntry:
     if sys.version_info[:2] == (3, 14):
 
         def __enter__(self) -> bool:
-            (taken,) = map(type(self).acquire, (self,))  # unlike a call, not followed by handlers
+            # A call is followed by a check for signals, and unpacking is not.
+            (taken,) = map(type(self).acquire, (self,))
             return taken  # type: ignore[no-any-return]
 
 
-class Mutex(SafeEntry, RLock):  # type: ignore[misc]
-    """For threads. Reentrant, because signal handlers and finalizers may call in."""
+class Mutex(SafeEntry, NativeRLock):  # type: ignore[misc]
+    """A lock for threads. It is reentrant, because signal handlers and finalizers may call in."""

@@ -3,9 +3,20 @@
 import os
 from typing import Any
 
+from .cpython import in_main_interpreter
+
+if not in_main_interpreter():
+    raise ImportError(
+        "atomics cannot be imported in a subinterpreter, because its native types exist once in a "
+        "process. Under mod_wsgi, set WSGIApplicationGroup %{GLOBAL}"
+    )
+
+# The extension imports this from C, where freezers such as PyInstaller cannot see it.
+import _cffi_backend  # noqa: F401
+
 from .. import _core as core
 
-__all__ = ["LAYOUT", "checked", "core", "ffi", "lib", "own_token", "pointer"]
+__all__ = ["LAYOUT", "checked", "core", "ffi", "lib", "pointer"]
 
 ffi: Any = core.ffi
 lib: Any = core.lib
@@ -17,7 +28,7 @@ LAYOUT: Any = lib.at_layout
 
 
 def pointer(handle: core.Handle, offset: int = 0) -> Any:
-    """The handle's bytes for one cffi call, which they outlast. Arithmetic would lose that."""
+    """A pointer for one cffi call. It keeps the memory mapped; a sum of pointers would not."""
     return ffi.from_buffer(memoryview(handle._memory)[offset:])
 
 
@@ -26,8 +37,3 @@ def checked(result: int) -> int:
     if result < 0:
         raise OSError(-result, os.strerror(-result))
     return result
-
-
-def own_token() -> int:
-    """What shows other processes that this one lives."""
-    return int(lib.at_token_take()) or checked(-ffi.errno)

@@ -33,7 +33,7 @@ class Board(Shared, core.Cells):
     _kind = "PoolBoard"
 
     def __init__(self, seats: int) -> None:
-        self._create(None, {"slots": seats + _SPARE_SLOTS, "seats": seats})
+        self._create(None, stated={"slots": seats + _SPARE_SLOTS, "seats": seats})
 
     @classmethod
     def _size(cls, traits: Traits) -> int:

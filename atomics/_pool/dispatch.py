@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 from .._codec.message import Parcel
 from .._errors import Aborted, TaskTimeout
+from .._naming import public
 from .._os.mutex import Mutex
 from .._values.abort import AbortFlag
 from .._values.counter import Counter
@@ -41,6 +42,7 @@ MAX_DELIVERIES = 3
 Outcome = tuple[int, Any, bool]  # a task, its result or exception, and whether it failed
 
 
+@public
 class PoolStatistics(NamedTuple):
     """A snapshot of a pool."""
 

@@ -15,7 +15,8 @@ from multiprocessing.context import BaseContext
 from typing import Any, ParamSpec, Self, TypeVar
 
 from .._errors import summarize
-from .._memory.shared import whole_number
+from .._memory.options import whole_number
+from .._naming import public
 from .._os.exit import ExitHook
 from .._os.mutex import Mutex
 from .._values.abort import AbortFlag
@@ -88,6 +89,7 @@ def _checked_context(mp_context: BaseContext | str | None) -> BaseContext:
     return mp_context
 
 
+@public
 class ProcessPool(Executor):
     """An Executor whose queue is bounded, whose tasks can be stopped, and that replaces workers.
 

@@ -8,6 +8,7 @@ from concurrent.futures._base import CANCELLED, PENDING
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._naming import public
 from .condition import Condition
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@public
 class TaskFuture(Future[T]):
     """A Future that can also be awaited, and aborted while it runs."""
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from .._channels.ring.ring import Ring
 from .._codec.message import Parcel, as_parcel, pack
 from .._errors import Closed, PeerLost
-from .._memory import reclaim
+from .._memory import reclaim, sweep
 from .._os.native import lib
 from . import functions, worker
 from .channels import RING_BYTES, Channels, Link
@@ -199,7 +199,7 @@ class Seat:
         self.link.channels.board.stop_stopwatch(self.index)
         if self.greeted and not (left_in_order and self.status == 0):
             reclaim.drop_pins(self.link.pin_owner)  # of a result that never arrived
-            reclaim.sweep()  # whatever only this worker held
+            sweep.sweep()  # whatever only this worker held
         if not self.ready:
             self.note_failed_start()
         self._forget_worker()

@@ -13,7 +13,8 @@ from typing import Any
 
 from .._codec.message import Delivery, Message
 from .._errors import Closed, PeerLost, summarize
-from .._os.native import own_token
+from .._naming import public
+from .._os.folder import own_token
 from .._values.abort import AbortFlag
 from . import board as states
 from . import channels as said
@@ -146,6 +147,7 @@ class _Worker:
 _worker: _Worker | None = None
 
 
+@public
 def task_flag() -> AbortFlag:
     """Inside a pool's task: the flag that is set when that task is aborted or times out."""
     flag = None if _worker is None else _worker.task_flag()

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from threading import BrokenBarrierError
-from typing import Any
+from typing import Any, ClassVar
 
 from .._memory.header import Traits
-from .._memory.shared import ClosesOnExit, whole_number
+from .._memory.options import integer_from, whole_number
+from .._memory.shared import ClosesOnExit, State
+from .._naming import public
 from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async, seconds
 from .._wait.gates import Steps
@@ -44,11 +46,13 @@ def _failed_while_regrouping(word: int, number: int) -> bool:
     return outcome == _FAILED
 
 
+@public
 class Barrier(OneWord, ClosesOnExit):
     """As multiprocessing.Barrier. A party that is aborted, cancelled or interrupted withdraws."""
 
     __slots__ = ("_action", "_timeout")
     _kind = "Barrier"
+    _trait_rules: ClassVar = {"parties": integer_from(1, _ARRIVED)}
 
     def __init__(
         self,
@@ -57,11 +61,12 @@ class Barrier(OneWord, ClosesOnExit):
         timeout: float | None = None,
         *,
         name: str | None = None,
+        persist: bool | None = None,
     ) -> None:
         if action is not None and not callable(action):
             raise TypeError(f"action must be callable or None, not {type(action).__name__}")
         seconds(timeout)
-        self._create(name, {"parties": whole_number(parties, "parties", 1, _ARRIVED)})
+        self._create(name, persist, {"parties": whole_number(parties, "parties", 1, _ARRIVED)})
         self._action, self._timeout = action, timeout
 
     def _configure(self, traits: Traits) -> None:
@@ -160,6 +165,9 @@ class Barrier(OneWord, ClosesOnExit):
     def reset(self) -> None:
         """Make present waits raise BrokenBarrierError, and start afresh."""
         self._end_round(None, _FAILED)
+
+    def _state(self) -> State:
+        return {"waiting": self.n_waiting, "broken": self.broken}
 
     def _summary(self) -> str:
         return "broken" if self.broken else f"{self.n_waiting}/{self.parties} waiting"

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from .._memory.shared import ClosesOnExit
+from .._memory.shared import ClosesOnExit, State
+from .._naming import public
 from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async
 from .._wait.gates import Steps
 from .state import OneWord
 
 
+@public
 class Event(OneWord, ClosesOnExit):
     """As multiprocessing.Event. A waiter wakes even if the event is cleared again at once."""
 
     __slots__ = ()
     _kind = "Event"
 
-    def __init__(self, *, name: str | None = None) -> None:
-        self._create(name)
+    def __init__(self, *, name: str | None = None, persist: bool | None = None) -> None:
+        self._create(name, persist)
 
     def is_set(self) -> bool:
         return bool(self._word.load() & 1)
@@ -47,6 +49,9 @@ class Event(OneWord, ClosesOnExit):
         self, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> bool:
         return await run_async(self._waiting(), timeout, abort)
+
+    def _state(self) -> State:
+        return {"set": self.is_set()}
 
     def _summary(self) -> str:
         return "set" if self.is_set() else "clear"

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from .._errors import OwnerDied
 from .._memory.header import Traits
-from .._memory.shared import Shared
+from .._memory.shared import Shared, State
+from .._naming import public
+from .._os.folder import own_token
 from .._os.mutex import SafeEntry
-from .._os.native import LAYOUT, core, lib, own_token, pointer
+from .._os.native import LAYOUT, core, lib, pointer
 from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async
 from .._wait.gates import Bell, Steps, until
 
 
+@public
 class Lock(SafeEntry, Shared, core.Lock):
     """As multiprocessing.Lock, but it belongs to the process that acquired it.
 
@@ -21,8 +24,8 @@ class Lock(SafeEntry, Shared, core.Lock):
     __slots__ = ()
     _kind = "Lock"
 
-    def __init__(self, *, name: str | None = None) -> None:
-        self._create(name)
+    def __init__(self, *, name: str | None = None, persist: bool | None = None) -> None:
+        self._create(name, persist)
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
@@ -86,6 +89,10 @@ class Lock(SafeEntry, Shared, core.Lock):
         return Recovery(self, timeout, abort)
 
     recover_async = recover
+
+    def _state(self) -> State:
+        holders = {lib.AT_OK: None, lib.AT_BUSY: "alive", lib.AT_LOST: "dead"}
+        return {"holder": holders[lib.at_lock_probe(pointer(self))]}
 
     def _summary(self) -> str:
         states = {lib.AT_OK: "free", lib.AT_BUSY: "held", lib.AT_LOST: "owner died"}

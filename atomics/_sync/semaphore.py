@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from .._memory.shared import whole_number
+from .._memory.options import whole_number
+from .._memory.shared import State
+from .._naming import public
 from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async
 from .._wait.gates import until
 from .state import OneWord
 
 
+@public
 class Semaphore(OneWord):
     """As multiprocessing.Semaphore. Permits have no owner, so one dies with its holder."""
 
     __slots__ = ()
     _kind = "Semaphore"
 
-    def __init__(self, value: int = 1, *, name: str | None = None) -> None:
-        self._create(name, initial=whole_number(value, "value", 0, 2**63).to_bytes(8, "little"))
+    def __init__(
+        self, value: int = 1, *, name: str | None = None, persist: bool | None = None
+    ) -> None:
+        self._create(
+            name, persist, initial=whole_number(value, "value", 0, 2**63).to_bytes(8, "little")
+        )
 
     def _attempt(self) -> bool:
         while free := self._word.load():
@@ -60,6 +67,9 @@ class Semaphore(OneWord):
 
     async def __aexit__(self, *exc_info: object) -> None:
         self.release()
+
+    def _state(self) -> State:
+        return {"value": self.get_value()}
 
     def _summary(self) -> str:
         return f"value={self.get_value()}"

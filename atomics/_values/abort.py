@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal as signals
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,21 +9,24 @@ from typing import Any, Self
 
 from .._errors import Aborted, Corrupt, summarize
 from .._memory.header import Traits
-from .._memory.shared import ClosesOnExit
+from .._memory.shared import ClosesOnExit, State
+from .._naming import public
+from .._os import program
 from .._os.native import LAYOUT, core, ffi, lib, pointer
 from .._wait.drivers import run, run_async
 from .._wait.gates import Word, until
 from .._wait.watcher import Watches
 
 
+@public
 class AbortFlag(ClosesOnExit, core.Flag):
     """Set once, never cleared. Pass it as `abort=` to any blocking call."""
 
     __slots__ = ()
     _kind = "AbortFlag"
 
-    def __init__(self, *, name: str | None = None) -> None:
-        self._create(name)
+    def __init__(self, *, name: str | None = None, persist: bool | None = None) -> None:
+        self._create(name, persist)
 
     @classmethod
     def from_buffer(cls, buffer: Any, offset: int = 0) -> Self:
@@ -105,7 +107,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
         forked in the block keeps it for SIGINT, but not for SIGTERM, so `terminate()` still works.
         """
         self.is_set()  # raises if closed
-        installer = os.getpid()
+        installer = program.getpid()
         usual = {number: signals.getsignal(number) for number in (signals.SIGINT, signals.SIGTERM)}
 
         def restore() -> None:
@@ -114,7 +116,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
 
         def note(number: int, frame: object) -> None:
             restore()
-            if self.closed or (number == signals.SIGTERM and os.getpid() != installer):
+            if self.closed or (number == signals.SIGTERM and program.getpid() != installer):
                 signals.raise_signal(number)
             else:
                 lib.at_flag_note_signal(pointer(self), number)
@@ -126,6 +128,15 @@ class AbortFlag(ClosesOnExit, core.Flag):
             yield self
         finally:
             restore()
+
+    def _state(self) -> State:
+        # Reading the reason finishes the work of a killed setter, which is a write.
+        copy = AbortFlag.from_buffer(bytearray(self._memory))
+        return {
+            "set": copy.is_set(),
+            "reason": copy.reason,
+            "signal": copy.signal and copy.signal.name,
+        }
 
     def _summary(self) -> str:
         return f"set: {self.reason!r}" if self.is_set() else "clear"

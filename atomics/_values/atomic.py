@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, Self, SupportsIndex
+import math
+from typing import Any, ClassVar, NoReturn, Self, SupportsIndex
 
 from .._memory.buffers import dtype_in
 from .._memory.header import Traits
-from .._memory.shared import ClosesOnExit
+from .._memory.shared import ClosesOnExit, State
+from .._naming import public
 from .._os.native import core
 from .._wait.drivers import run, run_async
 from .._wait.gates import Steps
@@ -16,16 +18,25 @@ from .cell_types import CELL_TYPES, cell_type
 from .cell_waiting import WaitResult, notify, waiting
 
 
+@public
 class Atomic(ByValue, ClosesOnExit, core.Cell):
     """An integer or float in shared memory. Operations are sequentially consistent and wrap."""
 
     __slots__ = ()
     _kind = "Atomic"
+    _trait_rules: ClassVar = {"dtype": CELL_TYPES.get}
 
-    def __init__(self, value: Any = 0, dtype: Any = "int64", *, name: str | None = None) -> None:
+    def __init__(
+        self,
+        value: Any = 0,
+        dtype: Any = "int64",
+        *,
+        name: str | None = None,
+        persist: bool | None = None,
+    ) -> None:
         cell = cell_type(dtype)
         initial = core.bits(cell.code, value).to_bytes(cell.size, "little")
-        self._create(name, {"dtype": cell.name}, initial=initial)
+        self._create(name, persist, {"dtype": cell.name}, initial=initial)
 
     @classmethod
     def from_buffer(cls, buffer: Any, offset: int = 0, dtype: Any = None) -> Self:
@@ -84,6 +95,10 @@ class Atomic(ByValue, ClosesOnExit, core.Cell):
 
     def _value(self) -> Any:
         return self.load()
+
+    def _state(self) -> State:
+        value = self.load()
+        return {"value": value if math.isfinite(value) else str(value)}  # JSON has no NaN.
 
     def _summary(self) -> str:
         return f"{self.load()} {self.dtype}"

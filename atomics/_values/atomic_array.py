@@ -2,36 +2,44 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, SupportsIndex
+from typing import Any, ClassVar, NoReturn, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._codec.array_format import ShapeLike
 from .._memory.header import Traits
+from .._naming import public
 from .._os.native import core, ffi, lib
 from .._wait.drivers import run, run_async
 from .._wait.gates import Steps
 from .abort import AbortFlag
 from .add_at import add_at, axes_of
-from .cell_types import cell_type
+from .cell_types import CELL_TYPES, cell_type
 from .cell_waiting import WaitResult, notify, waiting
 from .shared_array import ArrayBase, convert
 
 Index = SupportsIndex | tuple[SupportsIndex, ...]
 
 
+@public
 class AtomicArray(ArrayBase, core.Cells):
     """A zero-filled array with the operations of Atomic, index first: `h.fetch_add(i, 1)`."""
 
     __slots__ = ("_cell", "_dtype")
     _kind = "AtomicArray"
+    _trait_rules: ClassVar = {**ArrayBase._trait_rules, "dtype": CELL_TYPES.get}
     _usual_dtype = "int64"
 
     def __init__(
-        self, shape: ShapeLike, dtype: DTypeLike = "int64", *, name: str | None = None
+        self,
+        shape: ShapeLike,
+        dtype: DTypeLike = "int64",
+        *,
+        name: str | None = None,
+        persist: bool | None = None,
     ) -> None:
-        self._create(name, self._traits(shape, dtype))
+        self._create(name, persist, self._traits(shape, dtype))
 
     @classmethod
     def _traits(cls, shape: ShapeLike, dtype: DTypeLike) -> Traits:

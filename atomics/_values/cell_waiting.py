@@ -7,12 +7,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from .._memory.shared import whole_number
+from .._memory.options import whole_number
+from .._naming import public
 from .._os.native import checked, core, lib, pointer
 from .._wait.gates import WOKEN, Steps, Word
 from .cell_types import CellType
 
 
+@public
 class WaitResult(enum.StrEnum):
     """How a wait on a cell ended. Only TIMED_OUT is false."""
 

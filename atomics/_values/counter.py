@@ -6,7 +6,8 @@ import operator
 from typing import Any, Self, SupportsIndex
 
 from .._memory.header import Traits
-from .._memory.shared import ClosesOnExit
+from .._memory.shared import ClosesOnExit, State
+from .._naming import public
 from .._os.native import LAYOUT, core, lib, pointer
 from .._wait.drivers import run, run_async
 from .._wait.gates import Gate, Steps, until
@@ -26,14 +27,17 @@ class _Target(Gate):
         return ((self._counter._memory, LAYOUT.counter_bell, armed),)
 
 
+@public
 class Counter(ByValue, ClosesOnExit, core.Counter):
     """A shared int64. `counter += 1` is atomic, and `next(counter)` draws a unique ticket."""
 
     __slots__ = ()
     _kind = "Counter"
 
-    def __init__(self, value: SupportsIndex = 0, *, name: str | None = None) -> None:
-        self._create(name, initial=core.bits(lib.AT_INT64, value).to_bytes(8, "little"))
+    def __init__(
+        self, value: SupportsIndex = 0, *, name: str | None = None, persist: bool | None = None
+    ) -> None:
+        self._create(name, persist, initial=core.bits(lib.AT_INT64, value).to_bytes(8, "little"))
 
     @classmethod
     def from_buffer(cls, buffer: Any, offset: int = 0) -> Self:
@@ -66,6 +70,9 @@ class Counter(ByValue, ClosesOnExit, core.Counter):
 
     def _value(self) -> int:
         return self.value
+
+    def _state(self) -> State:
+        return {"value": self.value}
 
     def _summary(self) -> str:
         return str(self.value)

@@ -14,6 +14,7 @@ from .._codec.array_format import ShapeLike, checked_layout, parse_dtype, spell_
 from .._memory.buffers import dtype_in
 from .._memory.header import Traits
 from .._memory.shared import ClosesOnExit
+from .._naming import public
 
 
 def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -30,6 +31,10 @@ class ArrayBase(ClosesOnExit):
     __slots__ = ()
     _usual_dtype: ClassVar[str]
     _dtype: np.dtype[Any]
+    _trait_rules: ClassVar[dict[str, Callable[[Any], object]]] = {
+        "dtype": lambda spelling: spelling is not None and parse_dtype(spelling) is not None,
+        "shape": lambda shape: list(checked_layout(shape, "uint8")[0]) == shape,
+    }
 
     @classmethod
     def _traits(cls, shape: ShapeLike, dtype: DTypeLike) -> Traits:
@@ -143,6 +148,7 @@ class ArrayBase(ClosesOnExit):
         return f"{self.shape} {self._dtype}"
 
 
+@public
 class SharedArray(ArrayBase):
     """A zero-filled array of any dtype without objects. It and its slices pickle by reference.
 
@@ -154,9 +160,14 @@ class SharedArray(ArrayBase):
     _usual_dtype = "float64"
 
     def __init__(
-        self, shape: ShapeLike, dtype: DTypeLike = "float64", *, name: str | None = None
+        self,
+        shape: ShapeLike,
+        dtype: DTypeLike = "float64",
+        *,
+        name: str | None = None,
+        persist: bool | None = None,
     ) -> None:
-        self._create(name, self._traits(shape, dtype))
+        self._create(name, persist, self._traits(shape, dtype))
 
     @property
     def array(self) -> NDArray[Any]:

@@ -9,15 +9,12 @@ import math
 from collections.abc import Generator
 from contextlib import closing
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Protocol, TypeVar
 
 from .._os.native import core
 from . import watcher
 from .gates import EXPIRED, RECHECK, TURN, WOKEN, Gate, Steps
 from .watcher import Watches
-
-if TYPE_CHECKING:
-    from .._values.abort import AbortFlag
 
 T = TypeVar("T")
 
@@ -25,16 +22,15 @@ T = TypeVar("T")
 RECHECK_SECONDS = 0.2
 
 
-def seconds(timeout: Any, what: str = "timeout") -> float:
-    """Check a duration; None is for ever."""
-    if timeout is None:
-        return math.inf
-    try:
-        if not math.isnan(timeout):
-            return float(timeout)
-    except TypeError:
-        raise TypeError(f"{what} must be a number or None, not {type(timeout).__name__}") from None
-    raise ValueError(f"{what} must not be NaN")
+seconds = core.seconds
+
+
+class Abort(Protocol):
+    """What a blocking call needs of the flag that it is given as `abort=`."""
+
+    def check(self) -> None: ...
+
+    def _watches(self) -> Watches: ...
 
 
 def require_flag(abort: object) -> None:
@@ -42,13 +38,13 @@ def require_flag(abort: object) -> None:
         raise TypeError(f"abort must be an AbortFlag or None, not {type(abort).__name__}")
 
 
-def check_abort(abort: AbortFlag | None) -> None:
+def check_abort(abort: Abort | None) -> None:
     if abort is not None:
         require_flag(abort)
         abort.check()
 
 
-def _deadline(timeout: float | None, abort: AbortFlag | None) -> float:
+def _deadline(timeout: float | None, abort: Abort | None) -> float:
     """Check a call's options, before its first step."""
     deadline = math.inf if timeout is None else monotonic() + max(seconds(timeout), 0)
     if abort is not None:
@@ -57,7 +53,7 @@ def _deadline(timeout: float | None, abort: AbortFlag | None) -> float:
 
 
 def _sleeps(
-    steps: Steps[T], gate: Gate, deadline: float, abort: AbortFlag | None, in_thread: bool
+    steps: Steps[T], gate: Gate, deadline: float, abort: Abort | None, in_thread: bool
 ) -> Generator[tuple[Watches, float], int, T]:
     """Turn steps into sleeps. Is sent the index of the watch that ended each sleep, or -1."""
     slept_at: Gate | None = None
@@ -98,7 +94,7 @@ def _sleeps(
             slept_at.leave()
 
 
-def run(steps: Steps[T], timeout: float | None, abort: AbortFlag | None) -> T:
+def run(steps: Steps[T], timeout: float | None, abort: Abort | None) -> T:
     deadline = _deadline(timeout, abort)
     try:
         gate = next(steps)
@@ -112,7 +108,7 @@ def run(steps: Steps[T], timeout: float | None, abort: AbortFlag | None) -> T:
         steps.close()
 
 
-async def run_async(steps: Steps[T], timeout: float | None, abort: AbortFlag | None) -> T:
+async def run_async(steps: Steps[T], timeout: float | None, abort: Abort | None) -> T:
     await watcher.take_turns()
     deadline = _deadline(timeout, abort)
     try:

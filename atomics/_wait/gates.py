@@ -62,7 +62,7 @@ class Bell(Gate):
         return ((memory, offset, core.arm(memory, offset, self._rivals and may_wake_one)),)
 
     def spin(self, watches: Watches) -> bool:
-        return self._spins and self._handle._spin(*watches[0])
+        return self._spins and self._handle._spin(*watches[0][:3])
 
     def leave(self) -> None:
         if self._rivals:
@@ -79,12 +79,8 @@ class Word(Gate):
         self._handle, self._offset, self._size, self._bits = handle, offset, size, bits
 
     def arm(self, may_wake_one: bool) -> Watches:
-        # Notify wakes the low half. It is queued on first, so that a change to the high half is
-        # either seen by the kernel's comparison or followed by a notify that finds us.
-        return tuple(
-            (self._handle._memory, self._offset + at, self._bits >> 8 * at & 0xFFFFFFFF)
-            for at in range(0, self._size, 4)
-        )
+        low = (self._handle._memory, self._offset, self._bits & 0xFFFFFFFF)
+        return (low,) if self._size == 4 else ((*low, self._bits >> 32),)
 
 
 def until(attempt: Callable[[], T], gate: Gate) -> Steps[T]:

@@ -6,7 +6,6 @@ itself then takes the message, lock or permit, so cancelling it loses nothing.
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 import types
@@ -14,13 +13,16 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from .._memory.shared import after_close
+from .._os import program
 from .._os.mutex import Mutex
 from .._os.native import core
 
 if TYPE_CHECKING:
     from asyncio import Future
 
-Watch = tuple[core.Memory, int, int]  # a 32-bit word, by offset, and the value to sleep on
+# A word, by its offset, and the value to sleep on. A word of 64 bits has the value in two halves.
+Watch = tuple[core.Memory, int, int] | tuple[core.Memory, int, int, int]
 Watches = tuple[Watch, ...]
 
 WORDS_PER_THREAD = 127  # the kernel takes 128, and one is the thread's own bell
@@ -99,7 +101,7 @@ def _forget_threads() -> None:
     _watchers.clear()
 
 
-os.register_at_fork(after_in_child=_forget_threads)
+program.register_at_fork(after_in_child=_forget_threads)
 
 
 def _watcher_for(watches: Watches) -> _Watcher:
@@ -141,6 +143,9 @@ def release_dropped_words() -> None:
         deadline = time.monotonic() + 0.1
         while watcher.holds_dropped_words and time.monotonic() < deadline:
             time.sleep(0.0001)
+
+
+after_close.append(release_dropped_words)
 
 
 class _Turn(threading.local):

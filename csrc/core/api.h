@@ -1,6 +1,6 @@
-/* What Python calls through cffi. The build hands this file, less its preprocessor lines, to
- * cffi's parser, so it holds plain declarations only. Calls that are too hot for cffi are inline
- * functions in the other headers, reached through csrc/python. */
+/* What Python calls through cffi. The build hands this file and every *_api.h, less their
+ * preprocessor lines, to cffi's parser, so they hold plain declarations only. Calls that are too
+ * hot for cffi are inline functions in the other headers, reached through csrc/python. */
 #pragma once
 
 #include <stdbool.h>
@@ -42,36 +42,13 @@ typedef enum {
 
 /* Sizes and offsets of layout.h. */
 typedef struct {
-    uint32_t version;
     size_t counter_bytes, state_bytes, state_bell, lock_bytes, lock_bell;
     size_t flag_bytes, flag_reason_bytes;
     size_t ring_bytes, ring_readable, ring_writable;
     uint64_t ring_max_capacity, ring_max_count;
-    size_t queue_bytes, queue_ring, queue_put_bell, queue_get_bell;
     size_t counter_bell;
 } at_layout_facts;
 extern const at_layout_facts at_layout;
-
-/* header.c */
-typedef struct {
-    uint32_t version;
-    size_t description_offset, description_bytes, payload_offset, payload_bytes;
-} at_header_view;
-size_t at_header_bytes(size_t description_bytes);
-void at_header_write(void *segment, const char *description, size_t description_bytes,
-                     size_t payload_bytes);
-at_status at_header_read(const void *segment, size_t segment_bytes, at_header_view *view);
-
-/* os_linux.c. These return a negated errno on failure. */
-typedef enum { AT_UNLOCKED, AT_SHARED, AT_EXCLUSIVE } at_byte_lock;
-int at_os_lock_byte(int fd, int64_t offset, at_byte_lock mode, bool wait);
-int at_os_byte_is_locked(int fd, int64_t offset);
-int at_os_remap(void *address, size_t bytes, int fd);
-int at_os_wake(const void *word, int count);
-
-/* token.c */
-uint64_t at_token_take(void);
-bool at_token_alive(uint64_t token);
 
 /* cells.c */
 typedef struct {
@@ -109,6 +86,3 @@ at_status at_ring_measure(void *ring, uint64_t capacity, at_ring_fill *fill);
 /* role.c */
 typedef enum { AT_PRODUCER, AT_CONSUMER } at_side;
 at_status at_role_probe(void *ring, at_side side, uint32_t *generation);
-
-/* queue.c */
-void at_queue_shut(void *queue);

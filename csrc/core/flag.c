@@ -34,7 +34,7 @@ size_t at_flag_reason(void *shared, char *out) {
     uint64_t deadline = at_os_now_ns() + REASON_PATIENCE_NS;
     while (atomic_load_explicit(&flag->state, memory_order_seq_cst) == AT_FLAG_WRITING) {
         if (at_os_now_ns() < deadline)
-            at_os_wait(&(at_watch){&flag->state, AT_FLAG_WRITING}, 1, deadline);
+            at_os_wait(&(at_watch){.word = &flag->state, .expected = AT_FLAG_WRITING}, 1, deadline);
         else
             finish_setting(flag);
     }

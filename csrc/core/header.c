@@ -21,10 +21,10 @@ size_t at_header_bytes(size_t description_bytes) {
     return (sizeof(at_header) + description_bytes + AT_LINE - 1) / AT_LINE * AT_LINE;
 }
 
-void at_header_write(void *segment, const char *description, size_t description_bytes,
-                     size_t payload_bytes) {
+void at_header_write(void *segment, uint32_t version, const char *description,
+                     size_t description_bytes, size_t payload_bytes) {
     at_header header = {
-        .version = AT_LAYOUT_VERSION,
+        .version = version,
         .description_bytes = (uint32_t)description_bytes,
         .payload_bytes = payload_bytes,
     };
@@ -48,11 +48,9 @@ at_status at_header_read(const void *segment, size_t segment_bytes, at_header_vi
         .payload_offset = at_header_bytes(header.description_bytes),
         .payload_bytes = header.payload_bytes,
     };
-    if (header.version != AT_LAYOUT_VERSION)
-        return AT_MISMATCH;
     if (view->payload_offset > segment_bytes ||
-        view->payload_bytes > segment_bytes - view->payload_offset ||
-        header.checksum != checksum(&header, (const char *)segment + sizeof header))
+        view->payload_bytes > segment_bytes - view->payload_offset)
         return AT_CORRUPT;
-    return AT_OK;
+    bool intact = header.checksum == checksum(&header, (const char *)segment + sizeof header);
+    return intact ? AT_OK : AT_MISMATCH;
 }

@@ -1,7 +1,6 @@
 #include "layout.h"
 
 const at_layout_facts at_layout = {
-    .version = AT_LAYOUT_VERSION,
     .counter_bytes = sizeof(at_counter),
     .counter_bell = offsetof(at_counter, bell),
     .state_bytes = sizeof(at_state),
@@ -15,8 +14,4 @@ const at_layout_facts at_layout = {
     .ring_writable = offsetof(at_ring, moved[AT_CONSUMER]),
     .ring_max_capacity = AT_RING_MAX_CAPACITY,
     .ring_max_count = AT_RING_MAX_COUNT,
-    .queue_bytes = sizeof(at_queue),
-    .queue_ring = offsetof(at_queue, ring),
-    .queue_put_bell = offsetof(at_queue, side[AT_PRODUCER].lock.bell),
-    .queue_get_bell = offsetof(at_queue, side[AT_CONSUMER].lock.bell),
 };

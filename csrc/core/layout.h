@@ -1,9 +1,9 @@
-/* Everything that lives in shared memory. Named segments outlast releases, so any change here
- * needs a new AT_LAYOUT_VERSION and a migration. All zeroes is a fresh object of every kind.
+/* The structures in shared memory that the core works on; a kind with a layout of its own has a
+ * *_layout.h. docs/formats.md specifies every stored byte. Named segments outlast releases, so a
+ * change here needs a new version of that kind, and a migration. All zeroes is a fresh object.
  *
  *   segment  | at_header | description (JSON) | pad to 128 | payload: one object below |
  *   ring     | capacity, roles, bells | tail | head | records ... |      (128 bytes a box)
- *   queue    | put lock | get lock | ring ... |
  *
  *   index    | 63..36 messages so far | 35..3 position | 1 shut | 0 cut |
  *   record   | 63..8 payload length | 7 follows a cut | 6..0 kind | payload, padded to 8 |
@@ -15,9 +15,9 @@
 #include <assert.h>
 #include <stdatomic.h>
 
+#include "../os/os_api.h"
 #include "api.h"
-
-#define AT_LAYOUT_VERSION 1
+#include "segment_api.h"
 
 /* Two cache lines: x86 prefetches lines in pairs, and some ARM cores have 128-byte lines. */
 #define AT_LINE 128
@@ -29,7 +29,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the layout is little-e
 
 typedef struct {
     char magic[8];
-    uint32_t version; /* stays at this offset in every version */
+    uint32_t version; /* of this kind's layout */
     uint32_t description_bytes;
     uint64_t payload_bytes;
     uint64_t checksum; /* of the fields above and the description */
@@ -101,20 +101,8 @@ typedef struct {
     at_index index[2]; /* by at_side: the tail, then the head */
 } at_ring;
 
-typedef struct {
-    at_lock lock;
-    _Atomic uint64_t seen; /* the other side's index when a holder of this lock last looked */
-    char pad[AT_LINE - 24];
-} at_queue_side;
-
-typedef struct {
-    at_queue_side side[2]; /* by at_side */
-    at_ring ring;
-} at_queue;
-
 static_assert(sizeof(at_header) == 32 && offsetof(at_header, version) == 8, "header");
 static_assert(sizeof(at_counter) == 24 && offsetof(at_counter, bell) == 16, "counter");
 static_assert(sizeof(at_state) == 16 && sizeof(at_lock) == 16, "state and lock");
 static_assert(sizeof(at_flag) == 512 && offsetof(at_flag, state) == 0, "flag");
 static_assert(sizeof(at_ring) == 3 * AT_LINE && offsetof(at_ring, index) == AT_LINE, "ring");
-static_assert(sizeof(at_queue) == 5 * AT_LINE && offsetof(at_queue, ring) == 2 * AT_LINE, "queue");

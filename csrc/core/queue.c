@@ -1,5 +1,12 @@
 #include "queue.h"
 
+const at_queue_layout_facts at_queue_layout = {
+    .bytes = sizeof(at_queue),
+    .ring = offsetof(at_queue, ring),
+    .put_bell = offsetof(at_queue, side[AT_PRODUCER].lock.bell),
+    .get_bell = offsetof(at_queue, side[AT_CONSUMER].lock.bell),
+};
+
 static at_queue_side *side_of(at_turn *turn) { return &turn->queue->side[turn->cursor.side]; }
 
 void at_queue_cancel(at_turn *turn) { at_lock_release(&side_of(turn)->lock); }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "lock.h"
+#include "queue_layout.h"
 #include "ring.h"
 
 /* The shape of a queue, which its handles know and never read from shared memory. */

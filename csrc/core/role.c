@@ -38,7 +38,18 @@ static void mark_cut(at_cursor *cursor) {
     at_ring_publish(cursor);
 }
 
-at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side side) {
+static bool is_held_elsewhere(uint64_t role) {
+    return (role & AT_ROLE_STATE) == AT_ROLE_HELD &&
+           at_token_is_foreign(role >> AT_ROLE_TOKEN_SHIFT);
+}
+
+static bool peer_is_elsewhere(at_ring *ring, at_side side) {
+    return is_held_elsewhere(
+        atomic_load_explicit(&ring->role[at_other(side)], memory_order_seq_cst));
+}
+
+at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side side,
+                       bool in_buffer) {
     uint64_t token = at_token(), previous, role;
     if (!token)
         return AT_NO_TOKEN;
@@ -49,6 +60,8 @@ at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side si
         predecessor = examine(&ring->role[side], &previous);
         if (predecessor == AT_BUSY || predecessor == AT_CORRUPT)
             return predecessor;
+        if (in_buffer && (is_held_elsewhere(previous) || peer_is_elsewhere(ring, side)))
+            return AT_MISMATCH;
         uint64_t generation = generation_of(previous) % GENERATIONS + 1; /* 0 means never */
         role = token << AT_ROLE_TOKEN_SHIFT | generation << AT_ROLE_GENERATION_SHIFT | AT_ROLE_HELD;
     } while (!atomic_compare_exchange_strong_explicit(&ring->role[side], &previous, role,
@@ -58,9 +71,11 @@ at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side si
                    at_ring_index(ring, at_other(side)), side},
         .role = role,
     };
-    if (!at_cursor_sane(&end->cursor, end->cursor.peer)) {
+    bool sane = at_cursor_sane(&end->cursor, end->cursor.peer);
+    /* Of two who claim at once from different folders, at least one sees the other here. */
+    if (!sane || (in_buffer && peer_is_elsewhere(ring, side))) {
         atomic_store_explicit(&ring->role[side], previous, memory_order_seq_cst);
-        return AT_CORRUPT;
+        return sane ? AT_MISMATCH : AT_CORRUPT;
     }
     if (side == AT_PRODUCER && predecessor == AT_LOST)
         mark_cut(&end->cursor);

@@ -20,7 +20,9 @@ typedef struct {
     uint32_t reported_peer; /* the generation of the peer last reported gone, or 0 */
 } at_end;
 
-at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side side);
+/* A ring `in_buffer` can be reached from processes with another folder, whose lives we cannot see.
+ * While one of those holds either role, the result is AT_MISMATCH. */
+at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side side, bool in_buffer);
 void at_end_release(at_end *end, bool on_purpose);
 
 /* False in a forked child, which must leave its parent's end alone. */
@@ -28,7 +30,7 @@ static inline bool at_end_is_ours(const at_end *end) {
     return end->role >> AT_ROLE_TOKEN_SHIFT == at_token_if_taken();
 }
 
-/* at_ring_find, with a short busy wait if `patient`. Makes no system call. */
+/* at_ring_find, with a short busy wait if `patient`. It never sleeps. */
 static inline at_status at_end_find(at_end *end, at_record *record, bool patient) {
     at_status status = at_ring_find(&end->cursor, record, patient ? &end->pacer : NULL);
     uint64_t deadline = 0;

@@ -6,11 +6,28 @@
 /* How often words that the kernel is not watching are read: prompt, yet far below 1% of a core. */
 #define POLL_NS UINT64_C(20000000)
 
+/* The kernel misses a change to a wide word's high half that comes, with its notify, just as we go
+ * to sleep. So such a sleep looks again after this long, and then at growing intervals. */
+#define FIRST_WIDE_NS UINT64_C(1000000)
+#define WIDE_GROWTH 8
+
 static atomic_bool one_word_only;
 
 bool at_watch_is_stale(const at_watch *watch) {
+    if (watch->wide) {
+        const _Atomic uint64_t *word = watch->word;
+        uint64_t expected = (uint64_t)watch->expected_high << 32 | watch->expected;
+        return atomic_load_explicit(word, memory_order_seq_cst) != expected;
+    }
     const _Atomic uint32_t *word = watch->word;
-    return atomic_load_explicit(word, memory_order_relaxed) != watch->expected;
+    return atomic_load_explicit(word, memory_order_seq_cst) != watch->expected;
+}
+
+static bool any_is_wide(const at_watch *watches, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (watches[i].wide)
+            return true;
+    return false;
 }
 
 static bool any_differs(const at_watch *watches, size_t count) {
@@ -22,14 +39,15 @@ static bool any_differs(const at_watch *watches, size_t count) {
 
 int at_sleep(const at_watch *watches, size_t count, uint64_t duration_ns) {
     uint64_t now = at_os_now_ns(), deadline = now + duration_ns;
-    for (; now < deadline; now = at_os_now_ns()) {
+    uint64_t slice = any_is_wide(watches, count) ? FIRST_WIDE_NS : duration_ns;
+    for (; now < deadline && !any_differs(watches, count); now = at_os_now_ns()) {
         size_t most =
             atomic_load_explicit(&one_word_only, memory_order_relaxed) ? 1 : AT_OS_MAX_WATCHES;
         size_t watched = count < most ? count : most;
-        if (any_differs(watches + watched, count - watched))
-            break;
-        uint64_t until = watched < count && now + POLL_NS < deadline ? now + POLL_NS : deadline;
-        int result = at_os_wait(watches, watched, until);
+        uint64_t span = watched < count && POLL_NS < slice ? POLL_NS : slice;
+        int result = at_os_wait(watches, watched, span < deadline - now ? now + span : deadline);
+        if (slice < duration_ns)
+            slice *= WIDE_GROWTH;
         if (result >= 0)
             return result;
         if (result == -ETIMEDOUT)

@@ -1,13 +1,15 @@
-/* The system calls that the core needs, with the at_os_ functions of api.h. A port replaces only
- * what is behind these. Failure is a negated errno. */
+/* The system calls of the C code, with those of os_api.h. Failure is a negated errno. */
 #pragma once
 
-#include "../core/api.h"
+#include "os_api.h"
 
-/* A 32-bit word, and the value for which it is worth sleeping. */
+/* A word, and the value for which it is worth sleeping. The kernel compares only 32 bits, so for a
+ * `wide` word of 64 bits the caller has to check the high half. */
 typedef struct {
     const void *word;
     uint32_t expected;
+    bool wide;
+    uint32_t expected_high;
 } at_watch;
 
 #define AT_OS_MAX_WATCHES 128 /* the kernel's limit for one futex_waitv */
@@ -22,9 +24,27 @@ int at_os_wait(const at_watch *watches, size_t count, uint64_t deadline_ns);
 int at_os_map(int fd, size_t bytes, bool writable, void **address);
 void at_os_unmap(void *address, size_t bytes);
 
-/* Opens the file on whose bytes processes show that they live. */
-int at_os_open_roster(void);
+/* Opens a regular file of this user's, to read and write. Any other file gives -EACCES. */
+int at_os_open_own(const char *path, bool create);
+int at_os_open(const char *path, int flags);
+int at_os_link_count(int fd);
+int at_os_remove(const char *path);
 void at_os_close(int fd);
+
+/* Keeps the descriptor's locks after it is closed, until `page` is unmapped. No child inherits it.
+ */
+int at_os_keep_locks(int fd, void **page);
+
+const char *at_os_folder(void);
+/* Writes the path of this user's file on which processes show that they live. */
+#define AT_OS_PATH_BYTES (4096 + 32)
+void at_os_roster_path(char *out);
+int at_os_open_folder(void);
+/* Whether this is still what at_os_open_folder returned: programs close descriptors in bulk. */
+bool at_os_is_folder_descriptor(int fd);
+/* A number that is the same wherever the folder is mounted, and differs between folders. */
+uint64_t at_os_folder_identity(void);
+
 int at_os_random(uint64_t *out);
 
 /* Lets another thread have this CPU, if one wants it. */

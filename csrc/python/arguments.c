@@ -47,16 +47,44 @@ static bool is_clear_flag(PyObject *abort) {
     return flag && !at_flag_is_set(flag);
 }
 
-FastPath examine_options(PyObject *timeout, PyObject *abort) {
-    if (abort != Py_None && !is_clear_flag(abort))
-        return LEAVE_TO_PYTHON;
-    if (timeout == Py_None)
-        return TRY_PATIENTLY;
-    double seconds = NAN;
-    int overflow;
-    if (PyFloat_CheckExact(timeout))
-        seconds = PyFloat_AsDouble(timeout);
-    else if (PyLong_CheckExact(timeout))
-        seconds = (double)PyLong_AsLongLongAndOverflow(timeout, &overflow);
-    return isnan(seconds) ? LEAVE_TO_PYTHON : seconds > 0 ? TRY_PATIENTLY : TRY_ONCE;
+/* Reads a duration, where None is for ever. */
+static bool read_seconds(PyObject *duration, const char *what, double *seconds) {
+    *seconds = duration == Py_None ? INFINITY : PyFloat_AsDouble(duration);
+    if (*seconds == -1 && PyErr_Occurred()) {
+        if (PyErr_ExceptionMatches(PyExc_TypeError)) {
+            PyErr_Clear();
+            PyObject *name = PyType_GetName(Py_TYPE(duration));
+            if (name)
+                PyErr_Format(PyExc_TypeError, "%s must be a number or None, not %U", what, name);
+            Py_XDECREF(name);
+        }
+        return false;
+    }
+    if (isnan(*seconds))
+        PyErr_Format(PyExc_ValueError, "%s must not be NaN", what);
+    return !isnan(*seconds);
 }
+
+FastPath examine_options(PyObject *timeout, PyObject *abort) {
+    /* Converting any other type could run Python code. */
+    bool plain = timeout == Py_None || PyFloat_CheckExact(timeout) || PyLong_CheckExact(timeout);
+    if (!plain || (abort != Py_None && !is_clear_flag(abort)))
+        return LEAVE_TO_PYTHON;
+    double seconds;
+    if (read_seconds(timeout, "timeout", &seconds))
+        return seconds > 0 ? TRY_PATIENTLY : TRY_ONCE;
+    PyErr_Clear();
+    return LEAVE_TO_PYTHON;
+}
+
+/* seconds(duration, what="timeout") -> float */
+static PyObject *seconds_of(PyObject *module, PyObject *args) {
+    PyObject *duration;
+    const char *what = "timeout";
+    double seconds;
+    if (!PyArg_ParseTuple(args, "O|s", &duration, &what) || !read_seconds(duration, what, &seconds))
+        return NULL;
+    return PyFloat_FromDouble(seconds);
+}
+
+PyMethodDef option_functions[] = {METHOD("seconds", seconds_of, METH_VARARGS, NULL), {0}};

@@ -157,5 +157,12 @@ static PyType_Slot cell_slots[] = {
 static PyType_Slot cells_slots[] = {
     {Py_tp_methods, cells_methods}, {Py_tp_dealloc, cell_dealloc}, {0}};
 
-PyType_Spec cell_spec = NATIVE_SPEC("Cell", Cell, cell_slots);
-PyType_Spec cells_spec = NATIVE_SPEC("Cells", Cell, cells_slots);
+static PyType_Spec cell_spec = NATIVE_SPEC("Cell", Cell, cell_slots);
+static PyType_Spec cells_spec = NATIVE_SPEC("Cells", Cell, cells_slots);
+
+bool install_values(PyObject *module) {
+    return PyModule_AddFunctions(module, number_functions) == 0 &&
+           add_type(module, &cell_spec, handle_type) &&
+           add_type(module, &cells_spec, handle_type) &&
+           add_type(module, &counter_spec, handle_type);
+}

@@ -32,15 +32,15 @@ void end_leave_record(End *self) {
 
 static PyObject *end_claim(End *self, PyObject *args) {
     unsigned long long capacity;
-    int side;
-    if (!PyArg_ParseTuple(args, "Ki", &capacity, &side))
+    int side, in_buffer;
+    if (!PyArg_ParseTuple(args, "Kip", &capacity, &side, &in_buffer))
         return NULL;
     HOLD(self);
     at_ring *ring = shared_or_raise(self);
     if (!ring)
         return NULL;
     at_end end;
-    at_status status = at_end_claim(&end, ring, capacity, (at_side)side);
+    at_status status = at_end_claim(&end, ring, capacity, (at_side)side, in_buffer);
     if (status != AT_OK) {
         handle_drop_memory(&self->handle);
         return raise_status(self, status);
@@ -187,6 +187,15 @@ static PyType_Slot consumer_slots[] = {
     {0},
 };
 
-PyType_Spec end_spec = NATIVE_SPEC("End", End, end_slots);
-PyType_Spec producer_spec = NATIVE_SPEC("Producer", End, producer_slots);
-PyType_Spec consumer_spec = NATIVE_SPEC("Consumer", End, consumer_slots);
+static PyType_Spec end_spec = NATIVE_SPEC("End", End, end_slots);
+static PyType_Spec producer_spec = NATIVE_SPEC("Producer", End, producer_slots);
+static PyType_Spec consumer_spec = NATIVE_SPEC("Consumer", End, consumer_slots);
+
+PyTypeObject *lease_type;
+
+bool install_ring(PyObject *module) {
+    PyTypeObject *end_type;
+    return (lease_type = add_type(module, &lease_spec, NULL)) &&
+           (end_type = add_type(module, &end_spec, handle_type)) &&
+           add_type(module, &producer_spec, end_type) && add_type(module, &consumer_spec, end_type);
+}

@@ -16,6 +16,9 @@ typedef struct {
     bool closed_on_purpose;
 } End;
 
+extern PyType_Spec lease_spec;
+extern PyTypeObject *lease_type;
+
 /* False, with an exception, if the end is closed or inherited. */
 bool end_is_open(End *self);
 

@@ -136,4 +136,6 @@ static PyObject *pickle_plain(PyObject *module, PyObject *object) {
     return NONE();
 }
 
-PyMethodDef plain_functions[] = {METHOD("pickle_plain", pickle_plain, METH_O, NULL), {0}};
+static PyMethodDef functions[] = {METHOD("pickle_plain", pickle_plain, METH_O, NULL), {0}};
+
+bool install_codec(PyObject *module) { return PyModule_AddFunctions(module, functions) == 0; }

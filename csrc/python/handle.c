@@ -33,7 +33,7 @@ void *raise_closed(void *handle) {
 /* The Python class words the error. */
 void *raise_status(void *handle, at_status status) {
     if (status == AT_NO_TOKEN)
-        return PyErr_SetFromErrnoWithFilename(PyExc_OSError, "/dev/shm");
+        return PyErr_SetFromErrnoWithFilename(PyExc_OSError, at_os_folder());
     PyObject *error = PyObject_CallMethod(handle, "_error", "i", (int)status);
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);

@@ -68,4 +68,6 @@ static PyMethodDef methods[] = {
 
 static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
 
-PyType_Spec lock_spec = NATIVE_SPEC("Lock", Handle, slots);
+static PyType_Spec lock_spec = NATIVE_SPEC("Lock", Handle, slots);
+
+bool install_sync(PyObject *module) { return add_type(module, &lock_spec, handle_type); }

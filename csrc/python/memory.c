@@ -1,11 +1,19 @@
-/* Memory(fd, size, writable, on_unmap) maps a file; Memory(buffer, offset, size) is a window on
- * another object's bytes. Neither can be closed, so no view of one can dangle. */
+/* Memory(fd, size, writable, path, after_release) maps a file; Memory(buffer, offset, size) is a
+ * window on another object's bytes. Neither can be closed, so no view of one can dangle.
+ *
+ * A mapping with a `path` reclaims that file when it goes, and then calls `after_release`. */
 #include "native.h"
+
+#include "../core/segment_api.h"
+
+/* Giving back this much memory takes long enough to let other threads run. */
+#define LARGE_MAPPING_BYTES (1 << 20)
 
 static bool map_file(Memory *self, PyObject *args) {
     int fd, writable;
-    PyObject *on_unmap;
-    if (!PyArg_ParseTuple(args, "inpO", &fd, &self->size, &writable, &on_unmap))
+    PyObject *path, *after_release;
+    if (!PyArg_ParseTuple(args, "inpOO", &fd, &self->size, &writable, &path, &after_release) ||
+        (path != Py_None && !PyUnicode_FSConverter(path, &self->path)))
         return false;
     void *start;
     int result = at_os_map(fd, (size_t)self->size, writable, &start);
@@ -16,7 +24,7 @@ static bool map_file(Memory *self, PyObject *args) {
     }
     self->start = start;
     self->writable = writable;
-    self->on_unmap = on_unmap == Py_None ? NULL : Py_NewRef(on_unmap);
+    self->after_release = after_release == Py_None ? NULL : Py_NewRef(after_release);
     return true;
 }
 
@@ -44,26 +52,27 @@ static PyObject *memory_new(PyTypeObject *type, PyObject *args, PyObject *kwargs
     return (PyObject *)self;
 }
 
-static void call_keeping_exception(PyObject *callback) {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyObject *result = PyObject_CallNoArgs(callback);
-    if (!result)
-        PyErr_WriteUnraisable(callback);
-    Py_XDECREF(result);
-    PyErr_Restore(type, value, traceback);
+static void release_mapping(Memory *self) {
+    const char *path = self->path ? PyBytes_AsString(self->path) : NULL;
+    PyThreadState *thread = self->size >= LARGE_MAPPING_BYTES ? PyEval_SaveThread() : NULL;
+    at_os_unmap(self->start, (size_t)self->size);
+    if (path)
+        at_reclaim(path);
+    if (thread)
+        PyEval_RestoreThread(thread);
 }
 
 static void memory_dealloc(Memory *self) {
     if (self->source.obj)
         PyBuffer_Release(&self->source);
     else if (self->start)
-        at_os_unmap(self->start, (size_t)self->size);
-    PyObject *on_unmap = self->on_unmap;
+        release_mapping(self);
+    Py_XDECREF(self->path);
+    PyObject *after_release = self->after_release;
     free_instance((PyObject *)self);
-    if (on_unmap) {
-        call_keeping_exception(on_unmap);
-        Py_DECREF(on_unmap);
+    if (after_release) {
+        call_from_finalizer(after_release);
+        Py_DECREF(after_release);
     }
 }
 

@@ -3,7 +3,7 @@
 
 #include "module.h"
 
-PyTypeObject *memory_type, *handle_type, *flag_type, *lease_type;
+PyTypeObject *memory_type, *handle_type, *flag_type;
 PyObject *small_zero, *small_one;
 
 /* adopt(cls, native_base): the interpreter's shortcut for native methods needs the instance's exact
@@ -36,36 +36,36 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-/* The reference is kept for good. */
-static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base) {
+PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base) {
     PyTypeObject *type = (PyTypeObject *)PyType_FromSpecWithBases(spec, (PyObject *)base);
     return type && PyModule_AddType(module, type) == 0 ? type : NULL;
 }
 
 static bool install(PyObject *module) {
-    PyTypeObject *end_type;
     return (small_zero = PyLong_FromLong(0)) && (small_one = PyLong_FromLong(1)) &&
            PyModule_AddFunctions(module, functions) == 0 &&
            PyModule_AddFunctions(module, sleep_functions) == 0 &&
-           PyModule_AddFunctions(module, plain_functions) == 0 &&
-           PyModule_AddFunctions(module, number_functions) == 0 &&
+           PyModule_AddFunctions(module, option_functions) == 0 &&
+           add_type(module, &descriptor_spec, NULL) &&
            (memory_type = add_type(module, &memory_spec, NULL)) &&
-           (lease_type = add_type(module, &lease_spec, NULL)) &&
            (handle_type = add_type(module, &handle_spec, NULL)) &&
-           (flag_type = add_type(module, &flag_spec, handle_type)) &&
-           (end_type = add_type(module, &end_spec, handle_type)) &&
-           add_type(module, &producer_spec, end_type) &&
-           add_type(module, &consumer_spec, end_type) &&
-           add_type(module, &cell_spec, handle_type) &&
-           add_type(module, &cells_spec, handle_type) &&
-           add_type(module, &counter_spec, handle_type) &&
-           add_type(module, &lock_spec, handle_type) && add_type(module, &queue_spec, handle_type);
+           (flag_type = add_type(module, &flag_spec, handle_type)) && install_values(module) &&
+           install_sync(module) && install_ring(module) && install_codec(module) &&
+           install_queue(module) && install_broadcast(module) && install_dict(module);
+}
+
+/* A second import, after sys.modules has been cleared, gets the types that objects already have. */
+static bool install_once(PyObject *module) {
+    static PyObject *contents;
+    if (contents)
+        return PyDict_Merge(PyModule_GetDict(module), contents, false) == 0;
+    return install(module) && (contents = PyDict_Copy(PyModule_GetDict(module)));
 }
 
 int at_install_natives(void) {
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *module = PyImport_ImportModule("atomics._core");
-    bool installed = module && (PyObject_HasAttrString(module, "Queue") || install(module));
+    bool installed = module && install_once(module);
     if (!installed)
         PyErr_WriteUnraisable(module);
     Py_XDECREF(module);

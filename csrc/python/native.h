@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "../core/api.h"
 #include "../core/pace.h"
 
 #ifdef Py_GIL_DISABLED
@@ -24,7 +25,7 @@
 /* Below this a copy is quicker than giving the GIL away and winning it back. */
 #define LARGE_COPY_BYTES (128 * 1024)
 
-/* Not Py_RETURN_NONE, which in newer headers omits the reference that 3.11 needs. */
+/* In newer headers, Py_RETURN_NONE omits the reference that 3.11 needs. */
 #define NONE() Py_NewRef(Py_None)
 #define BOOL(value) Py_NewRef((value) ? Py_True : Py_False)
 
@@ -40,8 +41,8 @@ typedef struct {
     char *start;
     Py_ssize_t size;
     bool writable;
-    Py_buffer source;   /* what a window pins; .obj is NULL for a mapping */
-    PyObject *on_unmap; /* called once a mapping has gone */
+    Py_buffer source; /* what a window pins; .obj is NULL for a mapping */
+    PyObject *path, *after_release;
 } Memory;
 
 typedef struct {
@@ -52,11 +53,23 @@ typedef struct {
     at_pacer pacer;
 } Handle;
 
-extern PyTypeObject *memory_type, *handle_type, *flag_type, *lease_type;
-extern PyType_Spec memory_spec, handle_spec, cell_spec, cells_spec, counter_spec, flag_spec,
-    lock_spec, end_spec, producer_spec, consumer_spec, lease_spec, queue_spec;
-extern PyMethodDef sleep_functions[], number_functions[], plain_functions[];
+extern PyTypeObject *memory_type, *handle_type, *flag_type;
+extern PyType_Spec memory_spec, descriptor_spec, handle_spec, flag_spec;
+extern PyMethodDef sleep_functions[], option_functions[];
 extern PyObject *small_zero, *small_one;
+
+/* Each of these adds its types and functions to the module, or returns false with an exception. */
+bool install_values(PyObject *module), install_sync(PyObject *module),
+    install_ring(PyObject *module), install_codec(PyObject *module),
+    install_queue(PyObject *module), install_broadcast(PyObject *module),
+    install_dict(PyObject *module);
+
+/* The reference is kept for good. */
+PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base);
+
+/* Calls a Python function that is safe to repeat. An interrupt is raised once the finalizer is
+ * over. */
+void call_from_finalizer(PyObject *callback);
 
 /* Frees an instance of a heap type. */
 void free_instance(PyObject *self);
@@ -76,7 +89,7 @@ static inline void *shared_or_raise(void *handle) {
     return __builtin_expect(shared != NULL, 1) ? shared : raise_closed(handle);
 }
 
-#define MAX_PARAMETERS 3
+#define MAX_PARAMETERS 4
 typedef struct {
     const char *function;
     int required, positional;

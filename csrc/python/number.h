@@ -5,6 +5,9 @@
 
 #include "../core/cell.h"
 
+extern PyMethodDef number_functions[];
+extern PyType_Spec counter_spec;
+
 bool number_to_bits_slowly(PyObject *number, at_type type, bool either_sign, uint64_t *bits);
 
 /* `either_sign` lets an unsigned cell take a negative step. */

@@ -153,4 +153,6 @@ static PyMethodDef methods[] = {
 
 static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
 
-PyType_Spec queue_spec = NATIVE_SPEC("Queue", Queue, slots);
+static PyType_Spec queue_spec = NATIVE_SPEC("Queue", Queue, slots);
+
+bool install_queue(PyObject *module) { return add_type(module, &queue_spec, handle_type); }

@@ -30,7 +30,8 @@ static PyObject *pass_on(PyObject *module, PyObject *const *args, Py_ssize_t nar
     return bell ? NONE() : NULL;
 }
 
-/* Reads a tuple of (memory, offset, expected), which keeps every word mapped. Free the result. */
+/* Reads a tuple of (memory, offset, expected), which keeps every word mapped. A 64-bit word adds
+ * its expected high half. Free the result. */
 static at_watch *read_watches(PyObject *tuple, Py_ssize_t *count) {
     if ((*count = PyTuple_Size(tuple)) < 0)
         return NULL;
@@ -39,12 +40,14 @@ static at_watch *read_watches(PyObject *tuple, Py_ssize_t *count) {
         return (void *)PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < *count; i++) {
         PyObject *memory, *offset;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "OOI", &memory, &offset,
-                              &watches[i].expected) ||
+        PyObject *watch = PyTuple_GetItem(tuple, i);
+        if (!PyArg_ParseTuple(watch, "OOI|I", &memory, &offset, &watches[i].expected,
+                              &watches[i].expected_high) ||
             !(watches[i].word = memory_word(memory, offset))) {
             PyMem_Free(watches);
             return NULL;
         }
+        watches[i].wide = PyTuple_Size(watch) == 4;
     }
     return watches;
 }
@@ -61,7 +64,7 @@ static PyObject *sleep_on(PyObject *module, PyObject *args) {
     int woken = at_sleep(watches, (size_t)count, seconds > 0 ? (uint64_t)(seconds * 1e9) : 0);
     PyEval_RestoreThread(thread);
     PyMem_Free(watches);
-    /* Now, so that Ctrl-C comes before the caller takes anything. */
+    /* Signals are handled now, so that Ctrl-C comes before the caller takes anything. */
     return PyErr_CheckSignals() < 0 ? NULL : PyLong_FromLong(woken);
 }
 

@@ -15,7 +15,7 @@ from array_kinds import KINDS, assert_same
 from support import PATIENCE, die, eventually, shm_files, wait_until_asleep
 
 from atomics import Aborted, AbortFlag, Closed, Counter, Queue, SharedArray
-from atomics._memory import reclaim
+from atomics._memory import sweep
 
 SMALL = 4096
 either_route = pytest.mark.parametrize("padding", [b"", bytes(SMALL)], ids=["ring", "file"])
@@ -144,7 +144,7 @@ def test_shared_objects_outlive_their_sender(processes, padding, ending, exitcod
         ending()
 
     processes.join(processes.start(send), exitcode=exitcode)
-    reclaim.sweep()
+    sweep.sweep()
     counter, part, inner, _ = q.get_nowait()
     counter += 1
     assert inner.get_nowait() == 6
@@ -157,7 +157,7 @@ def test_messages_in_a_named_queue_wait_with_no_process_holding_it(processes, na
         Queue(3, capacity_bytes=SMALL, name=name).put((Counter(7), padding))
 
     processes.join(processes.start(send))
-    reclaim.sweep()
+    sweep.sweep()
     with Queue(name=name) as q:
         assert (q.maxsize, q.capacity_bytes, q.get_nowait()[0]) == (3, SMALL, 7)
     with pytest.raises(ValueError, match="maxsize 3, not 4"):

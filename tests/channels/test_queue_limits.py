@@ -9,7 +9,7 @@ import pytest
 from support import die, python_command, run_quietly, shm_files, wait_until_asleep, with_own_shm
 
 from atomics import Counter, Queue
-from atomics._memory import reclaim
+from atomics._memory import sweep
 
 CAPACITY = 4096
 LARGE = bytes(CAPACITY)
@@ -54,7 +54,7 @@ def test_a_sender_killed_while_it_waits_leaves_nothing(processes):
         victim = processes.start(lambda padding: q.put((Counter(), padding)), padding)
         wait_until_asleep(victim.pid)
         processes.kill(victim)
-    reclaim.sweep()
+    sweep.sweep()
     assert shm_files() == before
 
 
@@ -133,7 +133,7 @@ def test_a_large_message_that_died_with_its_consumer_leaves_a_named_queue(proces
         die()
 
     def spills():
-        reclaim.sweep()
+        sweep.sweep()
         return [filename for filename in shm_files() - before if filename.endswith(".message")]
 
     before = shm_files()

@@ -6,7 +6,7 @@
 
 #include "support.h"
 
-#define MAX_TESTS 64
+#define MAX_TESTS 256
 #define TIMEOUT_SECONDS 60 /* at a scale of 1 */
 
 uint64_t scale;

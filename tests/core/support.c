@@ -95,7 +95,7 @@ void kill_child(pid_t child) {
 
 void doze(at_bell *bell, uint32_t armed) {
     uint64_t start = at_os_now_ns();
-    at_sleep(&(at_watch){bell, armed}, 1, LOST_WAKE_UP_NS);
+    at_sleep(&(at_watch){.word = bell, .expected = armed}, 1, LOST_WAKE_UP_NS);
     CHECK(at_os_now_ns() - start < LOST_WAKE_UP_NS);
 }
 

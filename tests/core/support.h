@@ -11,6 +11,8 @@
     static void name(void);                                                                        \
     __attribute__((constructor)) static void enlist_##name(void) { enlist(#name, name); }          \
     static void name(void)
+/* A test that hands plain memory between threads, and so must race once the orderings are gone. */
+#define ORDERING_TEST TEST
 void enlist(const char *name, void (*test)(void));
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))

@@ -71,7 +71,8 @@ TEST(sleep_ends_for_any_word_also_beyond_the_kernels_limit) {
     for (size_t chosen = 0; chosen < BELLS; chosen++) {
         Many many = {.chosen = chosen};
         for (size_t i = 0; i < BELLS; i++)
-            many.watches[i] = (at_watch){&many.bells[i], at_bell_arm(&many.bells[i], AT_BELL_ALL)};
+            many.watches[i] = (at_watch){.word = &many.bells[i],
+                                         .expected = at_bell_arm(&many.bells[i], AT_BELL_ALL)};
         in_threads(2, sleep_or_ring, &many);
     }
 }

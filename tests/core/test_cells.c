@@ -82,7 +82,7 @@ static void write_or_read_note(void *context, unsigned index) {
     CHECK(note->data == 42);
 }
 
-TEST(cells_order_plain_memory) {
+ORDERING_TEST(cells_order_plain_memory) {
     for (uint64_t round = 0; round < 20 * scale; round++)
         in_threads(2, write_or_read_note, &(Note){0});
 }

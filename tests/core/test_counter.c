@@ -26,7 +26,7 @@ static void take_turns(void *context, unsigned index) {
     }
 }
 
-TEST(counter_wakes_each_waiter_at_its_target) {
+ORDERING_TEST(counter_wakes_each_waiter_at_its_target) {
     Race race = {0};
     in_threads(THREADS, take_turns, &race);
     CHECK(race.turns == TURNS * (int64_t)scale);

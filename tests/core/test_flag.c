@@ -24,7 +24,7 @@ static void set_or_wait(void *context, unsigned index) {
     race->bytes[index] = at_flag_reason(&race->flag, race->reasons[index]);
 }
 
-TEST(flag_shows_everyone_the_first_reason) {
+ORDERING_TEST(flag_shows_everyone_the_first_reason) {
     for (uint64_t round = 0; round < 100 * scale; round++) {
         Race race = {0};
         in_threads(THREADS, set_or_wait, &race);

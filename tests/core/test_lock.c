@@ -19,7 +19,7 @@ static void enter_often(void *context, unsigned index) {
     }
 }
 
-TEST(lock_admits_one_at_a_time) {
+ORDERING_TEST(lock_admits_one_at_a_time) {
     Guarded guarded = {0};
     in_threads(THREADS, enter_often, &guarded);
     CHECK(guarded.entries == THREADS * ENTRIES * scale && at_lock_probe(&guarded.lock) == AT_OK);

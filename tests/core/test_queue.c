@@ -80,7 +80,7 @@ static void produce_or_consume(void *traffic, unsigned index) {
         consume(traffic);
 }
 
-TEST(queue_delivers_exactly_what_it_accepted) {
+ORDERING_TEST(queue_delivers_exactly_what_it_accepted) {
     for (uint64_t round = 0; round < ROUNDS * scale; round++) {
         Traffic traffic = {.queue = private_memory(QUEUE_BYTES)};
         in_threads(PRODUCERS + CONSUMERS, produce_or_consume, &traffic);

@@ -30,7 +30,7 @@ static void stream(void *ring, unsigned index) {
     }
 }
 
-TEST(ring_delivers_whole_messages_in_order) {
+ORDERING_TEST(ring_delivers_whole_messages_in_order) {
     at_ring *ring = private_memory(sizeof *ring + CAPACITY);
     in_threads(2, stream, ring);
     at_ring_fill fill;

@@ -8,7 +8,7 @@ enum { CAPACITY = 256, RING_BYTES = sizeof(at_ring) + CAPACITY, MESSAGES = 5000,
 
 static at_end claim(at_ring *ring, at_side side) {
     at_end end;
-    CHECK(at_end_claim(&end, ring, CAPACITY, side) == AT_OK);
+    CHECK(at_end_claim(&end, ring, CAPACITY, side, false) == AT_OK);
     return end;
 }
 
@@ -63,7 +63,7 @@ static void claim_put_and_close(void *context, unsigned index) {
     }
     for (bool more = true; more; sched_yield()) {
         at_end tx;
-        at_status status = at_end_claim(&tx, relay->ring, CAPACITY, AT_PRODUCER);
+        at_status status = at_end_claim(&tx, relay->ring, CAPACITY, AT_PRODUCER, false);
         if (status == AT_BUSY)
             continue;
         CHECK(status == AT_OK);
@@ -73,7 +73,7 @@ static void claim_put_and_close(void *context, unsigned index) {
     }
 }
 
-TEST(role_has_one_holder_at_a_time) {
+ORDERING_TEST(role_has_one_holder_at_a_time) {
     Relay relay = {.ring = private_memory(RING_BYTES)};
     in_threads(4, claim_put_and_close, &relay);
     free(relay.ring);
@@ -93,8 +93,8 @@ TEST(role_stays_with_a_stopped_holder_and_not_with_a_killed_one) {
     }
     await_stop(child);
     at_record record;
-    CHECK(at_end_claim(&tx, ring, CAPACITY, AT_CONSUMER) == AT_BUSY);
-    CHECK(at_end_claim(&tx, ring, CAPACITY, AT_PRODUCER) == AT_BUSY);
+    CHECK(at_end_claim(&tx, ring, CAPACITY, AT_CONSUMER, false) == AT_BUSY);
+    CHECK(at_end_claim(&tx, ring, CAPACITY, AT_PRODUCER, false) == AT_BUSY);
     CHECK(get(&rx, 1) == AT_OK && at_end_find_or_explain(&rx, &record) == AT_WAIT);
     kill_child(child);
     CHECK(get(&rx, 2) == AT_LOST && get(&rx, 2) == AT_LOST);

@@ -14,7 +14,7 @@ from support import PATIENCE, die, run_quietly, shm_files
 
 import atomics
 from atomics import AbortFlag, Atomic, Counter, Ring, _cli
-from atomics._os import files
+from atomics._memory import paths
 
 COMMAND = [sys.executable, "-m", "atomics"]
 
@@ -32,7 +32,7 @@ def cli(capsys, monkeypatch):
 
 
 def file_of(name):
-    return Path(files.name_path(name))
+    return Path(paths.name_path(name))
 
 
 STATES = {

@@ -1,4 +1,4 @@
-"""The code in the README and the recipes runs, and the docs leave nothing out."""
+"""The code in the README and the manual runs, and the docs leave nothing out."""
 
 import re
 import sys
@@ -8,9 +8,10 @@ from support import ROOT, run_quietly
 
 import atomics
 
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 SCRIPTS = [
     pytest.param(script, id=f"{page}-{number}")
-    for page in ("README.md", "docs/recipes.md")
+    for page in PAGES
     for number, script in enumerate(
         re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text())
     )
@@ -25,7 +26,7 @@ def test_a_script_in_the_docs_runs_and_checks_its_result(script, tmp_path):
 
 
 def test_every_public_name_is_in_the_reference():
-    reference = (ROOT / "docs/api.md").read_text()
+    reference = "".join((ROOT / page).read_text() for page in PAGES[1:])
     assert [name for name in atomics.__all__ if not re.search(rf"\b{name}\b", reference)] == []
 
 

@@ -11,8 +11,9 @@ from kinds import KINDS
 
 import atomics
 from atomics import AbortFlag, Corrupt, Counter, Ring
+from atomics._memory import paths
 from atomics._os import files
-from atomics._os.native import own_token
+from atomics._os.folder import own_token
 
 NONCE = 0x0123456789ABCDEF
 
@@ -69,7 +70,7 @@ def golden(label):
 
 @pytest.fixture
 def file(name):
-    return Path(files.name_path(name))
+    return Path(paths.name_path(name))
 
 
 @pytest.mark.parametrize("label", KINDS)

@@ -23,7 +23,7 @@ from support import (
 
 import atomics
 from atomics import AbortFlag, Counter
-from atomics._memory import reclaim
+from atomics._memory import reclaim, sweep
 from atomics._os import files
 
 
@@ -126,10 +126,10 @@ def test_a_sweep_spares_what_only_another_process_holds(processes, new_files):
     child = processes.start(lambda: (keep_a_counter(), ready.set(), signal.pause()))
     assert ready.wait(PATIENCE)
     held = new_files()
-    reclaim.sweep()
+    sweep.sweep()
     assert new_files() == held and len(held) == 2
     processes.kill(child)
-    reclaim.sweep()
+    sweep.sweep()
     assert new_files() == {ready.segment_name}
 
 
@@ -183,7 +183,7 @@ def test_killing_whole_groups_does_not_grow_shared_memory(processes):
     assert pickle.loads(pickle.dumps(live)) == 11
 
     def all_swept():
-        reclaim.sweep()
+        sweep.sweep()
         return len(shm_files()) <= before
 
     eventually(all_swept)
@@ -207,7 +207,7 @@ def two_queues_inside_each_other(**options):
 def test_queues_that_only_keep_each_other_are_swept(new_files):
     two_queues_inside_each_other()
     left = new_files()
-    assert set(reclaim.sweep()) >= left and not new_files()
+    assert set(sweep.sweep()) >= left and not new_files()
 
 
 @pytest.mark.parametrize("kept_by", ["handle", "name", "pickle", "queue"])
@@ -219,7 +219,7 @@ def test_queues_inside_each_other_stay_while_one_is_within_reach(kept_by, name):
     reference = pickle.dumps(first if kept_by == "pickle" else None)
     if kept_by != "handle":
         first.close()
-    reclaim.sweep()
+    sweep.sweep()
     find = {
         "handle": lambda: first,
         "name": lambda: atomics.Queue.open(name),
@@ -347,7 +347,7 @@ def test_an_orphan_keeps_the_memory_of_its_killed_parent(processes, new_files):
 
     child = processes.start(parent)
     eventually(lambda: not is_running(child.pid))
-    reclaim.sweep()
+    sweep.sweep()
     go.set()
     assert seen.wait_at_least(13, PATIENCE)
     eventually(lambda: not is_running(orphan.value))

@@ -12,11 +12,12 @@ from support import PATIENCE, die, python_command, run_python, shm_files
 
 import atomics
 from atomics import Atomic, Counter, Ring
+from atomics._memory import paths
 from atomics._os import files
 
 
 def file_of(name):
-    return Path(files.name_path(name))
+    return Path(paths.name_path(name))
 
 
 @each_kind

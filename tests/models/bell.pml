@@ -12,7 +12,16 @@
  * are set below. It is a model of the code, and nothing checks that the two agree.
  *
  * Must fail with NO_RECHECK (sleep straight after arming), NO_PERIODIC_RECHECK, NO_PASS_ON and
- * FORGET_ON_ARMING (a woken sleeper that arms again passes nothing on, whatever it then finds). */
+ * FORGET_ON_ARMING (a woken sleeper that arms again passes nothing on, whatever it then finds).
+ *
+ * check: holds
+ * check: fails NO_RECHECK
+ * check: fails NO_PERIODIC_RECHECK
+ * check: fails NO_PASS_ON
+ * check: fails FORGET_ON_ARMING
+ * check-long: holds SLEEPERS=3 ITEMS_EACH=2
+ * check-long: holds WAKERS=2 ITEMS_EACH=1 DEATHS=2
+ */
 
 #ifndef SLEEPERS
 #define SLEEPERS 2

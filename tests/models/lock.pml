@@ -13,7 +13,14 @@
  * nothing checks that the two agree.
  *
  * Must fail with NO_RECHECK (sleep straight after arming), NO_OWNER_RECHECK (trust one reading of a
- * dead owner) and BLIND_SEIZE (a store in place of the compare-exchange). */
+ * dead owner) and BLIND_SEIZE (a store in place of the compare-exchange).
+ *
+ * check: holds
+ * check: fails NO_RECHECK
+ * check: fails NO_OWNER_RECHECK
+ * check: fails BLIND_SEIZE
+ * check-long: holds TURNS=2 DEATHS=1
+ */
 
 #define PROCESSES 3
 #ifndef TURNS

@@ -14,7 +14,15 @@
  * assumed. It is a model of the code, and nothing checks that the two agree.
  *
  * Must fail with NO_ROLE_RECHECK (trust one reading of a dead holder), NO_RING_RECHECK (do not look
- * at the ring again after finding the producer gone) and NO_CUT (a successor leaves no mark). */
+ * at the ring again after finding the producer gone) and NO_CUT (a successor leaves no mark).
+ *
+ * check: holds
+ * check: fails NO_ROLE_RECHECK
+ * check: fails NO_RING_RECHECK
+ * check: fails NO_CUT
+ * check-long: holds CONSUMERS=2
+ * check-long: holds PRODUCERS=3 MESSAGES=1
+ */
 
 #ifndef PRODUCERS
 #define PRODUCERS 2

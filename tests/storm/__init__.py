@@ -7,13 +7,14 @@ seed fixes the victims and delays; where a signal lands is up to the scheduler. 
 this library in /dev/shm counts as a leak, so run no other program that uses it meanwhile.
 """
 
-from . import creators, locks, pools, queues, rings, waiters
+import pkgutil
+from importlib import import_module
 
+_MODULES = [each.name for each in pkgutil.iter_modules(__path__) if each.name != "__main__"]
+
+# A scene is a module with a function `play`.
 SCENES = {
-    "ring": rings.play,
-    "queue": queues.play,
-    "lock": locks.play,
-    "waiters": waiters.play,
-    "creators": creators.play,
-    "pool": pools.play,
+    name: module.play
+    for name in _MODULES
+    if hasattr(module := import_module(f"{__name__}.{name}"), "play")
 }

@@ -4,7 +4,6 @@ import pickle
 import uuid
 
 from atomics import Counter, Queue
-from atomics._memory import reclaim
 
 from .round import require
 
@@ -31,7 +30,7 @@ def play(this):
             require(queue.get() == 1 and queue.get() == INITIAL, "a message led to other memory")
 
     def sweep(random):
-        reclaim.sweep()
+        sweep.sweep()
 
     def create(random):
         while not this.over:

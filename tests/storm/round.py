@@ -11,9 +11,10 @@ import time
 import traceback
 from contextlib import contextmanager, suppress
 
+from support import shm_files
+
 from atomics import AbortFlag, Counter
-from atomics._memory import reclaim
-from atomics._os import files
+from atomics._memory import sweep
 
 # No progress for this long is a hang. It leaves room for a loaded machine.
 HANG_SECONDS = 10
@@ -136,14 +137,14 @@ class Round:
 
 
 def _direct(random, scene, this):
-    before = set(files.listing("atomics."))
+    before = shm_files()
     try:
         scene(this)
     finally:
         this.clear_away()
     gc.collect()
-    reclaim.sweep()  # as the next program to start would
-    leaked = set(files.listing("atomics.")) - before
+    sweep.sweep()  # as the next program to start would
+    leaked = shm_files() - before
     require(not leaked, f"leaked: {sorted(leaked)}")
     require(not multiprocessing.active_children(), "processes were left running")
 

@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from blocking_calls import CALLS
+from cases import gather
 from event_loops import each_loop, run_on
 from seccomp import refuse_futex_waitv
 from support import wait_until_asleep
@@ -21,6 +21,7 @@ from atomics import Aborted, AbortFlag
 pytestmark = pytest.mark.usefixtures("no_rechecks")
 
 MOMENT = 0.005
+CALLS = gather("CALLS")
 every_call = pytest.mark.parametrize("call", CALLS)
 
 

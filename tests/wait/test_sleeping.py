@@ -10,13 +10,14 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 import pytest
-from blocking_calls import CALLS
+from cases import gather
 from support import PATIENCE, wait_until_asleep
 
 from atomics import AbortFlag
 
 MOMENT = 0.005
 # A barrier can be unblocked only while a party waits at it.
+CALLS = gather("CALLS")
 every_call = pytest.mark.parametrize("call", [each for each in CALLS if each != "Barrier.wait"])
 
 

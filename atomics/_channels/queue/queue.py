@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import queue
+import sys
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from pickle import loads
 from types import GenericAlias
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from ..._codec.message import Delivery, Message, Parcel, pack
+from ..._codec.old_names import loads_version_1
 from ..._errors import Closed
 from ..._memory.header import Traits
-from ..._memory.shared import ClosesOnExit, whole_number
+from ..._memory.options import integer_from, whole_number
+from ..._memory.shared import ClosesOnExit, State
+from ..._naming import public
 from ..._os.native import LAYOUT, core, lib, pointer
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
 from ..._wait.gates import TURN, Bell, Steps
 from ..batch import MESSAGES_PER_TURN, Progress
-from ..ring.capacity import checked_capacity, damaged, measure
+from ..ring.capacity import capacity_rule, checked_capacity, damaged, measure
 from .sending import sending
 from .spill import redeem
 
@@ -40,6 +44,7 @@ class _SideLock(Bell):
     overtime = 0.25
 
 
+@public
 class Queue(ClosesOnExit, core.Queue):
     """As multiprocessing.Queue, without a feeder thread, and bounded in bytes as well.
 
@@ -48,21 +53,32 @@ class Queue(ClosesOnExit, core.Queue):
 
     __slots__ = ("_failures",)
     _kind = "Queue"
+    _version = 2
+    _trait_rules: ClassVar = {
+        "maxsize": integer_from(0, sys.maxsize),
+        "capacity_bytes": capacity_rule(MIN_CAPACITY),
+    }
+    _owns_pins = True
     __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
     def __init__(
-        self, maxsize: int = 0, *, capacity_bytes: int | None = None, name: str | None = None
+        self,
+        maxsize: int = 0,
+        *,
+        capacity_bytes: int | None = None,
+        name: str | None = None,
+        persist: bool | None = None,
     ) -> None:
         stated: Traits = {}
         if (maxsize := whole_number(maxsize, "maxsize")) > 0:
             stated["maxsize"] = maxsize
         if capacity_bytes is not None:
             stated["capacity_bytes"] = checked_capacity(capacity_bytes, MIN_CAPACITY)
-        self._create(name, stated, {"maxsize": 0, "capacity_bytes": DEFAULT_CAPACITY})
+        self._create(name, persist, stated, {"maxsize": 0, "capacity_bytes": DEFAULT_CAPACITY})
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(LAYOUT.queue_bytes + traits["capacity_bytes"])
+        return int(lib.at_queue_layout.bytes + traits["capacity_bytes"])
 
     def _configure(self, traits: Traits) -> None:
         most = LAYOUT.ring_max_count
@@ -79,7 +95,7 @@ class Queue(ClosesOnExit, core.Queue):
         return int(self._origin.traits["capacity_bytes"])
 
     def _fill(self) -> Any:
-        return measure(self, LAYOUT.queue_ring, self.capacity_bytes)
+        return measure(self, lib.at_queue_layout.ring, self.capacity_bytes)
 
     def _error(self, status: int) -> Exception:
         return Closed("the queue has been shut down") if status == lib.AT_CLOSED else damaged()
@@ -87,10 +103,10 @@ class Queue(ClosesOnExit, core.Queue):
     def _gates(self, side: int, spin: bool = False) -> tuple[Bell, Bell]:
         """Where one side waits for the ring, and for its lock."""
         if side == lib.AT_PRODUCER:  # not rivals: room for one message may not fit another
-            ring = Bell(self, LAYOUT.queue_ring + LAYOUT.ring_writable, spins=spin)
-            return ring, _SideLock(self, LAYOUT.queue_put_bell, rivals=True)
-        ring = Bell(self, LAYOUT.queue_ring + LAYOUT.ring_readable, rivals=True, spins=spin)
-        return ring, _SideLock(self, LAYOUT.queue_get_bell, rivals=True)
+            ring = Bell(self, lib.at_queue_layout.ring + LAYOUT.ring_writable, spins=spin)
+            return ring, _SideLock(self, lib.at_queue_layout.put_bell, rivals=True)
+        ring = Bell(self, lib.at_queue_layout.ring + LAYOUT.ring_readable, rivals=True, spins=spin)
+        return ring, _SideLock(self, lib.at_queue_layout.get_bell, rivals=True)
 
     def put(
         self,
@@ -177,7 +193,9 @@ class Queue(ClosesOnExit, core.Queue):
     def _open(self, payload: Payload) -> Any:
         if isinstance(payload, Exception):
             raise payload
-        return loads(payload) if isinstance(payload, bytes) else self._receive(payload).unpack()
+        if isinstance(payload, bytes):
+            return loads_version_1(payload)
+        return self._receive(payload).unpack()
 
     def get(
         self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
@@ -186,7 +204,7 @@ class Queue(ClosesOnExit, core.Queue):
         if not block:
             timeout = 0
         payload = None if self._failures else self._take(timeout, abort)
-        if type(payload) is bytes:
+        if type(payload) is bytes and b"atomics._" not in payload:
             return loads(payload)
         return self._open(payload or run(self._taking(), timeout, abort))
 
@@ -208,7 +226,7 @@ class Queue(ClosesOnExit, core.Queue):
             if not payload:
                 break
             try:
-                objects.append(loads(payload) if type(payload) is bytes else self._open(payload))
+                objects.append(self._open(payload))
             except Exception as error:
                 self._failures.append(error)
                 break
@@ -240,7 +258,7 @@ class Queue(ClosesOnExit, core.Queue):
         except Closed:
             raise StopIteration from None
         try:
-            return loads(payload) if type(payload) is bytes else self._open(payload)
+            return self._open(payload)
         except StopIteration as error:  # it would pass for the end of the queue
             raise RuntimeError("unpickling a message raised StopIteration") from error
 
@@ -288,6 +306,13 @@ class Queue(ClosesOnExit, core.Queue):
         """Does nothing: a message is in the queue when `put` returns."""
 
     cancel_join_thread = join_thread
+
+    def _is_drained(self) -> bool:
+        return not self._fill().messages
+
+    def _state(self) -> State:
+        fill = self._fill()
+        return {"messages": fill.messages, "used_bytes": fill.bytes, "shut_down": bool(fill.shut)}
 
     def _summary(self) -> str:
         return f"maxsize={self.maxsize} capacity_bytes={self.capacity_bytes}"

@@ -8,8 +8,8 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from ..._codec.message import Message, Parcel, as_parcel
-from ..._memory import reclaim
-from ..._os import files
+from ..._memory import sweep
+from ..._os import folder
 from ..._os.native import lib
 from ..._wait.gates import Steps
 from .spill import Spill, write_spill
@@ -44,8 +44,8 @@ def _spilling(target: Queue, parcel: Parcel, alarm: _UnreadAlarm) -> Steps[Spill
 
     Earlier messages may be what fills /dev/shm, so lack of space is first a reason to wait too.
     """
-    if parcel.size > files.total_bytes():
-        raise files.no_space(parcel.size)
+    if parcel.size > folder.total_bytes():
+        raise folder.no_space(parcel.size)
     gate, _ = target._gates(lib.AT_PRODUCER)
     crowded_bytes = CROWDED * target.capacity_bytes
     swept, rings_seen, give_up_at = False, None, 0.0
@@ -55,23 +55,23 @@ def _spilling(target: Queue, parcel: Parcel, alarm: _UnreadAlarm) -> Steps[Spill
             raise target._error(lib.AT_CLOSED)
         busy = fill.messages > 0
         if not (0 < target.maxsize <= fill.messages or fill.bytes > crowded_bytes):
-            if parcel.size <= files.free_bytes():
+            if parcel.size <= folder.free_bytes():
                 if spill := write_spill(parcel):
                     return spill
                 busy = True  # another sender took the space meanwhile
             elif not swept:
                 swept = True
-                reclaim.sweep()
+                sweep.sweep()
                 continue
         # A queue that a quick consumer keeps empty shows its traffic only by its bell.
         rings = gate.arm(False)[0][-1]
         if busy or rings != rings_seen:
             rings_seen, give_up_at = rings, monotonic() + SPACE_PATIENCE_SECONDS
         elif monotonic() > give_up_at:
-            raise files.no_space(parcel.size)
+            raise folder.no_space(parcel.size)
         alarm.check()
         if not (yield gate):
-            raise queue.Full if busy else files.no_space(parcel.size)
+            raise queue.Full if busy else folder.no_space(parcel.size)
 
 
 def _offer(target: Queue, payload: Any, attachments: list[Any]) -> bool | None:

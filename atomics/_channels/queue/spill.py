@@ -3,58 +3,66 @@
 from __future__ import annotations
 
 import errno
-import os
 from contextlib import suppress
 
 from ..._codec.message import Parcel
 from ..._errors import Corrupt
+from ..._memory import paths, pins
 from ..._os import files
-from ..._os.native import core
+from ..._os.native import core, lib
 
 
 class Spill:
     """The file is a pin of this process while it waits, and of the queue once it is offered."""
 
-    def __init__(self, fd: int) -> None:
+    def __init__(self, path: str) -> None:
         self.ticket = files.new_nonce()
-        self._waiting_at = files.pin_path(files.this_process(), self.ticket, files.SPILL)
-        files.link(fd, self._waiting_at)
+        self._process = pins.this_process()
+        pins.add(path, self._process, self.ticket, pins.MESSAGE)
+
+    def _move(self, source: str, target: str) -> None:
+        path = pins.path(source, self.ticket, pins.MESSAGE)
+        pins.add(path, target, self.ticket, pins.MESSAGE, files.rename)
+        pins.tidy(source)
 
     def pin(self, owner: str) -> None:
-        os.rename(self._waiting_at, files.pin_path(owner, self.ticket, files.SPILL))
+        self._move(self._process, owner)
 
     def unpin(self, owner: str) -> None:
         with suppress(FileNotFoundError):
-            os.rename(files.pin_path(owner, self.ticket, files.SPILL), self._waiting_at)
+            self._move(owner, self._process)
 
     def discard_if_unsent(self) -> None:
-        files.remove(self._waiting_at)
+        pins.remove(self._process, self.ticket, pins.MESSAGE)
 
 
 def write_spill(parcel: Parcel) -> Spill | None:
-    """None if /dev/shm fills up on the way."""
-    fd = files.open_nameless()
+    """None if the folder fills up on the way."""
+    path = paths.unfinished_path(files.new_nonce())
     try:
-        try:
+        with files.create(path) as fd:
+            files.lock_byte(fd, lib.AT_HOLD_BYTE, lib.AT_SHARED)
+            if not files.make_private(fd).st_nlink:
+                return None
             with open(fd, "wb", closefd=False) as file:
                 file.writelines(parcel.parts)
-        except OSError as error:
-            if error.errno == errno.ENOSPC:
-                return None
-            raise
-        return Spill(fd)
+            return Spill(path)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            return None
+        raise
     finally:
-        os.close(fd)
+        files.remove(path)
 
 
 def redeem(owner: str, ticket: int) -> bytearray:
-    path = files.pin_path(owner, ticket, files.SPILL)
+    path = pins.path(owner, ticket, pins.MESSAGE)
     try:
-        fd = files.open_own(path, os.O_RDONLY)
+        descriptor = files.open_own(path, writable=False)
     except FileNotFoundError:
         raise Corrupt(f"the file of a large message has been removed: {path}") from None
-    with open(fd, "rb") as file:
-        os.unlink(path)  # first, so that it dies with us
-        content = core.blank(os.fstat(fd).st_size)
+    with descriptor as fd, open(fd, "rb", closefd=False) as file:
+        pins.remove(owner, ticket, pins.MESSAGE)  # This comes first, so that it dies with us.
+        content = core.blank(files.fstat(fd).st_size)
         file.readinto(content)
     return content

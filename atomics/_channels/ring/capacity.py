@@ -1,9 +1,10 @@
 """How large a ring is and how full, for Ring and for the ring inside a Queue."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ..._errors import Corrupt
-from ..._memory.shared import whole_number
+from ..._memory.options import integer_from, whole_number
 from ..._os.native import LAYOUT, core, ffi, lib, pointer
 
 
@@ -11,6 +12,10 @@ def checked_capacity(capacity_bytes: int, least: int) -> int:
     """Rounded up so that half of it is a whole number of 8-byte words."""
     capacity = whole_number(capacity_bytes, "capacity_bytes", least, LAYOUT.ring_max_capacity)
     return -(-capacity // 16) * 16
+
+
+def capacity_rule(least: int) -> Callable[[Any], bool]:
+    return integer_from(least, LAYOUT.ring_max_capacity, 16)
 
 
 def damaged() -> Corrupt:

@@ -6,7 +6,8 @@ import queue
 from typing import TYPE_CHECKING, Any, Self
 
 from ..._errors import Closed
-from ..._memory.shared import whole_number
+from ..._memory.options import whole_number
+from ..._naming import public
 from ..._os.native import LAYOUT, core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
@@ -29,6 +30,7 @@ def _require(wanted: int, kind: int) -> None:
         raise TypeError(_WRONG_GETTER[kind]) if kind in _WRONG_GETTER else damaged()
 
 
+@public
 class Consumer(End, core.Consumer):
     """From `Ring.consumer()`. An empty ring raises queue.Empty on timeout, or Closed or PeerLost.
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVa
 
 from ..._errors import Closed, PeerLost, RoleTaken
 from ..._memory.shared import Native
+from ..._os import folder
 from ..._os.native import core, ffi, lib, pointer
 from ..._values.abort import AbortFlag
 from ..._wait import watcher
@@ -46,12 +47,18 @@ class End(Native, core.End):
     def __init__(self, ring: Ring) -> None:
         self._bind(ring._memory)
         self._origin = ring._origin
-        self._claim(ring.capacity_bytes, self._side)
+        self._claim(ring.capacity_bytes, self._side, ring._origin.header is None)
 
     def _error(self, status: int) -> Exception:
         peer = ROLES[1 - self._side]
         if status == lib.AT_BUSY:
             return RoleTaken(f"this ring already has a live {ROLES[self._side]}")
+        if status == lib.AT_MISMATCH:
+            return RoleTaken(
+                "an end of this ring was claimed by a process that does not share our "
+                f"{folder.path()}, so we cannot tell whether it lives: set {folder.VARIABLE} to "
+                "one folder that all its users share. If that process has gone, zero the buffer"
+            )
         if status == lib.AT_CLOSED:
             return Closed(f"the ring's {peer} has closed", self)
         if status == lib.AT_LOST:

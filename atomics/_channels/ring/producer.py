@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..._memory.shared import whole_number
+from ..._memory.options import whole_number
+from ..._naming import public
 from ..._os.native import LAYOUT, core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
@@ -32,6 +33,7 @@ def _batches(messages: Iterable[ReadableBuffer]) -> Iterable[tuple[ReadableBuffe
     return (whole[at : at + MESSAGES_PER_TURN] for at in range(0, len(whole), MESSAGES_PER_TURN))
 
 
+@public
 class Producer(End, core.Producer):
     """From `Ring.producer()`. A full ring raises queue.Full on timeout, or Closed or PeerLost."""
 

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from ..._errors import Corrupt
 from ..._memory.buffers import borrow
 from ..._memory.header import Traits
-from ..._memory.shared import ClosesOnExit
+from ..._memory.segments import prepare_process
+from ..._memory.shared import ClosesOnExit, State
+from ..._naming import public
 from ..._os.native import LAYOUT, lib, pointer
-from .capacity import checked_capacity, measure
+from .capacity import capacity_rule, checked_capacity, damaged, measure
 from .consumer import Consumer
+from .end import ROLES, probe_role
 from .producer import Producer
 
 DEFAULT_CAPACITY = 1 << 20
-MIN_CAPACITY = 16  # holds two empty messages
+MIN_CAPACITY = 16  # This holds two empty messages.
+
+_ROLE_STATES = {
+    lib.AT_WAIT: "unclaimed",
+    lib.AT_BUSY: "alive",
+    lib.AT_CLOSED: "closed",
+    lib.AT_LOST: "lost",
+}
 
 
+@public
 class Ring(ClosesOnExit):
     """A stream of bytes or arrays. The ring travels between processes; each claims its own end.
 
@@ -25,10 +36,17 @@ class Ring(ClosesOnExit):
 
     __slots__ = ()
     _kind = "Ring"
+    _trait_rules: ClassVar = {"capacity_bytes": capacity_rule(MIN_CAPACITY)}
 
-    def __init__(self, *, capacity_bytes: int | None = None, name: str | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        capacity_bytes: int | None = None,
+        name: str | None = None,
+        persist: bool | None = None,
+    ) -> None:
         stated = {} if capacity_bytes is None else self._traits(capacity_bytes)
-        self._create(name, stated, self._traits(DEFAULT_CAPACITY))
+        self._create(name, persist, stated, self._traits(DEFAULT_CAPACITY))
 
     @classmethod
     def from_buffer(cls, buffer: Any, offset: int = 0, capacity_bytes: int | None = None) -> Self:
@@ -37,6 +55,7 @@ class Ring(ClosesOnExit):
         Zeroes are an empty ring. The capacity defaults to that of the ring already there, or else
         to what the rest of the buffer allows.
         """
+        prepare_process()  # Its ends need a token.
         with memoryview(borrow(buffer, offset, None, 8)) as rest:
             existing = int.from_bytes(rest[:8], "little")
             room = (len(rest) - LAYOUT.ring_bytes) // 16 * 16
@@ -84,6 +103,16 @@ class Ring(ClosesOnExit):
     def consumer(self) -> Consumer:
         """Claim the receiving end, or raise RoleTaken."""
         return Consumer(self)
+
+    def _state(self) -> State:
+        fill = measure(self, 0, self.capacity_bytes)
+        state = {"messages": fill.messages, "used_bytes": fill.bytes}
+        for side, role in ROLES.items():
+            status, _ = probe_role(self, side)
+            if status not in _ROLE_STATES:
+                raise damaged()
+            state[role] = _ROLE_STATES[status]
+        return state
 
     def _summary(self) -> str:
         return f"capacity_bytes={self.capacity_bytes}"

@@ -1,0 +1,94 @@
+"""Making a segment. Its id appears only when it is complete, so nobody sees a half-made one."""
+
+import errno
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._os import files, folder, program
+from .._os.native import core, lib
+from . import paths, sweep
+from .allocation import allocate
+from .header import Header, Traits, describe, pack_header
+from .segments import Segment, map_segment, prepare_process
+
+# One write makes a segment of up to this size, and takes its page.
+_ONE_PAGE = 4096
+
+# The first bytes of a payload, or a function that fills it.
+Initial = bytes | Callable[[core.Memory], object]
+
+
+class Specification(NamedTuple):
+    kind: str
+    version: int
+    traits: Traits
+    payload_bytes: int
+    initial: Initial
+    owns_pins: bool
+
+
+_has_created_in: int | None = None
+
+
+def _sweep_before(size: int) -> None:
+    global _has_created_in
+    if _has_created_in != program.getpid():
+        prepare_process()
+        _has_created_in = program.getpid()
+        sweep.sweep_for_process()
+    sweep.sweep_for(size)
+
+
+def _write(fd: int, start: bytearray, size: int) -> None:
+    if size <= _ONE_PAGE:
+        try:
+            if files.pwrite(fd, start.ljust(size, b"\0"), 0) == size:
+                return
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+    allocate(fd, size)
+    files.pwrite(fd, start, 0)
+
+
+def _create_at(
+    path: str, nonce: int, spec: Specification, transient_name: str | None
+) -> Segment | None:
+    """None if a sweep took the file before we could hold it."""
+    with files.create(path) as fd:
+        files.lock_byte(fd, lib.AT_HOLD_BYTE, lib.AT_SHARED)
+        status = files.make_private(fd)
+        if not status.st_nlink:
+            return None
+        description = describe(nonce, spec.kind, spec.traits, transient_name)
+        start = pack_header(description, spec.version, spec.payload_bytes)
+        header = Header(
+            paths.segment_id(nonce, status.st_ino), status.st_ino, spec.kind, spec.version,
+            spec.traits, transient_name, len(start), spec.payload_bytes,
+        )  # fmt: skip
+        if not callable(spec.initial):
+            start += spec.initial
+        _write(fd, start, header.payload_offset + spec.payload_bytes)
+        return map_segment(fd, header, spec.owns_pins)
+
+
+def create(spec: Specification, transient_name: str | None = None) -> Segment:
+    _sweep_before(spec.payload_bytes)
+    while True:
+        nonce = files.new_nonce()
+        path = paths.unfinished_path(nonce)
+        try:
+            try:
+                segment = _create_at(path, nonce, spec, transient_name)
+            except OSError as error:
+                raise folder.explained(error) from None
+            if segment is not None:
+                if callable(spec.initial):
+                    spec.initial(segment.payload())
+                files.rename(path, paths.segment_path(segment.header.id))
+                return segment
+        except BaseException:
+            with files.ignoring_failure:
+                files.remove(path)
+            segment = None  # Otherwise the traceback would keep its memory.
+            raise

@@ -1,0 +1,74 @@
+"""Finding, giving and freeing the names of segments."""
+
+import errno
+from collections.abc import Callable
+from contextlib import suppress
+
+from .._os import files, folder
+from . import paths, reclaim, sweep
+from .creation import Specification, create
+from .header import Header
+from .segments import Segment, attach
+
+
+def by_name(name: str, check: Callable[[Header], None]) -> Segment:
+    """Attach, unless `check` raises. An object that is refused is left as it was."""
+    path = paths.name_path(name)
+
+    def accept(header: Header) -> Header:
+        if header.transient_name is not None:
+            _expire_if_abandoned(header, path)
+        check(header)
+        if not files.lexists(paths.segment_path(header.id)):  # The file was restored from a copy.
+            with suppress(FileExistsError):
+                files.link(path, paths.segment_path(header.id))
+        return header
+
+    while True:
+        try:
+            return attach(path, repr(name), accept)
+        except FileNotFoundError:
+            if not files.lexists(path):  # Otherwise the name has just passed to another object.
+                raise paths.no_such_name(name) from None
+
+
+def _expire_if_abandoned(header: Header, path: str) -> None:
+    """The last holder of a name that does not persist may have been killed."""
+    reclaim.let_go(header)
+    with files.open_own(path) as fd:
+        if not files.is_held(fd):  # Only pins keep it, and their owners may be dead.
+            sweep.sweep()
+    if files.lstat(path).st_ino != header.inode:
+        raise FileNotFoundError(errno.ENOENT, "the name has expired", path)
+
+
+def create_or_attach(
+    name: str, spec: Specification, persist: bool, check: Callable[[Header], None]
+) -> tuple[Segment, bool]:
+    """The segment, and whether this call made it. A name appears only on a finished segment."""
+    path = paths.name_path(name)
+    while True:
+        with suppress(FileNotFoundError):
+            return by_name(name, check), False
+        try:
+            segment = create(spec, None if persist else name)
+        except OSError as error:
+            if error.errno == errno.ENOSPC and files.lexists(path):
+                continue  # A rival has taken both the room and the name.
+            raise
+        try:
+            files.link(paths.segment_path(segment.header.id), path)
+            return segment, True
+        except OSError as error:
+            del segment  # Otherwise the traceback would keep its memory.
+            if error.errno != errno.EEXIST:
+                raise folder.explained(error) from None
+
+
+def unlink(name: str, header: Header) -> None:
+    """Free the name, if it is still this segment's."""
+    with suppress(FileNotFoundError):
+        try:
+            reclaim.remove_name(name, header.inode)
+        finally:
+            reclaim.let_go(header)

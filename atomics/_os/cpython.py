@@ -1,0 +1,51 @@
+"""Every use of CPython's private interfaces. tests/host/test_cpython.py checks each of them."""
+
+import _thread
+import sys
+from collections.abc import Callable
+from typing import Any
+
+# The class behind threading.RLock, whose methods run no Python code.
+NativeRLock = _thread.RLock
+
+
+def in_main_interpreter() -> bool:
+    if sys.version_info >= (3, 12):
+        return bool(_thread._is_main_interpreter())  # type: ignore[attr-defined, unused-ignore]
+    import _xxsubinterpreters as interpreters
+
+    return bool(interpreters.get_current() == interpreters.get_main())
+
+
+def multiprocessing_reducers() -> dict[type, Callable[[Any], Any]]:
+    """The live table by which multiprocessing sends connections, sockets and the like."""
+    from multiprocessing.reduction import ForkingPickler
+
+    return ForkingPickler._extra_reducers  # type: ignore[attr-defined, no-any-return]
+
+
+def process_depth() -> int:
+    """How many generations of multiprocessing's children lie between the main process and this."""
+    from multiprocessing import current_process
+
+    return len(current_process()._identity)
+
+
+def add_finalizer(action: Callable[[], object], priority: int) -> None:
+    """Have multiprocessing call `action` at exit. Higher priorities go first."""
+    from multiprocessing import util
+
+    util.Finalize(None, action, exitpriority=priority)
+
+
+def finalizers_have_run() -> bool:
+    from multiprocessing import util
+
+    return bool(util.is_exiting())
+
+
+def after_multiprocessing_fork(owner: Any, action: Callable[[Any], object]) -> None:
+    """Call `action(owner)` in a child, once multiprocessing has cleared its finalizers there."""
+    from multiprocessing import util
+
+    util.register_after_fork(owner, action)

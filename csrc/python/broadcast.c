@@ -1,0 +1,3 @@
+#include "native.h"
+
+bool install_broadcast(PyObject *module) { return true; }

@@ -1,0 +1,3 @@
+#include "native.h"
+
+bool install_dict(PyObject *module) { return true; }
