@@ -28,7 +28,7 @@ lint-types:
 	$(BIN)/mypy
 
 lint-layers:
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 	@! grep -nE 'Python\.h|python/' csrc/core/* csrc/os/* && ! grep -n 'core/' csrc/os/*
 
 lint-c:

@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import uuid
 
 import pytest
@@ -23,6 +24,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    """Under an emulator or a sandbox, HOST_LACKS lists what the tests themselves cannot use."""
+    for marker in item.iter_markers("needs"):
+        if lacking := set(marker.args) & set(os.environ.get("HOST_LACKS", "").split()):
+            pytest.skip(f"this host lacks {', '.join(lacking)}")
 
 
 @pytest.fixture(autouse=True)

@@ -73,13 +73,17 @@ def run_python(source, *args, **options):
     return run_quietly(python_command(source, *args), **options)
 
 
+def in_own_mounts(mounts, command):
+    """The command in a mount namespace that this line of shell has prepared."""
+    unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if subprocess.run([*unshare, "sh", "-c", mounts], capture_output=True).returncode:
+        pytest.skip(f"this user or host cannot run: {mounts}")
+    return [*unshare, "sh", "-c", f'{mounts} && exec "$@"', "sh", *map(str, command)]
+
+
 def with_own_shm(size, command):
     """The command in a mount namespace with an empty /dev/shm of this size, such as "16m"."""
-    unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    mount = f"mount -t tmpfs -o size={size} tmpfs /dev/shm"
-    if subprocess.run([*unshare, "sh", "-c", mount], capture_output=True).returncode:
-        pytest.skip("this user may not mount a private /dev/shm")
-    return [*unshare, "sh", "-c", f'{mount} && exec "$@"', "sh", *map(str, command)]
+    return in_own_mounts(f"mount -t tmpfs -o size={size} tmpfs /dev/shm", command)
 
 
 class Processes:

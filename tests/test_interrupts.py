@@ -104,7 +104,7 @@ def public_methods():
     }
 
 
-def report_uncovered(results):
+def check_coverage():
     called, missing = set(), set()
 
     def note(frame, event, function):
@@ -124,10 +124,8 @@ def report_uncovered(results):
         code = getattr(inspect.unwrap(getattr(cls, name)), "__code__", None)
         if code not in called and (cls, name) not in called:
             missing.add(f"{cls.__name__}.{name}")
-    results.put(sorted(missing))
+    assert not missing, " ".join(sorted(missing))
 
 
 def test_every_public_method_is_interrupted(processes):
-    results = atomics.Queue()
-    processes.join(processes.start(report_uncovered, results))
-    assert results.get_nowait() == []
+    processes.join(processes.start(check_coverage))

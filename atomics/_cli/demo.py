@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import multiprocessing
 import os
 import signal
@@ -9,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from ctypes import c_int64
 from functools import partial
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
@@ -31,6 +33,11 @@ class Result(NamedTuple):
     expected: int
     got: int
     seconds: float
+
+
+class Impossible(NamedTuple):
+    label: str
+    reason: str
 
 
 @contextmanager
@@ -139,12 +146,24 @@ def _stop() -> Result:
     return Result("atomics.AbortFlag", WORKERS, stopped.value, float(last) - start)
 
 
-def _report(title: str, results: Iterable[Result]) -> bool:
+def _unless_impossible(label: str, race: Callable[[str], Result]) -> Result | Impossible:
+    """The standard library's locks are POSIX semaphores, which need /dev/shm."""
+    try:
+        return race(label)
+    except OSError as error:
+        return Impossible(label, f"cannot run here: {error.strerror}")
+
+
+def _report(title: str, results: Iterable[Result | Impossible]) -> bool:
     """Print a table whose last row is ours, and return whether that one is right."""
     print(title, flush=True)
     *_, ours = results = list(results)
+    assert isinstance(ours, Result)
     rows = [[" " * 30, *(word.rjust(9) for word in ("expected", "got", "lost", "time")), ""]]
     for result in results:
+        if isinstance(result, Impossible):
+            rows.append([result.label, *"----", result.reason])
+            continue
         label, expected, got, seconds = result
         verdict = "exact" if got == expected else "WRONG"
         if result is not ours:
@@ -156,21 +175,29 @@ def _report(title: str, results: Iterable[Result]) -> bool:
     return ours.got == ours.expected
 
 
-def _races() -> Iterator[Result]:
-    yield _race("plain shared += 1", _add_plainly, _context.RawValue("q"))
-    yield _race("multiprocessing.Value, locked", _add_under_lock, _context.Value("q"))
+def _races() -> Iterator[Result | Impossible]:
+    yield _race("plain shared += 1", _add_plainly, c_int64.from_buffer(mmap.mmap(-1, 8)))
+    yield _unless_impossible(
+        "multiprocessing.Value, locked",
+        lambda label: _race(label, _add_under_lock, _context.Value("q")),
+    )
     yield _race("atomics.Counter", _add_atomically, Counter())
 
 
-def _streams() -> Iterator[Result]:
+def _standard_stream(label: str) -> Result:
     queue: Any = _context.Queue()
-    yield _stream("multiprocessing.Queue", lambda: queue, lambda: queue)
+    return _stream(label, lambda: queue, lambda: queue)
+
+
+def _streams() -> Iterator[Result | Impossible]:
+    yield _unless_impossible("multiprocessing.Queue", _standard_stream)
     ring = Ring()
     yield _stream("atomics.Ring", ring.producer, ring.consumer)
 
 
 def run() -> int:
     """Race this library against plain shared memory and multiprocessing."""
+    Counter().close()  # An unusable folder is reported before anything is printed.
     right = [
         _report(f"{WORKERS} processes each add 1 to one number, {INCREMENTS:,} times", _races()),
         _report(f"A process sends another {MESSAGES:,} {MESSAGE_BYTES}-byte messages", _streams()),

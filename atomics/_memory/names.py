@@ -19,9 +19,6 @@ def by_name(name: str, check: Callable[[Header], None]) -> Segment:
         if header.transient_name is not None:
             _expire_if_abandoned(header, path)
         check(header)
-        if not files.lexists(paths.segment_path(header.id)):  # The file was restored from a copy.
-            with suppress(FileExistsError):
-                files.link(path, paths.segment_path(header.id))
         return header
 
     while True:

@@ -53,28 +53,37 @@ def add(
     source: str, owner: str, nonce: int, target: str, how: Callable[[str, str], None] = files.link
 ) -> None:
     """Pin the file at `source`, by a new link or, with `files.rename`, by moving it."""
-    while True:
-        try:
-            files.ensure_own_folder(_folder_of(owner))
-            return how(source, path(owner, nonce, target))
-        except FileNotFoundError as error:
-            # Otherwise someone has removed the owner's last pin, and the folder with it.
-            if not files.lexists(source):
-                raise FileNotFoundError(
-                    errno.ENOENT,
-                    "this shared object can no longer be sent: this process has let go of it on "
-                    "its way out, or something else has removed its file",
-                    source,
-                ) from error
-        except OSError as error:
-            tidy(owner)
-            if error.errno == errno.ENOSPC:
-                raise OSError(
-                    errno.ENOSPC,
-                    f"{folder.path()} has no inodes left, and each pickle of a shared object "
-                    "takes one until it is loaded: see python -m atomics ls",
-                ) from None
-            raise folder.explained(error) from None
+    try:
+        while not _try_to_add(source, owner, path(owner, nonce, target), how):
+            pass
+    except BaseException:
+        tidy(owner)
+        raise
+
+
+def _try_to_add(source: str, owner: str, pin: str, how: Callable[[str, str], None]) -> bool:
+    """False if someone has just removed the owner's last pin, and the folder with it."""
+    try:
+        files.ensure_own_folder(_folder_of(owner))
+        how(source, pin)
+    except FileNotFoundError:
+        if files.lexists(source):
+            return False
+        raise FileNotFoundError(
+            errno.ENOENT,
+            "this shared object can no longer be sent: this process has let go of it on "
+            "its way out, or something else has removed its file",
+            source,
+        ) from None
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise OSError(
+                errno.ENOSPC,
+                f"{folder.path()} has no inodes left, and each pickle of a shared object "
+                "takes one until it is loaded: see python -m atomics ls",
+            ) from None
+        raise folder.explained(error) from None
+    return True
 
 
 def remove(owner: str, nonce: int, target: str) -> None:

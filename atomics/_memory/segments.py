@@ -6,6 +6,7 @@ import errno
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -114,6 +115,9 @@ def attach(path: str, label: str, accept: Callable[[Header], Header]) -> Segment
         files.lock_byte(fd, lib.AT_HOLD_BYTE, lib.AT_SHARED)
         if not files.is_at(path, files.fstat(fd)):  # It went between our open and our lock.
             raise FileNotFoundError(errno.ENOENT, "the file has just been removed", path)
+        if not files.lexists(own_path := paths.segment_path(header.id)):
+            with suppress(FileExistsError):  # A named file has been restored from a copy.
+                files.link(path, own_path)
         return _mapped(header.id) or map_segment(fd, header, cls is None or cls._owns_pins)
 
 

@@ -6,12 +6,11 @@ import stat
 from contextlib import suppress
 from os import fstat, link, lstat, pread, pwrite, rename
 from os import stat_result as Status
-from os.path import lexists
 from types import TracebackType
 
 from .native import checked, core, lib
 
-__all__ = ["Status", "fstat", "lexists", "link", "lstat", "pread", "pwrite", "rename"]
+__all__ = ["Status", "fstat", "link", "lstat", "pread", "pwrite", "rename"]
 
 _FILE_MODE, _FOLDER_MODE = 0o600, 0o700
 
@@ -100,6 +99,15 @@ def remove(path: str) -> bool:
 def reclaim(path: str) -> bool:
     """Remove the file if it has no other link and no holder."""
     return bool(lib.at_reclaim(os.fsencode(path)))
+
+
+def lexists(path: str) -> bool:
+    """os.path.lexists would answer False to a signal handler's TimeoutError."""
+    try:
+        lstat(path)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def is_at(path: str, status: Status) -> bool:

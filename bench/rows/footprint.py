@@ -1,8 +1,10 @@
 """What it costs to import the library, and to hold many objects."""
 
+import multiprocessing
 import resource
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
@@ -39,6 +41,14 @@ def per_counter(count: int, what: str) -> float:
     return {"time": seconds + monotonic() - start, "memory": held}[what] / count
 
 
+def making(make_and_drop: Callable[[], object], count: int = 5000) -> float:
+    make_and_drop()
+    start = monotonic()
+    for _ in range(count):
+        make_and_drop()
+    return (monotonic() - start) / count
+
+
 def counters_row(what: str, unit: Unit, rounds: int) -> Row:
     return Row(
         f"many_counters_{what}",
@@ -63,6 +73,16 @@ ROWS = [
             Contender("mp.shared_memory", partial(import_seconds, "multiprocessing.shared_memory")),
         ],
         [Limit(0.030)],
+    ),
+    Row(
+        "making_a_counter",
+        "Making and closing a counter",
+        duration,
+        [
+            Contender("Counter", partial(making, lambda: Counter().close()), "ours"),
+            Contender("mp.Value", partial(making, lambda: multiprocessing.Value("q"))),
+        ],
+        [Ratio(1)],
     ),
     counters_row("time", duration, rounds=3),
     counters_row("memory", size, rounds=1),

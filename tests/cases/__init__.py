@@ -1,6 +1,7 @@
 """What each class adds to the tests that cover every class. A module here may define:
 
 KINDS        by class: a Kind, for the tests of names, travel, closing and lifetime
+STATES       by class: what `show --json` gives as the state of that Kind, once it is marked
 CALLS        by "Class.method": a function that gives a Blocked, for timeouts, aborts and awaits
 INTERRUPTED  by any label: a function that gives an Interrupted, for raising signal handlers
 SABOTAGE     by the storm's complaint, up to any comma: (its scene, what to monkeypatch)

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from cases import gather
 from kinds import KINDS
 from support import PATIENCE, die, run_quietly, shm_files
 
@@ -59,7 +60,7 @@ STATES = {
     "Event": {"set": True},
     "Semaphore": {"value": 2},
     "Barrier": {"parties": 2, "waiting": 0, "broken": True},
-}
+} | gather("STATES")
 
 
 @pytest.mark.parametrize("label", KINDS)
@@ -206,6 +207,31 @@ def test_rm_frees_the_name_and_holders_keep_their_memory(name, cli):
     counter = Counter(5, name=name)
     assert cli("rm", name, "--json") == {"removed": [counter.segment_name]}
     assert Counter(name=name).created and pickle.loads(pickle.dumps(counter)) == 5
+
+
+def test_rm_takes_several_names_and_patterns(name, cli):
+    for suffix in "-a1", "-a2", "-b", "-c", "-[c]":
+        Counter(name=name + suffix).close()
+    removed = cli("rm", f"{name}-a*", f"{name}-a1", f"{name}-b", f"{name}-[c]", "--json")["removed"]
+    assert [each.removeprefix(paths.NAME + name) for each in removed] == [
+        "-a1",
+        "-a2",
+        "-b",
+        "-[c]",
+    ]
+    assert file_of(f"{name}-c").exists()
+
+
+def test_rm_removes_what_it_can_and_names_the_rest(name):
+    Counter(name=name).close()
+    result = subprocess.run([*COMMAND, "rm", f"{name}-x*", name], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, f"removed {name}\n")
+    assert f"{name}-x*" in result.stderr
+
+
+def test_ls_says_that_a_name_does_not_persist(name, cli):
+    with Counter(name=name, persist=False):
+        assert cli("show", name, "--json")["state"] == {"value": 0, "persist": False}
 
 
 @pytest.mark.parametrize("command", ["show", "rm"])

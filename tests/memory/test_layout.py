@@ -1,17 +1,26 @@
 """Named segments outlast releases, so their bytes are an interface.
 
-If a test of stored bytes fails, the layout has changed, and needs a new AT_LAYOUT_VERSION.
+If a test of stored bytes fails, the layout has changed, and that kind needs a new `_version`.
+The kinds that are not here have tests of their own.
 """
 
+import fcntl
+import json
+import os
+import pickle
+import pickletools
 import struct
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from kinds import KINDS
+from support import FOLDER, run_quietly, shm_files
 
 import atomics
 from atomics import AbortFlag, Corrupt, Counter, Ring
-from atomics._memory import paths
+from atomics._memory import kinds, paths
 from atomics._os import files
 from atomics._os.folder import own_token
 
@@ -26,9 +35,9 @@ def box(content=b""):
     return content.ljust(128, b"\0")
 
 
-def segment(description, payload):
+def segment(description, payload, version=1):
     text = f"[{NONCE}, {description}]".encode()
-    fields = b"atomics\0" + struct.pack("<IIQ", 1, len(text), len(payload))
+    fields = b"atomics\0" + struct.pack("<IIQ", version, len(text), len(payload))
     checksum = 0xCBF29CE484222325
     for byte in fields + text:
         checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
@@ -63,6 +72,12 @@ def stored(label):
     }[label]
 
 
+VERSION_1 = (
+    "Atomic Counter AbortFlag Ring SharedArray AtomicArray Queue Lock Event Semaphore Barrier"
+)
+UNCHANGED = [label for label in VERSION_1.split() if getattr(atomics, label)._version == 1]
+
+
 def golden(label):
     traits, payload = stored(label)
     return segment(f'"{label}", {traits}', payload)
@@ -73,14 +88,14 @@ def file(name):
     return Path(paths.name_path(name))
 
 
-@pytest.mark.parametrize("label", KINDS)
+@pytest.mark.parametrize("label", UNCHANGED)
 def test_the_bytes_that_are_written(label, name, file, monkeypatch):
     monkeypatch.setattr(files, "new_nonce", lambda: NONCE)
     KINDS[label].mark(KINDS[label].make(name=name))
     assert file.read_bytes().hex(" ", -8) == golden(label).hex(" ", -8)
 
 
-@pytest.mark.parametrize("label", KINDS)
+@pytest.mark.parametrize("label", VERSION_1.split())
 def test_the_bytes_that_are_read(label, name, file):
     file.write_bytes(golden(label))
     assert KINDS[label].is_marked(getattr(atomics, label).open(name))
@@ -89,8 +104,90 @@ def test_the_bytes_that_are_read(label, name, file):
 def test_the_file_names(name, monkeypatch):
     monkeypatch.setattr(files, "new_nonce", lambda: NONCE)
     assert Counter(name=name).segment_name == f"atomics.name.{name}"
-    inode = Path("/dev/shm", f"atomics.name.{name}").stat().st_ino
-    assert Path("/dev/shm", f"atomics.seg.{NONCE:016x}{inode:x}").exists()
+    inode = Path(FOLDER, f"atomics.name.{name}").stat().st_ino
+    assert Path(FOLDER, f"atomics.seg.{NONCE:016x}{inode:x}").exists()
+
+
+def test_the_name_of_a_pin(monkeypatch):
+    counter = Counter()
+    monkeypatch.setattr(files, "new_nonce", lambda: NONCE)
+    reference = pickle.dumps(counter)
+    pin = f"atomics.pins.p{own_token():x}/{NONCE:x}.{counter._id}"
+    assert pin in shm_files() and (FOLDER / pin).samefile(FOLDER / counter.segment_name)
+    pickle.loads(reference)
+
+
+def test_a_name_that_does_not_persist_is_in_the_description(name, file, monkeypatch):
+    monkeypatch.setattr(files, "new_nonce", lambda: NONCE)
+    with Counter(name=name, persist=False):
+        assert file.read_bytes() == segment(f'"Counter", {{"transient_name": "{name}"}}', bytes(24))
+
+
+def locked_bytes(path, *offsets):
+    """Asks as a reader in another language would."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        questions = [struct.pack("hhqqi", fcntl.F_WRLCK, 0, offset, 1, 0) for offset in offsets]
+        answers = [fcntl.fcntl(fd, fcntl.F_OFD_GETLK, question) for question in questions]
+    finally:
+        os.close(fd)
+    return [struct.unpack_from("h", answer)[0] == fcntl.F_RDLCK for answer in answers]
+
+
+def test_the_locks(name, file):
+    with Counter(name=name):
+        assert locked_bytes(file, 0, 1) == [True, False]
+    assert locked_bytes(file, 0, 1) == [False, False]
+    token = own_token()
+    assert token < 2**48 and token % 8 == 4
+    assert token >> 36 == (FOLDER.stat().st_dev + (FOLDER.stat().st_ino << 8)) % 4093
+    assert locked_bytes(FOLDER, token, token + 1) == [True, False]
+    roster = FOLDER / f".atomics.roster.{os.geteuid()}"
+    assert locked_bytes(roster, 0, token, token + 1) == [True, True, False]
+
+
+def test_pickles_name_only_public_classes_and_the_stable_module():
+    public = [getattr(atomics, each) for each in atomics.__all__]
+    reference = pickle.dumps([[kind.make() for kind in KINDS.values()], public])
+    texts = {argument for _, argument, _ in pickletools.genops(reference)}
+    pickle.loads(reference)
+    assert {text for text in texts if str(text).startswith("atomics")} == {
+        "atomics",
+        "atomics._stable",
+    }
+
+
+@pytest.mark.parametrize(
+    "label", [kind for kind in kinds.MODULES if kinds.class_of(kind)._trait_rules]
+)
+@pytest.mark.parametrize("value", [None, "x", -16, [-1]])
+def test_a_header_whose_traits_are_missing_or_nonsense(label, value, name, file):
+    cls = getattr(atomics, label)
+    traits = {} if value is None else dict.fromkeys(cls._trait_rules, value)
+    if all(passes(rule, value) for rule in cls._trait_rules.values()):
+        assert value is None  # Every trait of this kind is optional.
+        return
+    file.write_bytes(segment(f'"{label}", {json.dumps(traits)}', bytes(4096), cls._version))
+    with pytest.raises(Corrupt, match=f"{name}.*without a valid"):
+        cls.open(name)
+
+
+def passes(rule, value):
+    with suppress(Exception):
+        return rule(value)
+    return False
+
+
+@pytest.mark.parametrize(
+    "description", ['"Ring", {}', '"Ring", []', "7, {}", '"Ring"', '"Ring", {']
+)
+def test_ls_lists_the_rest_beside_a_bad_description(description, name, file):
+    file.write_bytes(segment(description, bytes(512)))
+    Counter(5, name=name + "-good")
+    listing = json.loads(run_quietly([sys.executable, "-m", "atomics", "ls", "--json"]))
+    entries = {entry["name"]: entry for entry in listing}
+    assert entries[name]["problem"].startswith("damaged")
+    assert entries[name + "-good"]["state"] == {"value": 5}
 
 
 def test_another_layout_version_names_both(name, file):

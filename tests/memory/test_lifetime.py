@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from kinds import each_kind
 from support import (
+    FOLDER,
     PATIENCE,
     die,
     eventually,
@@ -23,8 +24,8 @@ from support import (
 
 import atomics
 from atomics import AbortFlag, Counter
-from atomics._memory import reclaim, sweep
-from atomics._os import files
+from atomics._memory import pins, reclaim, sweep
+from atomics._os import files, folder
 
 
 @pytest.fixture
@@ -229,14 +230,55 @@ def test_queues_inside_each_other_stay_while_one_is_within_reach(kept_by, name):
     assert find[kept_by]().get_nowait().get_nowait()[1] == 6
 
 
-def test_dropping_many_pins_lists_the_directory_a_few_times(monkeypatch, new_files):
-    for _ in range(100):
+def forbid_listing_the_folder(monkeypatch):
+    def filenames():
+        raise AssertionError("the whole folder was listed")
+
+    monkeypatch.setattr(folder, "filenames", filenames)
+
+
+def test_dropping_queues_and_pins_lists_nobody_elses_files(monkeypatch, new_files):
+    queues = [atomics.Queue() for _ in range(20)]
+    for queue in queues:
+        queue.put(Counter())
         pickle.dumps(Counter())
-    listings, listdir = [], os.listdir
+    del queue
     with monkeypatch.context() as patch:
-        patch.setattr(os, "listdir", lambda path: listings.append(path) or listdir(path))
-        reclaim.drop_pins(files.this_process())
-    assert len(listings) <= 2 and not new_files()
+        forbid_listing_the_folder(patch)
+        queues.clear()
+        reclaim.drop_pins(pins.this_process())
+    assert not new_files()
+
+
+def test_a_child_beside_many_files_of_others_seldom_lists_them(processes, monkeypatch, new_files):
+    listings, filenames = Counter(), folder.filenames
+    monkeypatch.setattr(folder, "estimate_files", lambda: 50_000)
+    monkeypatch.setattr(folder, "filenames", lambda: (listings.increment(), filenames())[1])
+    for _ in range(20):
+        processes.join(processes.start(lambda: (keep_a_counter(), pickle.dumps(Counter()))))
+    assert listings <= 4 and new_files() == {listings.segment_name}
+
+
+def test_a_supervisor_that_kills_its_children_keeps_its_use_bounded(processes, new_files):
+    started = Counter()
+
+    def job():
+        kept_until_exit.append(atomics.SharedArray(4 << 20, "uint8"))
+        started.increment()
+        signal.pause()
+
+    for number in range(1, 41):
+        child = processes.start(job)
+        assert started.wait_at_least(number, PATIENCE)
+        processes.kill(child)
+    assert len(new_files()) < 20
+
+
+def test_one_process_that_keeps_creating_reclaims_what_others_left(processes, new_files):
+    Counter()
+    processes.join(processes.start(lambda: (keep_a_counter(), die())), exitcode=-9)
+    (left,) = new_files()
+    eventually(lambda: atomics.SharedArray(1 << 20, "uint8").close() or left not in new_files())
 
 
 def test_loading_races_safely_with_the_last_holder_leaving(processes):
@@ -248,7 +290,7 @@ def test_loading_races_safely_with_the_last_holder_leaving(processes):
                 counter = pickle.loads(reference)
             except FileNotFoundError:
                 continue
-            assert Path("/dev/shm", counter.segment_name).exists() and counter == 8
+            assert Path(FOLDER, counter.segment_name).exists() and counter == 8
             loaded.increment()
 
     child = processes.start(load_each)
@@ -280,7 +322,7 @@ def test_a_name_that_goes_between_opening_and_holding_is_made_afresh(name, monke
 
 def test_sending_an_object_whose_file_was_removed_names_the_cause():
     counter = Counter()
-    Path("/dev/shm", counter.segment_name).unlink()
+    Path(FOLDER, counter.segment_name).unlink()
     with pytest.raises(FileNotFoundError, match="removed its file"):
         pickle.dumps(counter)
     assert counter.increment() == 1

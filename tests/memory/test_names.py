@@ -1,6 +1,5 @@
 """Named objects stay until unlink(), and are created or attached in one step."""
 
-import errno
 import os
 import pickle
 import stat
@@ -70,7 +69,7 @@ def test_open_learns_the_traits(name):
 def test_a_mismatch_names_both_sides(existing, wanted, message, name):
     existing(name=name)
     content = file_of(name).read_bytes()
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=f"{message}.*python -m atomics rm {name}"):
         wanted(name=name)
     assert file_of(name).read_bytes() == content
 
@@ -104,7 +103,7 @@ def test_an_unrelated_program_may_exit_or_be_killed(ending, name, processes):
 
 
 @pytest.mark.parametrize(
-    ("module", "step"), [(os, "posix_fallocate"), (os, "pwrite"), (files, "link"), (os, "link")]
+    ("module", "step"), [(files, step) for step in ("create", "pwrite", "rename", "link")]
 )
 def test_32_create_one_name_while_one_is_killed_midway(module, step, name, processes):
     ready, creators = Counter(), Counter()
@@ -113,7 +112,7 @@ def test_32_create_one_name_while_one_is_killed_midway(module, step, name, proce
         real = getattr(module, step)
         setattr(module, step, lambda *args, **options: (real(*args, **options), die()))
         ready.wait_at_least(15, PATIENCE)
-        Counter(-1, name=name)
+        Counter(1000, name=name)
 
     def rival():
         ready.increment()
@@ -127,30 +126,20 @@ def test_32_create_one_name_while_one_is_killed_midway(module, step, name, proce
     processes.join(doomed, exitcode=-9)
     ready.increment()
     processes.join(*rivals)
-    assert (creators.value, Counter.open(name).value) == (1, 1031)
+    assert (creators.value, Counter.open(name).value) == (step != "link", 1031)
 
 
 def test_a_creator_that_loses_at_the_last_step_attaches(name, monkeypatch):
-    pwrite = os.pwrite
+    pwrite = files.pwrite
 
     def let_a_rival_in(*args):
         monkeypatch.undo()
         Counter(1, name=name)
         return pwrite(*args)
 
-    monkeypatch.setattr(os, "pwrite", let_a_rival_in)
+    monkeypatch.setattr(files, "pwrite", let_a_rival_in)
     loser = Counter(2, name=name)
     assert (loser.created, loser.value) == (False, 1)
-
-
-def test_an_error_while_attaching_is_not_retried_for_ever(name, monkeypatch):
-    def link_without_proc(fd, path):
-        raise FileNotFoundError(errno.ENOENT, "No such file or directory", "/proc/self/fd")
-
-    Counter(name=name).close()
-    monkeypatch.setattr(files, "link", link_without_proc)
-    with pytest.raises(FileNotFoundError, match="/proc"):
-        Counter(name=name)
 
 
 def test_creating_and_unlinking_race_cleanly(name, processes):

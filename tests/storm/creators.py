@@ -4,6 +4,7 @@ import pickle
 import uuid
 
 from atomics import Counter, Queue
+from atomics._memory import sweep
 
 from .round import require
 
@@ -19,6 +20,12 @@ def play(this):
             if random.random() < 0.5:
                 counter.unlink()
 
+    def share_a_transient_name(random):
+        with Counter(INITIAL, name=name + "-transient", persist=False) as counter:
+            mine = counter.increment()
+            with Counter.open(counter.name) as again:
+                require(INITIAL < mine <= again.value, "a held name expired")
+
     def keep_by_a_pickle(random):
         value = random.getrandbits(60)
         reference = pickle.dumps(Counter(value))
@@ -29,12 +36,14 @@ def play(this):
             queue.put_many([Counter(1), kept, Counter(3)])
             require(queue.get() == 1 and queue.get() == INITIAL, "a message led to other memory")
 
-    def sweep(random):
+    def clean(random):
         sweep.sweep()
 
     def create(random):
         while not this.over:
-            random.choice([share_a_name, keep_by_a_pickle, keep_by_a_queue, sweep])(random)
+            random.choice(
+                [share_a_name, keep_by_a_pickle, keep_by_a_queue, share_a_transient_name, clean]
+            )(random)
             this.operations.increment()
 
     cast = dict.fromkeys(["creator 1", "creator 2", "creator 3"], create)

@@ -38,10 +38,13 @@ def test_threads_lose_no_update():
     counter, lock, plain = Counter(), Lock(), [0]
 
     def count(_):
-        for _ in range(20_000):
+        for turn in range(20_000):
             counter.increment()
             with lock:
-                plain[0] += 1
+                seen = plain[0]
+                if turn % 500 == 0:
+                    time.sleep(0.0001)  # Otherwise the GIL alone would keep the others out.
+                plain[0] = seen + 1
 
     with ThreadPoolExecutor(THREADS) as threads:
         list(threads.map(count, range(THREADS)))
