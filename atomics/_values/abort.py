@@ -73,20 +73,23 @@ class AbortFlag(ClosesOnExit, core.Flag):
         if self.is_set():
             raise Aborted(self.reason or "")
 
-    def _clear_state(self) -> Word:
+    def _is_ready(self) -> bool:
+        return self.is_set()
+
+    def _ready_gate(self) -> Word:
         return Word(self, 0, 4, 0)
 
     def _watches(self) -> Watches:
-        return self._clear_state().arm(False)
+        return self._ready_gate().arm(False)
 
     def wait(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> bool:
         """True once the flag is set; False on timeout."""
-        return run(until(self.is_set, self._clear_state()), timeout, abort)
+        return run(until(self.is_set, self._ready_gate()), timeout, abort)
 
     async def wait_async(
         self, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> bool:
-        return await run_async(until(self.is_set, self._clear_state()), timeout, abort)
+        return await run_async(until(self.is_set, self._ready_gate()), timeout, abort)
 
     @contextmanager
     def on_error(self) -> Iterator[Self]:

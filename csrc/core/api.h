@@ -45,6 +45,7 @@ typedef struct {
     size_t counter_bytes, state_bytes, state_bell, lock_bytes, lock_bell;
     size_t flag_bytes, flag_reason_bytes;
     size_t ring_bytes, ring_readable, ring_writable;
+    size_t ring_marks[2]; /* by at_side */
     uint64_t ring_max_capacity, ring_max_count;
     size_t counter_bell;
 } at_layout_facts;

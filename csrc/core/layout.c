@@ -12,6 +12,8 @@ const at_layout_facts at_layout = {
     .ring_bytes = sizeof(at_ring),
     .ring_readable = offsetof(at_ring, moved[AT_PRODUCER]),
     .ring_writable = offsetof(at_ring, moved[AT_CONSUMER]),
+    .ring_marks = {offsetof(at_ring, unfenced[AT_PRODUCER]),
+                   offsetof(at_ring, unfenced[AT_CONSUMER])},
     .ring_max_capacity = AT_RING_MAX_CAPACITY,
     .ring_max_count = AT_RING_MAX_COUNT,
 };

@@ -3,7 +3,7 @@
  * change here needs a new version of that kind, and a migration. All zeroes is a fresh object.
  *
  *   segment  | at_header | description (JSON) | pad to 128 | payload: one object below |
- *   ring     | capacity, roles, bells | tail | head | records ... |      (128 bytes a box)
+ *   ring     | capacity, roles, bells, consents, marks | tail | head | records ... |  (128 B a box)
  *
  *   index    | 63..36 messages so far | 35..3 position | 1 shut | 0 cut |
  *   record   | 63..8 payload length | 7 follows a cut | 6..0 kind | payload, padded to 8 |
@@ -97,7 +97,10 @@ typedef struct {
     _Atomic uint64_t capacity;
     _Atomic uint64_t role[2]; /* by at_side */
     at_bell moved[2];         /* by at_side: rung when that side's index or role changes */
-    char pad[AT_LINE - 32];
+    /* These two, by at_side, are for role.h. Release 0.1 neither reads nor writes them. */
+    _Atomic uint64_t consent[2];  /* the complement of the role of a holder that knows marks */
+    _Atomic uint32_t unfenced[2]; /* that side's mark, as in unfenced.h */
+    char pad[AT_LINE - 56];
     at_index index[2]; /* by at_side: the tail, then the head */
 } at_ring;
 

@@ -1,13 +1,6 @@
 #include "role.h"
 
-#define GENERATIONS ((1u << (AT_ROLE_TOKEN_SHIFT - AT_ROLE_GENERATION_SHIFT)) - 1)
-
-static uint32_t generation_of(uint64_t role) {
-    return (uint32_t)(role >> AT_ROLE_GENERATION_SHIFT) & GENERATIONS;
-}
-
-/* Reads a role: AT_WAIT if never claimed, AT_BUSY, AT_CLOSED or AT_LOST. */
-static at_status examine(_Atomic uint64_t *shared, uint64_t *role) {
+at_status at_role_examine(_Atomic uint64_t *shared, uint64_t *role) {
     for (;;) {
         *role = atomic_load_explicit(shared, memory_order_seq_cst);
         switch (*role & AT_ROLE_STATE) {
@@ -28,8 +21,8 @@ static at_status examine(_Atomic uint64_t *shared, uint64_t *role) {
 
 at_status at_role_probe(void *ring, at_side side, uint32_t *generation) {
     uint64_t role;
-    at_status status = examine(&((at_ring *)ring)->role[side], &role);
-    *generation = generation_of(role);
+    at_status status = at_role_examine(&((at_ring *)ring)->role[side], &role);
+    *generation = at_role_generation(role);
     return status;
 }
 
@@ -57,13 +50,12 @@ at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side si
         return AT_CORRUPT;
     at_status predecessor;
     do {
-        predecessor = examine(&ring->role[side], &previous);
+        predecessor = at_role_examine(&ring->role[side], &previous);
         if (predecessor == AT_BUSY || predecessor == AT_CORRUPT)
             return predecessor;
         if (in_buffer && (is_held_elsewhere(previous) || peer_is_elsewhere(ring, side)))
             return AT_MISMATCH;
-        uint64_t generation = generation_of(previous) % GENERATIONS + 1; /* 0 means never */
-        role = token << AT_ROLE_TOKEN_SHIFT | generation << AT_ROLE_GENERATION_SHIFT | AT_ROLE_HELD;
+        role = at_role_after(previous, token);
     } while (!atomic_compare_exchange_strong_explicit(&ring->role[side], &previous, role,
                                                       memory_order_seq_cst, memory_order_seq_cst));
     *end = (at_end){
@@ -77,6 +69,8 @@ at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side si
         atomic_store_explicit(&ring->role[side], previous, memory_order_seq_cst);
         return sane ? AT_MISMATCH : AT_CORRUPT;
     }
+    atomic_store_explicit(&ring->consent[side], ~role, memory_order_seq_cst);
+    atomic_store_explicit(&ring->unfenced[side], 0, memory_order_seq_cst); /* a dead holder's */
     if (side == AT_PRODUCER && predecessor == AT_LOST)
         mark_cut(&end->cursor);
     at_bell_ring(&ring->moved[side]);
@@ -87,10 +81,19 @@ void at_end_release(at_end *end, bool on_purpose) {
     if (!at_end_is_ours(end))
         return;
     at_ring *ring = end->cursor.ring;
-    uint64_t role =
-        (end->role & ~AT_ROLE_STATE) | (on_purpose ? AT_ROLE_CLOSED : AT_ROLE_ABANDONED);
-    atomic_store_explicit(&ring->role[end->cursor.side], role, memory_order_seq_cst);
+    at_resume_fences(&ring->unfenced[end->cursor.side], &end->streak);
+    atomic_store_explicit(&ring->consent[end->cursor.side], 0, memory_order_seq_cst);
+    at_role_give_up(&ring->role[end->cursor.side], end->role, on_purpose);
     at_bell_ring(&ring->moved[end->cursor.side]);
+}
+
+bool at_end_is_ready(const at_end *end) {
+    at_cursor cursor = end->cursor;
+    if (at_ring_find(&cursor, &(at_record){0}, NULL) != AT_WAIT)
+        return true;
+    uint32_t generation;
+    at_status peer = at_role_probe(cursor.ring, AT_PRODUCER, &generation);
+    return peer != AT_WAIT && peer != AT_BUSY;
 }
 
 at_status at_end_find_or_explain(at_end *end, at_record *record) {
@@ -108,8 +111,8 @@ at_status at_end_find_or_explain(at_end *end, at_record *record) {
         }
     }
     if (status == AT_CUT) {
-        end->reported_peer =
-            GENERATIONS + 1; /* not the present producer, whose claim made the mark */
+        /* The loss is not that of the present producer, whose claim made the cut. */
+        end->reported_peer = AT_ROLE_GENERATIONS + 1;
         status = AT_LOST;
     }
     if (status == AT_LOST && cursor->side == AT_CONSUMER)

@@ -79,7 +79,7 @@ static inline bool put_at_once(End *self, const void *data, Py_ssize_t length, b
         return false;
     memmove(record.payload, data, record.length);
     at_ring_advance(&self->end.cursor, &record);
-    at_ring_publish(&self->end.cursor);
+    at_end_publish(&self->end);
     return true;
 }
 
@@ -118,7 +118,7 @@ static inline bool get_at_once(End *self, bool patient, PyObject **message) {
         return false;
     if ((*message = PyBytes_FromStringAndSize(record.payload, (Py_ssize_t)record.length))) {
         at_ring_advance(&self->end.cursor, &record);
-        at_ring_publish(&self->end.cursor);
+        at_end_publish(&self->end);
     }
     return true;
 }
@@ -149,6 +149,11 @@ static PyObject *next_message(End *self) {
     return PyObject_CallMethod((PyObject *)self, "_next_slowly", NULL);
 }
 
+static PyObject *is_ready(End *self, PyObject *unused) {
+    HOLD(self);
+    return end_is_open(self) ? BOOL(at_end_is_ready(&self->end)) : NULL;
+}
+
 static PyMethodDef end_methods[] = {
     METHOD("_claim", end_claim, METH_VARARGS, NULL),
     METHOD("_release", end_release, METH_O, NULL),
@@ -166,6 +171,7 @@ static PyMethodDef producer_methods[] = {
 };
 
 static PyMethodDef consumer_methods[] = {
+    METHOD("_is_ready", is_ready, METH_NOARGS, NULL),
     METHOD("get", get, WITH_KEYWORDS,
            "get($self, timeout=None, *, abort=None)\n--\n\n"
            "Return the next message as bytes. Raises queue.Empty on timeout."),

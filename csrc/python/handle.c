@@ -96,7 +96,21 @@ static PyObject *handle_spin(Handle *self, PyObject *args) {
     return BOOL(rung);
 }
 
+/* _arm_unfenced(memory, bell's offset, mark's offset or None) -> (armed, longest sleep) */
+static PyObject *handle_arm_unfenced(Handle *self, PyObject *const *args, Py_ssize_t nargs) {
+    if (nargs != 3)
+        return PyErr_Format(PyExc_TypeError, "expected 3 arguments");
+    at_bell *bell = memory_word(args[0], args[1]);
+    at_mark *mark = NULL;
+    if (!bell || (args[2] != Py_None && !(mark = memory_word(args[0], args[2]))))
+        return NULL;
+    HOLD(self);
+    uint64_t longest = at_arm_unfenced(bell, mark, &self->arming);
+    return Py_BuildValue("Id", self->arming.armed, longest ? (double)longest / 1e9 : INFINITY);
+}
+
 static PyMethodDef methods[] = {
+    METHOD("_arm_unfenced", handle_arm_unfenced, METH_FASTCALL, NULL),
     METHOD("_bind", handle_bind, METH_O, NULL),
     METHOD("_unbind", handle_unbind, METH_NOARGS, NULL),
     METHOD("_spin", handle_spin, METH_VARARGS, NULL),

@@ -100,7 +100,7 @@ static PyObject *lease_commit(Lease *self, PyObject *unused) {
     if (!end_is_open(end))
         return NULL;
     at_ring_advance(&end->end.cursor, &self->record);
-    at_ring_publish(&end->end.cursor);
+    at_end_publish(&end->end);
     end->in_record = false;
     return NONE();
 }
@@ -114,11 +114,11 @@ static void transfer(Lease *self, void *to, const void *from) {
     at_cursor *cursor = &self->end->end.cursor;
     at_ring_advance(cursor, &self->record);
     if (thread || (cursor->own >> AT_INDEX_COUNT_SHIFT) % BATCH_STRIDE == 0)
-        at_ring_publish(cursor);
+        at_end_publish(&self->end->end);
 }
 
 static void end_batch(End *end) {
-    at_ring_publish(&end->end.cursor);
+    at_end_publish(&end->end);
     end_leave_record(end);
 }
 

@@ -13,6 +13,7 @@
 
 #include "../core/api.h"
 #include "../core/pace.h"
+#include "../core/unfenced.h"
 
 #ifdef Py_GIL_DISABLED
 #define HOLD(object)                                                                               \
@@ -51,6 +52,7 @@ typedef struct {
     Memory *memory;
     PyObject *origin;
     at_pacer pacer;
+    at_arming arming;
 } Handle;
 
 extern PyTypeObject *memory_type, *handle_type, *flag_type;

@@ -11,7 +11,7 @@ from ..._naming import public
 from ..._os.native import LAYOUT, core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
-from ..._wait.gates import Steps
+from ..._wait.gates import Gate, Steps
 from .capacity import damaged
 from .end import End, InPlace, array_records
 
@@ -41,6 +41,9 @@ class Consumer(End, core.Consumer):
     _side = lib.AT_CONSUMER
     _peer_bell = LAYOUT.ring_readable
     _timed_out = queue.Empty
+
+    def _ready_gate(self) -> Gate:
+        return self._gate(False)
 
     def _receiving(self, limit: int, spin: bool = True) -> Steps[list[bytes]]:
         with self._lease() as lease:

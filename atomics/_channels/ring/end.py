@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVa
 from ..._errors import Closed, PeerLost, RoleTaken
 from ..._memory.shared import Native
 from ..._os import folder
-from ..._os.native import core, ffi, lib, pointer
+from ..._os.native import LAYOUT, core, ffi, lib, pointer
 from ..._values.abort import AbortFlag
 from ..._wait import watcher
 from ..._wait.drivers import run, run_async
-from ..._wait.gates import Bell, Steps, until
+from ..._wait.gates import Bell, Gate, Steps, until
+from ..._wait.unfenced import UnfencedBell
 from .capacity import damaged
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 View = TypeVar("View")
 
 ROLES = {lib.AT_PRODUCER: "producer", lib.AT_CONSUMER: "consumer"}
+_MARKS = tuple(LAYOUT.ring_marks)
 
 
 @cache
@@ -65,13 +67,17 @@ class End(Native, core.End):
             return PeerLost(f"the ring's {peer} died, failed or was dropped without closing", self)
         return damaged()
 
+    def _gate(self, spins: bool) -> Gate:
+        """Where this end waits for its peer to publish."""
+        return UnfencedBell(self, self._peer_bell, _MARKS[1 - self._side], spins)
+
     def _finding(
         self, lease: core.Lease, kind: int = 0, length: int = 0, spin: bool = True
     ) -> Steps[tuple[int, int, int]]:
         """Wait for room for a record, or for the next one; give its kind, offset and length."""
         if record := lease.find(kind, length):
             return record
-        gate = Bell(self, self._peer_bell, spins=spin)
+        gate = self._gate(spin)
         while (yield gate):
             if record := lease.find(kind, length):
                 return record

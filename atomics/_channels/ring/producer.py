@@ -12,7 +12,7 @@ from ..._naming import public
 from ..._os.native import LAYOUT, core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
-from ..._wait.gates import TURN, Bell, Steps
+from ..._wait.gates import TURN, Steps
 from ..batch import MESSAGES_PER_TURN, Progress
 from .end import End, InPlace, array_records
 
@@ -49,7 +49,7 @@ class Producer(End, core.Producer):
     def _sending(
         self, messages: Iterable[ReadableBuffer], progress: Progress, spin: bool = True
     ) -> Steps[None]:
-        gate = Bell(self, self._peer_bell, spins=spin)
+        gate = self._gate(spin)
         with self._lease() as lease:
             for batch in _batches(messages):
                 if progress.sent:
