@@ -50,7 +50,7 @@ bench: $(VENV)/.built $(VENV)/.group-bench $(VENV)/.peers
 storm-long: $(VENV)/.built $(VENV)/.group-test
 	cd tests && ../$(BIN)/python -m storm --kills 10000 --seed 1
 
-include release.mk tests/evidence.mk
+include release.mk tests/evidence.mk tests/hosts.mk
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info atomics/*.so

@@ -23,6 +23,7 @@ from ._values.counter import Counter as Counter
 
 # Every spawned worker pays for `import atomics`, so the rest loads on first use.
 if TYPE_CHECKING:
+    from . import _stable as _stable  # Only pickles name it, and freezers have to find it.
     from ._channels.queue.queue import Queue as Queue
     from ._pool import PoolStatistics as PoolStatistics
     from ._pool import ProcessPool as ProcessPool

@@ -45,17 +45,23 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
 def is_running(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+        return state_of(pid) not in "ZX"
     except (FileNotFoundError, ProcessLookupError):
         return False
 
 
 def wait_until_asleep(pid):
     """Wait until a process, or a thread by its native id, sleeps on a futex."""
-    wchan = Path(f"/proc/{pid}/wchan")
-    eventually(lambda: "futex" in wchan.read_text())
+    if (wchan := Path(f"/proc/{pid}/wchan")).exists():
+        eventually(lambda: "futex" in wchan.read_text())
+    else:  # gVisor does not say where, so a sleep that lasts has to do.
+        eventually(lambda: all(time.sleep(0.005) or state_of(pid) == "S" for _ in range(10)))
 
 
 def python_command(source, *args):

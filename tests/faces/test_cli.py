@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from cases import gather
 from kinds import KINDS
-from support import PATIENCE, die, run_quietly, shm_files
+from support import FOLDER, PATIENCE, die, run_quietly, shm_files
 
 import atomics
 from atomics import AbortFlag, Atomic, Counter, Ring, _cli
@@ -148,7 +148,7 @@ def test_looking_changes_nothing(name, processes):
     processes.join(processes.start(leave_rubbish), exitcode=-9)
 
     def everything():
-        paths = [Path("/dev/shm", filename) for filename in shm_files()]
+        paths = [Path(FOLDER, filename) for filename in shm_files()]
         return {path: (path.read_bytes(), path.stat().st_ctime_ns) for path in paths}
 
     before = everything()

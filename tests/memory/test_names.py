@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from kinds import each_kind
-from support import PATIENCE, die, python_command, run_python, shm_files
+from support import FOLDER, PATIENCE, die, python_command, run_python, shm_files
 
 import atomics
 from atomics import Atomic, Counter, Ring
@@ -181,7 +181,7 @@ def test_the_segment_is_private_whatever_the_umask(umask, name):
     finally:
         os.umask(usual)
     for shared in objects:
-        assert stat.S_IMODE(Path("/dev/shm", shared.segment_name).stat().st_mode) == 0o600
+        assert stat.S_IMODE(Path(FOLDER, shared.segment_name).stat().st_mode) == 0o600
 
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
@@ -200,6 +200,7 @@ def test_another_users_segment_is_refused_even_if_it_can_be_opened(name):
 
 
 @needs_root
+@pytest.mark.skipif(not FOLDER.stat().st_mode & stat.S_IWOTH, reason="only we can write there")
 def test_another_user_is_told_why_and_works_beside_us(name, processes):
     ours = Counter(1, name=name)
 

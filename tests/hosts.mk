@@ -1,0 +1,43 @@
+# The tests on other hosts, and beside another release. Those that need a tool are given it.
+TESTS ?=
+PREVIOUS_COMMIT := b512206
+
+.PHONY: test-threads test-previous test-musl test-gvisor test-qemu
+
+require = @test -n "$($(1))" || { echo "set $(1) to $(2)"; exit 2; }
+
+# Only without the GIL do threads really run at once.
+test-threads:
+	rm -rf build/threads
+	$(PYTHON314T) -m venv build/threads
+	build/threads/bin/python -m pip install --quiet 'pip>=25.1'
+	build/threads/bin/python -m pip install --quiet --group test .
+	build/threads/bin/python -P -m pytest -q -k thread $(TESTS)
+
+test-previous: $(VENV)/.built $(VENV)/.group-test build/previous/.installed
+	PREVIOUS_PYTHON=$(abspath build/previous/bin/python) \
+		$(BIN)/python -m pytest -q tests/memory/test_two_releases.py
+
+build/previous/.installed:
+	mkdir -p $(@D)/source
+	git archive $(PREVIOUS_COMMIT) | tar -x -C $(@D)/source
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(@D)/source
+	touch $@
+
+# musl-gcc has musl's headers alone, and none of the kernel's.
+test-musl:
+	mkdir -p build/core
+	musl-gcc -std=c11 -D_GNU_SOURCE= -O2 -static -pthread -o build/core/musl \
+		$(CORE_TESTS) $(CORE_SOURCES)
+	build/core/musl 1
+
+test-gvisor: $(VENV)/.built $(VENV)/.group-test
+	$(call require,RUNSC,gVisor's runsc of July 2024 or later)
+	HOST_LACKS="seccomp" $(RUNSC) --network=none --ignore-cgroups do \
+		$(BIN)/python -m pytest -q $(TESTS)
+
+test-qemu:
+	$(call require,QEMU,a static qemu-user for the other architecture)
+	$(call require,OTHER_PYTHON,a CPython for the other architecture)
+	OTHER_CC=$(OTHER_CC) sh tests/qemu.sh $(QEMU) $(OTHER_PYTHON) $(TESTS)
