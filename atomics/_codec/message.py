@@ -1,167 +1,79 @@
-"""Objects to messages and back, for Queue and ProcessPool.
+"""Objects to messages and back, for everything that carries objects.
 
-A message is one plain pickle, as bytes, or a parcel, when it has arrays, shared objects or bulk:
-
-    | table's length, 4 bytes | table | pickle | pad to 64 | array data | pad to 64 | ... |
+A message is one pickle, as bytes, or a Parcel, when it has large buffers or shared objects.
 """
 
 from __future__ import annotations
 
-import pickle
-import sys
-from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
-from .._memory import pins
-from .._memory.segments import Segment, segment_by_id, take_over_pin
-from .._naming import stable
-from .._os import cpython, files
+from .._memory.segments import Segment
 from .._os.native import core
-from .old_names import loads_version_1
+from . import tensors
+from .packer import Message, Packer, packing_with
+from .parcel import Delivery, Parcel, load_in_place, load_sections, split
 
-_ALIGNMENT = 64  # enough for any dtype, and a cache line
-_LENGTH_BYTES = 4
-# A pickler's memo never shrinks, so one that has seen more than this is slow to reuse.
-_REUSE_BELOW_BYTES = 2048
+__all__ = ["Delivery", "Message", "Packer", "Parcel", "packing_with"]
 
-# How multiprocessing sends connections, sockets and the like.
-_REDUCERS: dict[type, Callable[[Any], Any]] = cpython.multiprocessing_reducers()
+_PICKLE_START = 0x80
 
 
-class Parcel:
-    """A message in parts, which may still be the sender's own buffers."""
+class SharingPacker(Packer):
+    """For a message that has one receiver, and so can hand over shared objects and connections."""
 
-    __slots__ = ("nonce", "parts", "segments", "size")
-
-    def __init__(
-        self, chunks: list[Any], buffers: list[pickle.PickleBuffer], segments: list[Segment]
-    ) -> None:
-        self.segments = segments
-        self.nonce = files.new_nonce() if segments else 0
-        body, bulk = [_raw(chunk) for chunk in chunks], [buffer.raw() for buffer in buffers]
-        identities = [segment.header.id for segment in segments]
-        table = pickle.dumps((self.nonce, identities, sum(map(len, body)), list(map(len, bulk))))
-        parts = [len(table).to_bytes(_LENGTH_BYTES, "little"), table, *body]
-        self.size = sum(map(len, parts))
-        for data in bulk:
-            padding = bytes(-self.size % _ALIGNMENT)
-            parts += padding, data
-            self.size += len(padding) + len(data)
-        self.parts: tuple[Any, ...] = tuple(parts)
-
-    def freeze(self) -> None:
-        """Copy whatever the sender could still change."""
-        self.parts = tuple(map(bytes, self.parts))
-
-    def pin(self, owner: str) -> None:
-        """Keep the shared objects inside for as long as the owner lasts, or until `unpack`."""
-        try:
-            for segment in self.segments:
-                if segment.header.id != owner:  # a queue that pinned itself would never go
-                    segment.pin(owner, self.nonce)
-        except BaseException:
-            self.unpin(owner)
-            raise
-
-    def unpin(self, owner: str) -> None:
-        for segment in self.segments:
-            pins.remove(owner, self.nonce, segment.header.id)
+    classes_by_name = True
 
 
-Message = bytes | Parcel
+class CopyingPacker(Packer):
+    """For a message that is loaded any number of times."""
 
+    classes_by_name = True
 
-def _raw(chunk: Any) -> Any:
-    return chunk.raw() if isinstance(chunk, pickle.PickleBuffer) else chunk
+    def reduce_segment(self, segment: Segment) -> Any:
+        raise TypeError(
+            f"a shared object ({segment.header.kind}) cannot be part of a value that is copied to "
+            "any number of readers: give it a name=, and send its name"
+        )
 
-
-def _reduce_array(array: Any) -> tuple[Any, ...]:
-    order = "F" if array.flags.fnc else "C"
-    data = array.ravel(order).view("uint8")  # a copy only if the array is strided
-    return rebuild_array, (pickle.PickleBuffer(data), array.shape, array.dtype, order)
-
-
-@stable
-def rebuild_array(data: Any, shape: tuple[int, ...], dtype: Any, order: Any) -> Any:
-    import numpy as np
-
-    # pickle makes the view read-only if the sender's array was; the bytes behind it are ours.
-    return np.ndarray(shape, dtype, memoryview(data).obj, order=order)  # type: ignore[arg-type]
-
-
-class Packer(pickle.Pickler):
-    """Making a pickler costs more than using one, so those that are idle are kept."""
-
-    __slots__ = ("buffers", "chunks", "segments")
-
-    def __init__(self) -> None:
-        self.chunks: list[Any] = []
-        self.buffers: list[pickle.PickleBuffer] = []
-        self.segments: dict[str, Segment] = {}
-        file = SimpleNamespace(write=self.chunks.append)
-        super().__init__(file, 5, buffer_callback=self.buffers.append)
-
-    def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
-        if kind is Segment:
-            self.segments[obj.header.id] = obj
-            return segment_by_id, (obj.header.id,)
-        if kind in _REDUCERS:
-            return _REDUCERS[kind](obj)
-        is_array = kind is getattr(sys.modules.get("numpy"), "ndarray", None)
-        if is_array and obj.itemsize and not obj.dtype.hasobject:
-            return _reduce_array(obj)
+    def reduce_by_reference(self, obj: Any) -> Any:
+        if tensors.is_tensor_class(type(obj)):
+            return tensors.reduce_tensor(obj)
+        if hasattr(obj, "fileno"):
+            raise TypeError(
+                f"a {type(obj).__name__} can be handed to one receiver only: send it by a Queue"
+            )
         return NotImplemented
 
 
-def packing_with(packer_type: type[Packer]) -> Callable[[object], Message]:
-    idle: list[Packer] = []
-
-    def pack(obj: object) -> Message:
-        if plain := core.pickle_plain(obj):
-            return plain
-        try:
-            packer = idle.pop()
-        except IndexError:
-            packer = packer_type()
-        packer.dump(obj)
-        chunks = packer.chunks
-        if packer.buffers or packer.segments or len(chunks) > 1:
-            return Parcel(chunks, packer.buffers, [*packer.segments.values()])
-        data: bytes = chunks.pop()
-        if len(data) < _REUSE_BELOW_BYTES:
-            packer.clear_memo()
-            idle.append(packer)
-        return data
-
-    return pack
+class _ViewablePacker(CopyingPacker):
+    inline_below = 0
 
 
-pack = packing_with(Packer)
+pack = packing_with(SharingPacker)
+pack_copy = packing_with(CopyingPacker)
+# As pack_copy, but even small arrays have sections, so that `loads_in_place` can give views.
+pack_viewable = packing_with(_ViewablePacker)
 
 
 def as_parcel(message: Message) -> Parcel:
-    return message if isinstance(message, Parcel) else Parcel([message], [], [])
+    return message if isinstance(message, Parcel) else Parcel((message,))
 
 
-class Delivery:
-    """A parcel that has arrived. It holds the shared objects inside, whose pins are gone."""
+def dumps(obj: object) -> bytes:
+    """The object as one value, which refers to nothing outside itself."""
+    message = pack_copy(obj)
+    return message if isinstance(message, bytes) else b"".join(message.parts)
 
-    def __init__(self, content: bytearray, owner: str) -> None:
-        view = memoryview(content)
-        start = _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES], "little")
-        nonce, identities, body_bytes, sizes = pickle.loads(view[_LENGTH_BYTES:start])
-        self._held = [take_over_pin(owner, nonce, each) for each in identities]
-        self._body = view[start : start + body_bytes]
-        self._buffers: list[Any] = []
-        start += body_bytes
-        for size in sizes:
-            start += -start % _ALIGNMENT
-            data = memoryview(core.Memory(content, start, size))
-            # A small array that is kept must not keep a large message.
-            self._buffers.append(data if 4 * size >= len(content) else bytearray(data))
-            start += size
 
-    def unpack(self) -> Any:
-        return loads_version_1(self._body, self._buffers)
+def loads(data: Any) -> Any:
+    """Load a message from its bytes. Arrays are writable, and may keep parts of a bytearray."""
+    if data and data[0] == _PICKLE_START:
+        return core.unpickle(data)
+    return load_sections(split(data))
+
+
+def loads_in_place(data: memoryview, views: list[Any]) -> Any:
+    """As `loads`, but arrays that have sections are read-only views, and are added to `views`."""
+    if data and data[0] == _PICKLE_START:
+        return core.unpickle(data)
+    return load_in_place(data.toreadonly(), views)

@@ -1,0 +1,130 @@
+"""A message that is more than one pickle. csrc/core/parcel_layout.h frames its sections:
+
+0    the shared objects inside, if any, as "<nonce in hex> <id> <id> ..."
+1    the pickle
+2... the pickle's out-of-band buffers
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pickle import PickleBuffer
+from typing import Any
+
+from .._errors import Corrupt
+from .._memory import pins
+from .._memory.segments import Segment, take_over_pin
+from .._os import files
+from .._os.native import core
+from .arrays import LentMemory
+
+
+def _flat(piece: Any) -> Any:
+    return piece.raw() if type(piece) is PickleBuffer else piece
+
+
+class Parcel:
+    """A message on its way out. `parts` are flat buffers, which may still be the sender's own."""
+
+    __slots__ = ("needs_descriptors", "nonce", "parts", "segments", "size")
+
+    def __init__(
+        self,
+        chunks: Sequence[Any],
+        buffers: Sequence[Any] = (),
+        segments: Sequence[Segment] = (),
+        needs_descriptors: bool = False,
+    ) -> None:
+        self.segments = segments
+        # Whether loading it opens files or sockets.
+        self.needs_descriptors = needs_descriptors or bool(segments)
+        self.nonce, references = 0, b""
+        if segments:
+            self.nonce = files.new_nonce()
+            identities = [segment.header.id for segment in segments]
+            references = " ".join([f"{self.nonce:x}", *identities]).encode()
+        sections = (references, [*map(_flat, chunks)], *map(_flat, buffers))
+        self.parts, self.size = core.frame_parcel(sections)
+
+    def freeze(self) -> None:
+        """Copy whatever the sender could still change."""
+        self.parts = tuple(map(bytes, self.parts))
+
+    def pin(self, owner: str) -> None:
+        """Keep the shared objects inside for as long as the owner lasts, or until delivery."""
+        try:
+            for segment in self.segments:
+                if segment.header.id != owner:  # A queue that pinned itself would never go.
+                    segment.pin(owner, self.nonce)
+        except BaseException:
+            self.unpin(owner)
+            raise
+
+    def unpin(self, owner: str) -> None:
+        for segment in self.segments:
+            pins.remove(owner, self.nonce, segment.header.id)
+
+
+def _places(content: Any) -> list[tuple[int, int, int]]:
+    places = core.parcel_sections(content)
+    if places is None or len(places) < 2:
+        raise Corrupt("a message's table of sections is damaged: something else wrote over it")
+    return places
+
+
+def split(content: Any) -> list[Any]:
+    """A parcel's sections. They are copies, except for the large ones of a bytearray."""
+    sections: list[Any] = []
+    for offset, length, is_bytes in _places(content):
+        section = core.Memory(content, offset, length)
+        if is_bytes:
+            sections.append(bytes(section))
+        # A small array that is kept must not keep a large message.
+        elif len(sections) == 1 or (type(content) is bytearray and 4 * length >= len(content)):
+            sections.append(memoryview(section))
+        else:
+            sections.append(bytearray(section))
+    return sections
+
+
+def load_in_place(content: memoryview, views: list[Any]) -> Any:
+    sections: list[Any] = []
+    lent: list[LentMemory] = []
+    try:
+        for offset, length, is_bytes in _places(content):
+            section = LentMemory(content, offset, length)
+            section.views = views
+            lent.append(section)
+            sections.append(bytes(section) if is_bytes else memoryview(section))
+        return load_sections(sections)
+    finally:
+        for section in lent:
+            del section.views  # It would be a cycle.
+
+
+def references(section: Any) -> tuple[int, list[str]]:
+    """The nonce of a parcel's pins, and the ids of their segments."""
+    try:
+        nonce, *identities = bytes(section).decode().split() or ["0"]
+        if all(map(str.isalnum, identities)):
+            return int(nonce, 16), identities
+    except ValueError:
+        pass
+    raise Corrupt("a message's list of shared objects is damaged: something else wrote over it")
+
+
+def load_sections(sections: Sequence[Any]) -> Any:
+    """The caller holds the shared objects inside, or something else keeps them."""
+    return core.unpickle(sections[1], list(sections[2:]))
+
+
+class Delivery:
+    """A parcel that has arrived. It holds the shared objects inside, whose pins are gone."""
+
+    def __init__(self, content: bytearray, owner: str) -> None:
+        self._sections = split(content)
+        nonce, identities = references(self._sections[0])
+        self._held = [take_over_pin(owner, nonce, each) for each in identities]
+
+    def unpack(self) -> Any:
+        return load_sections(self._sections)
