@@ -25,10 +25,10 @@ from ._values.counter import Counter as Counter
 if TYPE_CHECKING:
     from . import _stable as _stable  # Only pickles name it, and freezers have to find it.
     from ._channels.queue.queue import Queue as Queue
-    from ._pool import PoolStatistics as PoolStatistics
-    from ._pool import ProcessPool as ProcessPool
-    from ._pool import TaskFuture as TaskFuture
-    from ._pool import task_flag as task_flag
+    from ._pool.dispatch import PoolStatistics as PoolStatistics
+    from ._pool.executor import ProcessPool as ProcessPool
+    from ._pool.future import TaskFuture as TaskFuture
+    from ._pool.worker import task_flag as task_flag
     from ._sync.barrier import Barrier as Barrier
     from ._sync.event import Event as Event
     from ._sync.lock import Lock as Lock
@@ -38,7 +38,10 @@ if TYPE_CHECKING:
 else:
     _LAZY = {
         **_KINDS,
-        **dict.fromkeys(["PoolStatistics", "ProcessPool", "TaskFuture", "task_flag"], "_pool"),
+        "PoolStatistics": "_pool.dispatch",
+        "ProcessPool": "_pool.executor",
+        "TaskFuture": "_pool.future",
+        "task_flag": "_pool.worker",
     }
     __all__ = sorted(
         {name for name, value in globals().items() if getattr(value, "__module__", "") == __name__}

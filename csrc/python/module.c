@@ -3,6 +3,8 @@
 
 #include "module.h"
 
+bool install_pool(PyObject *module);
+
 PyTypeObject *memory_type, *handle_type, *flag_type;
 PyObject *small_zero, *small_one;
 
@@ -51,7 +53,8 @@ static bool install(PyObject *module) {
            (handle_type = add_type(module, &handle_spec, NULL)) &&
            (flag_type = add_type(module, &flag_spec, handle_type)) && install_values(module) &&
            install_sync(module) && install_ring(module) && install_codec(module) &&
-           install_queue(module) && install_broadcast(module) && install_dict(module);
+           install_queue(module) && install_broadcast(module) && install_dict(module) &&
+           install_pool(module);
 }
 
 /* A second import, after sys.modules has been cleared, gets the types that objects already have. */

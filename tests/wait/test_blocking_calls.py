@@ -83,7 +83,9 @@ async def check_abort_async(blocked):
 def test_no_blocking_call_lacks_a_twin_or_a_test():
     blocking = set()
     for name in atomics.__all__:
-        if atomics._LAZY.get(name) == "_pool" or not inspect.isclass(cls := getattr(atomics, name)):
+        if "_pool" in atomics._LAZY.get(name, "") or not inspect.isclass(
+            cls := getattr(atomics, name)
+        ):
             continue
         for method, function in inspect.getmembers(cls, inspect.isroutine):
             if method.startswith("_") or issubclass(cls, Exception | str):

@@ -1,0 +1,3 @@
+#include "native.h"
+
+bool install_pool(PyObject *module) { return true; }
