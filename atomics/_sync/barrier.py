@@ -1,58 +1,48 @@
-"""The word is | 63..36 how the last 14 rounds ended | 35..17 round | 16 broken | 15..0 arrived |.
-
-Whoever ends a round records how in the same write. So a party that wakes late still learns how its
-own round ended, and no round has to wait for the parties of the one before to leave.
-"""
+"""A barrier that a party can leave again. csrc/core/barrier.h has the algorithm."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from threading import BrokenBarrierError
+from collections.abc import Callable, Coroutine
+from threading import BrokenBarrierError, get_ident
 from typing import Any, ClassVar
 
+from .._errors import Corrupt
 from .._memory.header import Traits
 from .._memory.options import integer_from, whole_number
 from .._memory.shared import ClosesOnExit, State
 from .._naming import public
+from .._os.native import LAYOUT, core, lib
+from .._os.program import getpid
 from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async, seconds
-from .._wait.gates import Steps
-from .state import OneWord
+from .._wait.gates import Bell, Steps
+from .claim import current_task, record
 
-_ARRIVED = 0xFFFF
-_BROKEN = 1 << 16
-_ROUND_SHIFT, _ROUNDS = 17, 1 << 19
-_HISTORY_SHIFT, _REMEMBERED = 36, 14
+_MOST_PARTIES = 0xFFFF
+NO_ROUND = -1
+PASSED, FAILED = lib.AT_ROUND_PASSED, lib.AT_ROUND_FAILED
+REGROUPED, OPEN = lib.AT_ROUND_REGROUPED, lib.AT_ROUND_OPEN
 
-# After _REGROUP, one party has withdrawn and the rest arrive again, so that indices stay unique.
-_PASSED, _FAILED, _REGROUP = range(3)
-
-
-def _round_of(word: int) -> int:
-    return (word >> _ROUND_SHIFT) % _ROUNDS
+# A round's number, and a party's index in it.
+Arrival = tuple[int, int]
+# A process, and a task or thread of it.
+Party = tuple[int, object]
 
 
-def _outcome(word: int, number: int) -> int | None:
-    """How that round ended; None while it is open."""
-    age = (_round_of(word) - number) % _ROUNDS
-    if age > _REMEMBERED:  # a false alarm is safer than a false pass
-        return _FAILED if word >> _HISTORY_SHIFT else _PASSED
-    return word >> _HISTORY_SHIFT + 2 * (age - 1) & 3 if age else None
-
-
-def _failed_while_regrouping(word: int, number: int) -> bool:
-    while (outcome := _outcome(word, number)) == _REGROUP:
-        number += 1
-    return outcome == _FAILED
+def _party(task: object) -> Party:
+    return getpid(), task or get_ident()
 
 
 @public
-class Barrier(OneWord, ClosesOnExit):
-    """As multiprocessing.Barrier. A party that is aborted, cancelled or interrupted withdraws."""
+class Barrier(ClosesOnExit, core.Barrier):
+    """As multiprocessing.Barrier. A party that is aborted, cancelled or interrupted withdraws.
 
-    __slots__ = ("_action", "_timeout")
+    If its round was already full, it has been counted, and its next wait finishes that round.
+    """
+
+    __slots__ = ("_action", "_last_passed", "_timeout", "_unfinished")
     _kind = "Barrier"
-    _trait_rules: ClassVar = {"parties": integer_from(1, _ARRIVED)}
+    _trait_rules: ClassVar = {"parties": integer_from(1, _MOST_PARTIES)}
 
     def __init__(
         self,
@@ -66,12 +56,19 @@ class Barrier(OneWord, ClosesOnExit):
         if action is not None and not callable(action):
             raise TypeError(f"action must be callable or None, not {type(action).__name__}")
         seconds(timeout)
-        self._create(name, persist, {"parties": whole_number(parties, "parties", 1, _ARRIVED)})
+        self._create(name, persist, {"parties": whole_number(parties, "parties", 1, _MOST_PARTIES)})
         self._action, self._timeout = action, timeout
 
+    @classmethod
+    def _size(cls, traits: Traits) -> int:
+        return int(LAYOUT.state_bytes)
+
     def _configure(self, traits: Traits) -> None:
-        super()._configure(traits)
+        self._parties = traits["parties"]
         self._action = self._timeout = None
+        # The arrivals of waits that ended too late to withdraw.
+        self._unfinished: dict[Arrival, Party] = {}
+        self._last_passed: Arrival = NO_ROUND, 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         restore, arguments, attributes = super().__reduce__()
@@ -80,91 +77,114 @@ class Barrier(OneWord, ClosesOnExit):
 
     @property
     def parties(self) -> int:
-        return int(self._origin.traits["parties"])
+        """How many parties make a round."""
+        return self._parties
 
-    @property
-    def n_waiting(self) -> int:
-        return int(self._word.load() & _ARRIVED)
+    def _error(self, status: int) -> Exception:
+        if status == lib.AT_CORRUPT:
+            return Corrupt("this barrier has more arrivals than parties")
+        return BrokenBarrierError()
 
-    @property
-    def broken(self) -> bool:
-        return bool(self._word.load() & _BROKEN)
+    def _resume(self, arrival: list[Arrival | None], party: Party) -> None:
+        """Take up an unfinished wait, if the caller is the party that left it.
 
-    def _end_round(self, number: int | None, outcome: int, broken: int = 0) -> None:
-        """End that round if it is still open; None means whichever is."""
-        while number in (None, _round_of(word := self._word.load())):
-            arrived = word & _ARRIVED
-            if outcome == _REGROUP and arrived == self.parties:
-                return  # too late to withdraw
-            if outcome == _REGROUP:
-                nobody_to_tell = arrived == 1
-            else:  # after a regroup, parties are waiting that have not yet arrived again
-                nobody_to_tell = not arrived and word >> _HISTORY_SHIFT & 3 != _REGROUP
-            if nobody_to_tell:  # spare the history
-                following = word >> _ROUND_SHIFT << _ROUND_SHIFT
-            else:
-                history = (word >> _HISTORY_SHIFT << 2 | outcome) << _HISTORY_SHIFT
-                following = history % 2**64 | (_round_of(word) + 1) % _ROUNDS << _ROUND_SHIFT
-            if self._word.compare_and_set(word, following | broken):
-                return self._ring_bell()
-
-    def _arriving(self, regrouping_from: int | None) -> Steps[tuple[int, int]]:
-        """Gives the round that this party has joined, and its index."""
-        gate = self._gate()
-        while not (word := self._word.load()) & _BROKEN:
-            if regrouping_from is not None and _failed_while_regrouping(word, regrouping_from):
-                break
-            if word & _ARRIVED < self.parties:
-                if self._word.compare_and_set(word, word + 1):
-                    return _round_of(word), word & _ARRIVED
-            elif not (yield gate):  # the previous round's action is still running
-                self.abort()
-        raise BrokenBarrierError
+        A retry may come from a new task or thread. So any caller is taken for that party, unless
+        several parties share this handle, as another's passing of the same round shows.
+        """
+        for left, leaver in self._unfinished.copy().items():
+            number = left[0]
+            was_reset = self._next_outcome(number) == FAILED and not self.broken
+            if leaver[0] != party[0] or was_reset:
+                self._unfinished.pop(left, None)
+                continue
+            is_shared = self._last_passed[0] == number and self._last_passed != left
+            if leaver == party or not is_shared:
+                # Nothing can come between these statements, and only one thread gets the entry.
+                (found,) = map(self._unfinished.pop, (left,), (None,))
+                if found:
+                    arrival[0] = left
+                    return
 
     def _complete(self, number: int) -> None:
-        if self._action is not None:
-            self._action()
-        self._end_round(number, _PASSED)
+        assert self._action is not None
+        self._action()
+        self._end(number, PASSED, False)
 
-    def _passing(self) -> Steps[int]:
-        gate, number = self._gate(), None
+    def _keeps_waiting(self, in_time: int) -> bool:
+        """Whether a party goes on waiting after a sleep, or breaks the barrier."""
+        return bool(in_time)
+
+    def _passing(self, arrival: list[Arrival | None], party: Party) -> Steps[int]:
+        gate, number = Bell(self, LAYOUT.state_bell, spins=True), NO_ROUND
+        has_action = self._action is not None
+        if self._unfinished:
+            self._resume(arrival, party)
         while True:
-            number, index = yield from self._arriving(number)
-            try:
-                if index == self.parties - 1:
-                    self._complete(number)
-                while (outcome := _outcome(self._word.load(), number)) is None:
-                    if not (yield gate):
-                        self._end_round(number, _FAILED, _BROKEN)
-            except BaseException:
-                if index == self.parties - 1:  # the others depend on this party now
-                    self._end_round(number, _FAILED, _BROKEN)
-                else:
-                    self._end_round(number, _REGROUP)
-                raise
-            if outcome == _PASSED:
+            while not (place := arrival[0] or record(arrival, self._arrive, number, has_action)):
+                if not self._keeps_waiting((yield gate)):  # The last round's action still runs.
+                    self.abort()
+            number, index = place
+            if index == self._parties - 1 and has_action and self._outcome(number) == OPEN:
+                self._complete(number)
+            while (outcome := self._outcome(number)) == OPEN:
+                if not self._keeps_waiting((yield gate)):
+                    self._end(number, FAILED, True)
+            if outcome == PASSED:
+                self._last_passed = place
                 return index
-            if outcome == _FAILED:
+            arrival[0] = None
+            if outcome == FAILED:
                 raise BrokenBarrierError
+
+    def _withdraw(self, arrival: Arrival | None, party: Party) -> None:
+        if arrival is None or self.closed:
+            return
+        number, index = arrival
+        if index == self._parties - 1:  # The others depend on this party's action.
+            self._end(number, FAILED, True)
+        elif self._end(number, REGROUPED, False):
+            return
+        if self._outcome(number) in (PASSED, OPEN):
+            self._leave_unfinished(arrival, party)
+
+    def _leave_unfinished(self, arrival: Arrival, party: Party) -> None:
+        self._unfinished[arrival] = party
 
     def wait(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> int:
         """Wait for all parties; return a different index to each. A timeout breaks the barrier."""
-        return run(self._passing(), self._timeout if timeout is None else timeout, abort)
+        arrival: list[Arrival | None] = [None]
+        party = _party(None)
+        timeout = self._timeout if timeout is None else timeout
+        try:
+            return run(self._passing(arrival, party), timeout, abort)
+        except BaseException:
+            self._withdraw(arrival[0], party)
+            raise
 
-    async def wait_async(
+    async def _wait_as(self, party: Party, timeout: float | None, abort: AbortFlag | None) -> int:
+        arrival: list[Arrival | None] = [None]
+        try:
+            return await run_async(self._passing(arrival, party), timeout, abort)
+        except BaseException:
+            self._withdraw(arrival[0], party)
+            raise
+
+    def wait_async(
         self, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> int:
-        return await run_async(
-            self._passing(), self._timeout if timeout is None else timeout, abort
-        )
+    ) -> Coroutine[Any, Any, int]:
+        """The awaitable twin of `wait`."""
+        # The task is noted now, because asyncio.wait_for may run the coroutine in another.
+        timeout = self._timeout if timeout is None else timeout
+        return self._wait_as(_party(current_task()), timeout, abort)
 
     def abort(self) -> None:
         """Make present and future waits raise BrokenBarrierError."""
-        self._end_round(None, _FAILED, _BROKEN)
+        self._end(NO_ROUND, FAILED, True)
 
     def reset(self) -> None:
         """Make present waits raise BrokenBarrierError, and start afresh."""
-        self._end_round(None, _FAILED)
+        self._unfinished.clear()
+        self._end(NO_ROUND, FAILED, False)
 
     def _state(self) -> State:
         return {"waiting": self.n_waiting, "broken": self.broken}

@@ -2,84 +2,74 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
 from .._errors import OwnerDied
 from .._memory.header import Traits
 from .._memory.shared import Shared, State
 from .._naming import public
-from .._os.folder import own_token
 from .._os.mutex import SafeEntry
-from .._os.native import LAYOUT, core, lib, pointer
+from .._os.native import LAYOUT, core, lib
 from .._values.abort import AbortFlag
-from .._wait.drivers import run, run_async
-from .._wait.gates import Bell, Steps, until
+from .._wait.gates import Bell
+from .claim import Claim, Forwarded
 
 
-@public
-class Lock(SafeEntry, Shared, core.Lock):
-    """As multiprocessing.Lock, but it belongs to the process that acquired it.
+def owner_died() -> OwnerDied:
+    return OwnerDied(
+        "this lock's holder died with it: repair what it guards inside `with lock.recover():`"
+    )
 
-    If that process dies, `acquire` raises OwnerDied until someone has passed through `recover()`.
-    """
+
+class BaseLock(SafeEntry, Shared, core.Lock):
+    """What Lock and RLock share."""
 
     __slots__ = ()
-    _kind = "Lock"
 
     def __init__(self, *, name: str | None = None, persist: bool | None = None) -> None:
         self._create(name, persist)
 
-    @classmethod
-    def _size(cls, traits: Traits) -> int:
-        return int(LAYOUT.lock_bytes)
-
     def _gate(self) -> Bell:
         return Bell(self, LAYOUT.lock_bell, rivals=True)
 
-    def _error(self, status: int) -> Exception:
-        """Why `release` failed."""
-        if status == lib.AT_OK:
-            return ValueError("this lock is not held: it was released too many times")
-        return RuntimeError("this lock belongs to another process, and only that may release it")
+    def _task(self) -> int:
+        """The caller's asyncio task, where that decides who holds the lock; otherwise 0."""
+        return 0
 
-    def _attempt(self) -> bool:
-        while not self._try_acquire():
-            status = lib.at_lock_probe(pointer(self))
-            if status == lib.AT_BUSY:
-                return False
-            if status == lib.AT_LOST:
-                raise OwnerDied(
-                    "this lock's holder died with it: repair what it guards inside "
-                    "`with lock.recover():`"
-                )
-        return True
+    def _error(self, status: int) -> Exception:
+        return owner_died() if status == lib.AT_LOST else self._not_held(status == lib.AT_OK)
+
+    def _not_held(self, is_free: bool) -> Exception:
+        """Why the caller may not release it."""
+        raise NotImplementedError
+
+    def _claim(self, awaited: bool) -> Claim:
+        task = self._task()
+        return Claim(partial(self._take, task, task if awaited else 0), self.release, self._gate())
 
     def _acquire_slowly(self, block: bool, timeout: float | None, abort: AbortFlag | None) -> bool:
-        taken = False
-
-        def attempt() -> bool:
-            nonlocal taken
-            return (taken := self._attempt())
-
         try:
-            return run(until(attempt, self._gate()), timeout if block else 0, abort)
-        except BaseException:
-            if taken:  # Ctrl-C on the way out: the caller will not know to release
-                self.release()
-            raise
+            return self._claim(awaited=False).wait(timeout if block else 0, abort)
+        except OwnerDied:
+            if block or not self._polls_quietly:
+                raise
+            return False
 
-    async def acquire_async(
+    def acquire_async(
         self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> bool:
-        return await run_async(until(self._attempt, self._gate()), timeout if block else 0, abort)
+    ) -> Coroutine[Any, Any, bool]:
+        """The awaitable twin of `acquire`."""
+        # The task is noted now, because asyncio.wait_for may run the coroutine in another.
+        return self._claim(awaited=True).wait_async(timeout if block else 0, abort)
 
     async def __aenter__(self) -> bool:
         return await self.acquire_async()
 
-    async def __aexit__(self, *exc_info: object) -> None:
-        self.release()
-
     def locked(self) -> bool:
         """Whether anyone, dead or alive, holds it. A snapshot."""
-        return bool(lib.at_lock_probe(pointer(self)) != lib.AT_OK)
+        return bool(self._probe() != lib.AT_OK)
 
     def recover(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> Recovery:
         """Hold the lock for a block, even if its holder died; `as` tells whether it did.
@@ -92,39 +82,83 @@ class Lock(SafeEntry, Shared, core.Lock):
 
     def _state(self) -> State:
         holders = {lib.AT_OK: None, lib.AT_BUSY: "alive", lib.AT_LOST: "dead"}
-        return {"holder": holders[lib.at_lock_probe(pointer(self))]}
+        return {"holder": holders[self._probe()]}
 
     def _summary(self) -> str:
         states = {lib.AT_OK: "free", lib.AT_BUSY: "held", lib.AT_LOST: "owner died"}
-        return states[lib.at_lock_probe(pointer(self))]
+        return states[self._probe()]
+
+
+@public
+class Lock(BaseLock):
+    """As multiprocessing.Lock, but it belongs to the process that acquired it.
+
+    If that process dies, `acquire` raises OwnerDied until someone has passed through `recover()`.
+    """
+
+    __slots__ = ()
+    _kind = "Lock"
+
+    @classmethod
+    def _size(cls, traits: Traits) -> int:
+        return int(LAYOUT.lock_bytes)
+
+    def _not_held(self, is_free: bool) -> Exception:
+        if is_free:
+            return ValueError("this lock is not held: it was released too many times")
+        return RuntimeError("this lock belongs to another process, and only that may release it")
 
 
 class Recovery:
-    """The block of `Lock.recover`, for `with` or `async with`."""
+    """The block of `recover`, for `with` or `async with`."""
 
-    def __init__(self, lock: Lock, timeout: float | None, abort: AbortFlag | None) -> None:
+    def __init__(
+        self,
+        lock: BaseLock,
+        timeout: float | None,
+        abort: AbortFlag | None,
+        after_death: Callable[[], object] = lambda: None,
+    ) -> None:
         self._lock, self._timeout, self._abort = lock, timeout, abort
+        self._after_death = after_death
+        self._owner_died: list[bool | None] = [None]
+        self._leave = partial(lock._end_recovery, self._owner_died)
+        self._leave_async = partial(lock._end_recovery_async, self._owner_died)
 
-    def _seizing(self) -> Steps[bool]:
-        own_token()
-        gate = self._lock._gate()
-        while (status := lib.at_lock_seize(pointer(self._lock))) == lib.AT_BUSY:
-            if not (yield gate):
-                raise TimeoutError(f"a live process held the lock for {self._timeout} s")
-        self._owner_died = bool(status == lib.AT_LOST)
-        return self._owner_died
+    def _claim(self, awaited: bool) -> Claim:
+        task = self._lock._task()
+        take = partial(self._lock._start_recovery, task, task if awaited else 0)
+        self._owner_died[0] = None
+        fail = partial(self._leave, BaseException)
+        return Claim(take, fail, self._lock._gate(), self._owner_died)
+
+    def _begin(self, taken: bool) -> bool:
+        if not taken:
+            raise TimeoutError(f"a live process held the lock for {self._timeout} s")
+        if self._owner_died[0]:
+            self._after_death()
+        return bool(self._owner_died[0])
 
     def __enter__(self) -> bool:
-        return run(self._seizing(), self._timeout, self._abort)
+        claim = self._claim(awaited=False)
+        try:
+            return self._begin(claim.wait(self._timeout, self._abort))
+        except BaseException:
+            claim.undo()
+            raise
 
     async def __aenter__(self) -> bool:
-        return await run_async(self._seizing(), self._timeout, self._abort)
+        claim = self._claim(awaited=True)
+        try:
+            return self._begin(await claim.wait_async(self._timeout, self._abort))
+        except BaseException:
+            claim.undo()
+            raise
 
-    def __exit__(self, error_type: type[BaseException] | None, *exc_info: object) -> None:
-        if error_type is not None and self._owner_died:
-            lib.at_lock_abandon(pointer(self._lock))
-        else:
-            self._lock.release()
+    if TYPE_CHECKING:
 
-    async def __aexit__(self, error_type: type[BaseException] | None, *exc_info: object) -> None:
-        self.__exit__(error_type)
+        def __exit__(self, *exc_info: object) -> None: ...
+        def __aexit__(self, *exc_info: object) -> Awaitable[None]: ...
+
+    else:
+        __exit__, __aexit__ = Forwarded("_leave"), Forwarded("_leave_async")

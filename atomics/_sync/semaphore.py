@@ -1,75 +1,104 @@
-"""The word is the number of free permits."""
+"""A semaphore whose permits come back from the dead. csrc/core/permits.h has the algorithm."""
 
 from __future__ import annotations
 
-from .._memory.options import whole_number
-from .._memory.shared import State
+from functools import partial
+from typing import ClassVar
+
+from .._errors import Corrupt
+from .._memory.header import Header, Traits
+from .._memory.options import integer_from, whole_number
+from .._memory.shared import Shared, State
 from .._naming import public
+from .._os.mutex import SafeEntry
+from .._os.native import LAYOUT, core, lib
 from .._values.abort import AbortFlag
-from .._wait.drivers import run, run_async
-from .._wait.gates import until
-from .state import OneWord
+from .._wait.gates import Bell
+from .claim import Claim
+
+# How many handles can be inside `with` at once: one for each permit, within these limits. Any
+# number of threads and tasks can share a handle.
+_FEWEST_HOLDERS, _MOST_HOLDERS = 1024, 32768
+_is_holder_count = integer_from(_FEWEST_HOLDERS, _MOST_HOLDERS)
+
+
+def _holders_in(traits: Traits) -> int:
+    return int(traits.get("holders") or _FEWEST_HOLDERS)
 
 
 @public
-class Semaphore(OneWord):
-    """As multiprocessing.Semaphore. Permits have no owner, so one dies with its holder."""
+class Semaphore(SafeEntry, Shared, core.Semaphore):
+    """As multiprocessing.Semaphore. A permit taken by `with` comes back if its process dies.
+
+    One taken by `acquire` has no owner, since another process may release it.
+    """
 
     __slots__ = ()
     _kind = "Semaphore"
+    _version = 2
+    _trait_rules: ClassVar = {"holders": lambda count: count is None or _is_holder_count(count)}
 
     def __init__(
         self, value: int = 1, *, name: str | None = None, persist: bool | None = None
     ) -> None:
-        self._create(
-            name, persist, initial=whole_number(value, "value", 0, 2**63).to_bytes(8, "little")
-        )
+        value = whole_number(value, "value", 0, 2**63)
+        traits = {"holders": min(value, _MOST_HOLDERS)} if value > _FEWEST_HOLDERS else {}
+        self._create(name, persist, defaults=traits, initial=value.to_bytes(8, "little"))
 
-    def _attempt(self) -> bool:
-        while free := self._word.load():
-            if self._word.compare_and_set(free, free - 1):
-                return True
-        return False
+    @classmethod
+    def _size(cls, traits: Traits) -> int:
+        layout = lib.at_sync_layout
+        return int(layout.semaphore_bytes + _holders_in(traits) * layout.holder_bytes)
 
-    def acquire(
-        self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> bool:
-        """Take a permit; False if that times out."""
-        if timeout is None and abort is None and self._attempt():
-            return True
-        return run(until(self._attempt, self._gate(rivals=True)), timeout if block else 0, abort)
+    @classmethod
+    def _stored_size(cls, header: Header) -> int:
+        """Version 1 is the start of version 2, so the zeroes that extend it are its migration."""
+        return int(LAYOUT.state_bytes) if header.version == 1 else cls._size(header.traits)
+
+    def _configure(self, traits: Traits) -> None:
+        self._holders = _holders_in(traits)
+
+    def _error(self, status: int) -> Exception:
+        if status == lib.AT_CORRUPT:
+            return Corrupt("this semaphore's count of permits is damaged")
+        return ValueError("a semaphore's value cannot move more than 2**39 from where it started")
+
+    def _claim(self, owned: bool) -> Claim:
+        gate = Bell(self, LAYOUT.state_bell, rivals=True, spins=True)
+        return Claim(partial(self._take, owned), self.__exit__ if owned else self.release, gate)
+
+    def _acquire_slowly(self, block: bool, timeout: float | None, abort: AbortFlag | None) -> bool:
+        return self._claim(owned=False).wait(timeout if block else 0, abort)
+
+    def _enter_slowly(self) -> bool:
+        return self._claim(owned=True).wait()
 
     async def acquire_async(
         self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> bool:
-        steps = until(self._attempt, self._gate(rivals=True))
-        return await run_async(steps, timeout if block else 0, abort)
+        """The awaitable twin of `acquire`."""
+        return await self._claim(owned=False).wait_async(timeout if block else 0, abort)
 
-    def release(self) -> None:
-        self._word.fetch_add(1)
-        self._ring_bell()
+    async def __aenter__(self) -> bool:
+        return await self._claim(owned=True).wait_async()
 
     def get_value(self) -> int:
         """How many permits are free. A snapshot."""
-        return int(self._word.load())
+        free, _, of_the_dead = self._census()
+        if not of_the_dead:
+            return free
+        self._reap()
+        return self._census()[0]
 
     def locked(self) -> bool:
-        return not self._word.load()
-
-    def __enter__(self) -> bool:
-        return self.acquire()
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.release()
-
-    async def __aenter__(self) -> bool:
-        return await self.acquire_async()
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        self.release()
+        """Whether no permit is free. A snapshot."""
+        return not self.get_value()
 
     def _state(self) -> State:
-        return {"value": self.get_value()}
+        if self._memory.size == LAYOUT.state_bytes:  # Version 1 has only its count.
+            return {"value": memoryview(self._memory).cast("Q")[0]}
+        free, _, of_the_dead = self._census()
+        return {"value": free + of_the_dead}
 
     def _summary(self) -> str:
-        return f"value={self.get_value()}"
+        return f"value={self._state()['value']}"

@@ -44,7 +44,7 @@ def check_abort(abort: Abort | None) -> None:
         abort.check()
 
 
-def _deadline(timeout: float | None, abort: Abort | None) -> float:
+def deadline_for(timeout: float | None, abort: Abort | None) -> float:
     """Check a call's options, before its first step."""
     deadline = math.inf if timeout is None else monotonic() + max(seconds(timeout), 0)
     if abort is not None:
@@ -76,12 +76,12 @@ def _sleeps(
             gate = steps.send(RECHECK)
             if gate is not armed:
                 continue
-            woken, slept_at = -1, None  # armed, and found nothing: no wake-up is owed
+            woken, slept_at = -1, None  # It armed and found nothing, so it owes no wake-up.
             if not (in_thread and gate.spin(watches)):
                 slept_at = gate if in_thread else None
                 woken = yield (
                     watches if abort is None else watches + abort._watches(),
-                    min(left, RECHECK_SECONDS),
+                    min(left, RECHECK_SECONDS, gate.longest_sleep),
                 )
             if abort is not None:
                 abort.check()
@@ -95,7 +95,7 @@ def _sleeps(
 
 
 def run(steps: Steps[T], timeout: float | None, abort: Abort | None) -> T:
-    deadline = _deadline(timeout, abort)
+    deadline = deadline_for(timeout, abort)
     try:
         gate = next(steps)
         with closing(_sleeps(steps, gate, deadline, abort, True)) as sleeps:
@@ -110,7 +110,7 @@ def run(steps: Steps[T], timeout: float | None, abort: Abort | None) -> T:
 
 async def run_async(steps: Steps[T], timeout: float | None, abort: Abort | None) -> T:
     await watcher.take_turns()
-    deadline = _deadline(timeout, abort)
+    deadline = deadline_for(timeout, abort)
     try:
         gate = next(steps)
         with closing(_sleeps(steps, gate, deadline, abort, False)) as sleeps:

@@ -8,6 +8,7 @@ consumes nothing.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import TypeVar
@@ -24,7 +25,10 @@ class Gate:
     """Where a call sleeps. It refers to the handle, so that a traceback keeps no memory mapped."""
 
     __slots__ = ()
-    overtime = 0.0  # how long past its timeout a call keeps waiting here
+    # How long past its timeout a call keeps waiting here.
+    overtime = 0.0
+    # The most seconds that the sleep after `arm` may last. Arming may change it.
+    longest_sleep = math.inf
 
     def arm(self, may_wake_one: bool) -> Watches:
         """Ask to be woken. The steps try once more between this and the sleep."""

@@ -4,9 +4,11 @@ static uint64_t owner_of(at_lock *lock) {
     return atomic_load_explicit(&lock->owner, memory_order_seq_cst);
 }
 
+static bool lives(uint64_t owner) { return owner == AT_LOCK_NOBODY || at_token_alive(owner); }
+
 bool at_lock_spin(at_lock *lock, uint64_t token, at_pacer *pacer) {
     for (uint64_t deadline = 0; at_spin(pacer, &deadline);) {
-        at_pause(); /* every look slows the owner down */
+        at_pause(); /* Every look slows the owner down. */
         if (!owner_of(lock) && at_lock_swap(lock, 0, token)) {
             at_spin_paid(pacer);
             return true;
@@ -21,9 +23,9 @@ at_status at_lock_probe(void *lock) {
         uint64_t owner = owner_of(lock);
         if (!owner)
             return AT_OK;
-        if (at_token_alive(owner))
+        if (lives(owner))
             return AT_BUSY;
-        if (owner == owner_of(lock)) /* else it released, and only then exited */
+        if (owner == owner_of(lock)) /* Otherwise it released, and only then exited. */
             return AT_LOST;
     }
 }
@@ -35,7 +37,7 @@ at_status at_lock_seize(void *lock) {
         return AT_NO_TOKEN;
     for (;;) {
         uint64_t owner = owner_of(lock);
-        if (owner && at_token_alive(owner))
+        if (owner && lives(owner))
             return AT_BUSY;
         if (at_lock_swap(lock, owner, token))
             return owner ? AT_LOST : AT_OK;

@@ -9,7 +9,15 @@
 #include "pace.h"
 #include "token.h"
 
-/* Sequentially consistent, also on failure, because this is the bell's recheck. */
+/* The owner of a lock that is held by no process in particular, and so never dies. */
+#define AT_LOCK_NOBODY (UINT64_C(1) << AT_TOKEN_BITS)
+
+static inline bool at_lock_is_ours(at_lock *lock) {
+    uint64_t token = at_token_if_taken();
+    return token && atomic_load_explicit(&lock->owner, memory_order_relaxed) == token;
+}
+
+/* This is sequentially consistent, also on failure, because it is the bell's recheck. */
 static inline bool at_lock_swap(at_lock *lock, uint64_t from, uint64_t to) {
     return atomic_compare_exchange_strong_explicit(&lock->owner, &from, to, memory_order_seq_cst,
                                                    memory_order_seq_cst);
@@ -36,3 +44,10 @@ static inline bool at_lock_hand_to(at_lock *lock, uint64_t successor) {
 }
 
 static inline bool at_lock_release(at_lock *lock) { return at_lock_hand_to(lock, 0); }
+
+/* Releases the lock whoever holds it. False if it was free. */
+static inline bool at_lock_force(at_lock *lock) {
+    bool held = atomic_exchange_explicit(&lock->owner, 0, memory_order_seq_cst);
+    at_bell_ring(&lock->bell);
+    return held;
+}

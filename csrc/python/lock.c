@@ -1,73 +1,278 @@
-#include "native.h"
+/* Lock and RLock. */
+#include "sync.h"
 
-#include "../core/lock.h"
+#include <structmember.h>
 
-/* 1 if taken, 0 if not, -1 with an exception. */
-static inline int take(Handle *self, bool patient) {
-    HOLD(self);
-    at_lock *lock = shared_or_raise(self);
-    if (!lock)
-        return -1;
-    at_status status = at_lock_take(lock, patient ? &self->pacer : NULL);
-    if (status == AT_NO_TOKEN) {
-        raise_status(self, status);
-        return -1;
+#include "../core/rlock.h"
+
+typedef struct {
+    Handle handle;
+    bool reentrant; /* The memory is an at_rlock. */
+    bool anyone_releases, polls_quietly;
+    bool acquired; /* It was last taken outside a block, so another process may be meant to release.
+                    */
+    bool unrepaired; /* It was taken from the dead, and is to be left as it was found. */
+} Lock;
+
+/* The asyncio task that makes a call, and the one that is to own the lock. 0 is the thread. */
+typedef struct {
+    unsigned long long caller, owner;
+} Tasks;
+
+static inline bool is_mine(Lock *self, void *lock) {
+    return self->reentrant ? at_rlock_is_mine(lock) : at_lock_is_ours(lock);
+}
+
+static inline void note_taken(Lock *self, void *lock, uint64_t task, uint64_t depth) {
+    self->unrepaired = false;
+    if (self->reentrant)
+        at_rlock_own(lock, task, depth);
+}
+
+/* AT_OK, AT_BUSY, AT_NO_TOKEN, or AT_WAIT if another task of this thread holds it. */
+static inline at_status take(Lock *self, void *lock, Tasks tasks, bool patient) {
+    if (self->reentrant && at_rlock_is_mine(lock))
+        return at_rlock_reenter(lock, tasks.caller) ? AT_OK : AT_WAIT;
+    at_status status = at_lock_take(lock, patient ? &self->handle.pacer : NULL);
+    if (status == AT_OK)
+        note_taken(self, lock, tasks.owner, 1);
+    return status;
+}
+
+/* As `take`, but AT_LOST if the owner is dead. */
+static at_status take_or_probe(Lock *self, void *lock, Tasks tasks) {
+    at_status status;
+    while ((status = take(self, lock, tasks, false)) == AT_BUSY &&
+           (status = at_lock_probe(lock)) == AT_OK)
+        continue;
+    return status;
+}
+
+static inline PyObject *acquire_with(Lock *self, const Acquire *call, bool in_block) {
+    if (call->path != LEAVE_TO_PYTHON) {
+        HOLD(self);
+        void *lock = shared_or_raise(self);
+        if (!lock)
+            return NULL;
+        bool polls = call->block == Py_False;
+        at_status status = polls && !self->polls_quietly
+                               ? take_or_probe(self, lock, (Tasks){0})
+                               : take(self, lock, (Tasks){0}, call->path == TRY_PATIENTLY);
+        if (status == AT_OK) {
+            self->acquired = !in_block;
+            return BOOL(true);
+        }
+        if (status == AT_BUSY && polls)
+            return BOOL(false);
+        if (status != AT_BUSY && status != AT_WAIT)
+            return raise_status(self, status);
     }
-    return status == AT_OK;
+    PyObject *taken = acquire_slowly(self, call);
+    if (taken == Py_True)
+        self->acquired = !in_block;
+    return taken;
 }
 
-static inline PyObject *acquire_with(Handle *self, PyObject *block, PyObject *timeout,
-                                     PyObject *abort) {
-    FastPath path = fast_path_for(timeout, abort);
-    int taken = path == LEAVE_TO_PYTHON ? 0 : take(self, path == TRY_PATIENTLY && block == Py_True);
-    if (taken)
-        return taken < 0 ? NULL : BOOL(true);
-    return PyObject_CallMethod((PyObject *)self, "_acquire_slowly", "OOO", block, timeout, abort);
+static PyObject *acquire(Lock *self, ARGS) {
+    Acquire call;
+    return read_acquire(&call, args, nargs, kwnames) ? acquire_with(self, &call, false) : NULL;
 }
 
-static PyObject *acquire(Handle *self, ARGS) {
-    static const Signature signature = {"acquire", 0, 2, {"block", "timeout", "abort"}};
-    PyObject *given[MAX_PARAMETERS] = {Py_True, Py_None, Py_None};
-    if (!bind(&signature, args, nargs, kwnames, given))
-        return NULL;
-    return acquire_with(self, given[0], given[1], given[2]);
+static PyObject *enter(Lock *self, PyObject *unused) {
+    return acquire_with(self, &ACQUIRE_PLAINLY, true);
 }
 
-static PyObject *enter(Handle *self, PyObject *unused) {
-    return acquire_with(self, Py_True, Py_None, Py_None);
+static inline bool let_go(Lock *self, void *lock, uint64_t levels) {
+    if (self->reentrant) {
+        if (!at_rlock_is_mine(lock))
+            return false;
+        if (!at_rlock_unwind(lock, levels))
+            return true;
+    }
+    self->acquired = false;
+    if (self->unrepaired) {
+        self->unrepaired = false;
+        if (at_lock_hand_to(lock, AT_TOKEN_DEAD))
+            return true;
+    }
+    return self->anyone_releases ? at_lock_force(lock) : at_lock_release(lock);
 }
 
-static PyObject *try_acquire(Handle *self, PyObject *unused) {
-    int taken = take(self, false);
-    return taken < 0 ? NULL : BOOL(taken);
+static PyObject *refuse_release(Lock *self, void *lock) {
+    return raise_status(self, at_lock_probe(lock) == AT_OK ? AT_OK : AT_MISMATCH);
 }
 
-static PyObject *release(Handle *self, PyObject *unused) {
+static PyObject *release(Lock *self, PyObject *unused) {
     HOLD(self);
-    at_lock *lock = shared_or_raise(self);
+    void *lock = shared_or_raise(self);
     if (!lock)
         return NULL;
-    return at_lock_release(lock) ? NONE() : raise_status(self, at_lock_probe(lock));
+    return let_go(self, lock, 1) ? NONE() : refuse_release(self, lock);
 }
 
-static PyObject *leave(Handle *self, PyObject *const *args, Py_ssize_t nargs) {
+/* The interpreter has a shortcut for bound METH_FASTCALL methods. */
+static PyObject *release_quickly(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
+    return nargs ? PyErr_Format(PyExc_TypeError, "release() takes no arguments")
+                 : release(self, NULL);
+}
+
+static PyObject *leave(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
     return release(self, NULL);
+}
+
+static PyObject *leave_async(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
+    return awaitable(release(self, NULL));
+}
+
+/* _take(caller, owner) -> True, or None if it is busy */
+static PyObject *take_as(Lock *self, PyObject *args) {
+    Tasks tasks;
+    if (!PyArg_ParseTuple(args, "KK", &tasks.caller, &tasks.owner))
+        return NULL;
+    HOLD(self);
+    void *lock = shared_or_raise(self);
+    if (!lock)
+        return NULL;
+    at_status status = take_or_probe(self, lock, tasks);
+    if (status == AT_BUSY || status == AT_WAIT)
+        return NONE();
+    return status == AT_OK ? BOOL(true) : raise_status(self, status);
+}
+
+/* Whether the owner had died, or None if it lives. */
+static PyObject *seize(Lock *self, void *lock, uint64_t task, uint64_t depth) {
+    at_status status = at_lock_seize(lock);
+    if (status == AT_BUSY)
+        return NONE();
+    if (status == AT_NO_TOKEN)
+        return raise_status(self, status);
+    note_taken(self, lock, task, depth);
+    return BOOL(status == AT_LOST);
+}
+
+/* _start_recovery(caller, owner) -> whether there is something to repair, or None if it is busy */
+static PyObject *start_recovery(Lock *self, PyObject *args) {
+    Tasks tasks;
+    if (!PyArg_ParseTuple(args, "KK", &tasks.caller, &tasks.owner))
+        return NULL;
+    HOLD(self);
+    void *lock = shared_or_raise(self);
+    if (!lock)
+        return NULL;
+    if (!self->reentrant || !at_rlock_is_mine(lock))
+        return seize(self, lock, tasks.owner, 1);
+    if (!at_rlock_reenter(lock, tasks.caller))
+        return NONE();
+    bool unrepaired = self->unrepaired;
+    self->unrepaired = false;
+    return BOOL(unrepaired);
+}
+
+/* _end_recovery([result of _start_recovery], error_type, ...) */
+static PyObject *end_recovery(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
+    if (nargs < 2)
+        return PyErr_Format(PyExc_TypeError, "expected an exception's type, or None");
+    PyObject *owner_died = PyList_GetItem(args[0], 0);
+    if (!owner_died)
+        return NULL;
+    if (owner_died == Py_True && args[1] != Py_None)
+        self->unrepaired = true;
+    return release(self, NULL);
+}
+
+static PyObject *end_recovery_async(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
+    return awaitable(end_recovery(self, args, nargs));
+}
+
+/* _hold() -> (task, depth) if the caller holds the lock, and else None */
+static PyObject *hold(Lock *self, PyObject *unused) {
+    HOLD(self);
+    at_rlock *lock = shared_or_raise(self);
+    if (!lock || !is_mine(self, lock))
+        return lock ? NONE() : NULL;
+    unsigned long long task = self->reentrant ? at_rlock_read(&lock->task) : 0;
+    unsigned long long depth = self->reentrant ? at_rlock_read(&lock->depth) : 1;
+    return Py_BuildValue("KK", task, depth);
+}
+
+static PyObject *suspend(Lock *self, PyObject *unused) {
+    HOLD(self);
+    void *lock = shared_or_raise(self);
+    if (!lock)
+        return NULL;
+    return let_go(self, lock, UINT64_MAX) ? BOOL(true) : refuse_release(self, lock);
+}
+
+/* _resume(task, depth) -> whether an owner has died meanwhile, or None if it is busy */
+static PyObject *resume(Lock *self, PyObject *args) {
+    unsigned long long task, depth;
+    if (!PyArg_ParseTuple(args, "KK", &task, &depth))
+        return NULL;
+    HOLD(self);
+    void *lock = shared_or_raise(self);
+    if (!lock)
+        return NULL;
+    if (at_lock_take(lock, at_lock_is_ours(lock) ? NULL : &self->handle.pacer) == AT_OK) {
+        note_taken(self, lock, task, depth);
+        return BOOL(false);
+    }
+    PyObject *owner_died = seize(self, lock, task, depth);
+    if (owner_died == Py_True)
+        self->unrepaired = true;
+    return owner_died;
+}
+
+static PyObject *probe(Lock *self, PyObject *unused) {
+    HOLD(self);
+    void *lock = shared_or_raise(self);
+    return lock ? PyLong_FromLong(at_lock_probe(lock)) : NULL;
+}
+
+/* Leaves a lock that anyone may release held, so that this process's exit is no death. */
+static void disown(Lock *self) {
+    if (self->anyone_releases && self->acquired && self->handle.shared)
+        at_lock_hand_to(self->handle.shared, AT_LOCK_NOBODY);
+}
+
+static PyObject *disown_method(Lock *self, PyObject *unused) {
+    HOLD(self);
+    disown(self);
+    return NONE();
+}
+
+static void dealloc(PyObject *self) {
+    disown((Lock *)self);
+    handle_dealloc(self);
 }
 
 static PyMethodDef methods[] = {
     METHOD("acquire", acquire, WITH_KEYWORDS,
-           "acquire($self, block=True, timeout=None, *, abort=None)\n--\n\n"
+           ACQUIRE_SIGNATURE
            "Take the lock; False if that times out. Raises OwnerDied until it is recovered."),
-    METHOD("release", release, METH_NOARGS,
-           "release($self)\n--\n\nRelease the lock, from any thread of the process that holds it."),
-    METHOD("_try_acquire", try_acquire, METH_NOARGS, NULL),
+    METHOD("release", release_quickly, METH_FASTCALL, "release($self)\n--\n\nRelease the lock."),
     METHOD("__enter__", enter, METH_NOARGS, NULL),
     METHOD("__exit__", leave, METH_FASTCALL, NULL),
+    METHOD("__aexit__", leave_async, METH_FASTCALL, NULL),
+    METHOD("_take", take_as, METH_VARARGS, NULL),
+    METHOD("_start_recovery", start_recovery, METH_VARARGS, NULL),
+    METHOD("_end_recovery", end_recovery, METH_FASTCALL, NULL),
+    METHOD("_end_recovery_async", end_recovery_async, METH_FASTCALL, NULL),
+    METHOD("_hold", hold, METH_NOARGS, NULL),
+    METHOD("_suspend", suspend, METH_NOARGS, NULL),
+    METHOD("_resume", resume, METH_VARARGS, NULL),
+    METHOD("_probe", probe, METH_NOARGS, NULL),
+    METHOD("_disown", disown_method, METH_NOARGS, NULL),
     {0},
 };
 
-static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
+static PyMemberDef members[] = {
+    {"_reentrant", T_BOOL, offsetof(Lock, reentrant), 0, NULL},
+    {"_anyone_releases", T_BOOL, offsetof(Lock, anyone_releases), 0, NULL},
+    {"_polls_quietly", T_BOOL, offsetof(Lock, polls_quietly), 0, NULL},
+    {0},
+};
 
-static PyType_Spec lock_spec = NATIVE_SPEC("Lock", Handle, slots);
+static PyType_Slot slots[] = {
+    {Py_tp_methods, methods}, {Py_tp_members, members}, {Py_tp_dealloc, dealloc}, {0}};
 
-bool install_sync(PyObject *module) { return add_type(module, &lock_spec, handle_type); }
+PyType_Spec lock_spec = NATIVE_SPEC("Lock", Lock, slots);

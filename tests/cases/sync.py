@@ -1,14 +1,21 @@
-"""What the shared tests need to know of locks, events, semaphores and barriers."""
+"""What the shared tests need to know of locks, events, semaphores, barriers and conditions."""
 
+import operator
+import threading
+import time
+from contextlib import suppress
 from functools import partial
 from threading import BrokenBarrierError
 
 from support import eventually
 
-import atomics
-from atomics import Lock
+from atomics import Barrier, Event, Lock, Semaphore
+from atomics._sync.condition import Condition
+from atomics._sync.rlock import RLock
 
-from . import Blocked, Kind, settable
+from . import Blocked, Interrupted, Kind, settable
+
+RECOVER = {"method": "recover", "result": False, "timed_out": TimeoutError, "is_block": True}
 
 
 def held(make, method="acquire", result=True, **details):
@@ -17,8 +24,18 @@ def held(make, method="acquire", result=True, **details):
     return Blocked(lock, method, (), lock.release, result, **details)
 
 
+def held_by_another_thread(make, method="acquire", result=True, **details):
+    """The thread ends with the lock, so a handle that anyone may release frees it."""
+    lock = make()
+    thread = threading.Thread(target=lock.acquire)
+    thread.start()
+    thread.join()
+    inner = Lock.__new__(Lock)._bind_to(lock._memory, lock._origin)
+    return Blocked(lock, method, (), inner.release, result, **details)
+
+
 def barrier():
-    meeting = atomics.Barrier(2)
+    meeting = Barrier(2)
 
     def join():
         eventually(lambda: meeting.n_waiting)
@@ -27,25 +44,221 @@ def barrier():
     return Blocked(meeting, "wait", (), join, 0, BrokenBarrierError)
 
 
+class Announcement:
+    """A condition's waits, each inside its lock. Once announced, `wait` has no need to sleep."""
+
+    def __init__(self):
+        self.condition, self.made = Condition(), False
+
+    def make(self):
+        with self.condition:
+            self.made = True
+            self.condition.notify()
+
+    def _options(self, options):
+        return {"timeout": 0} | options if self.made else options
+
+    def wait(self, **options):
+        with self.condition:
+            return self.condition.wait(**self._options(options)) or self.made
+
+    async def wait_async(self, **options):
+        async with self.condition:
+            return await self.condition.wait_async(**self._options(options)) or self.made
+
+    def wait_for(self, **options):
+        with self.condition:
+            return self.condition.wait_for(lambda: self.made, **options)
+
+    async def wait_for_async(self, **options):
+        async with self.condition:
+            return await self.condition.wait_for_async(lambda: self.made, **options)
+
+
+def announced(method):
+    announcement = Announcement()
+    return Blocked(announcement, method, (), announcement.make, True)
+
+
+def lockable(make):
+    return Kind(make, lambda lock: lock.acquire(), lambda lock: lock.locked())
+
+
 KINDS = {
-    "Lock": Kind(atomics.Lock, lambda lock: lock.acquire(), lambda lock: lock.locked()),
-    "Event": Kind(atomics.Event, lambda event: event.set(), lambda event: event.is_set()),
-    "Semaphore": Kind(atomics.Semaphore, lambda s: s.release(), lambda s: s.get_value() == 2),
-    "Barrier": Kind(
-        lambda **options: atomics.Barrier(2, **options), lambda b: b.abort(), lambda b: b.broken
-    ),
+    "Lock": lockable(Lock),
+    "RLock": lockable(RLock),
+    "Condition": lockable(Condition),
+    "Event": Kind(Event, lambda event: event.set(), lambda event: event.is_set()),
+    "Semaphore": Kind(Semaphore, lambda s: s.release(), lambda s: s.get_value() == 2),
+    "Barrier": Kind(partial(Barrier, 2), lambda b: b.abort(), lambda b: b.broken),
 }
 
+STATES = {"RLock": {"holder": "alive"}, "Condition": {"holder": "alive", "waiting": 0}}
+
 CALLS = {
-    "Event.wait": partial(settable, atomics.Event),
-    "Lock.acquire": partial(held, atomics.Lock),
-    "Lock.recover": partial(
-        held, atomics.Lock, "recover", False, timed_out=TimeoutError, is_block=True
-    ),
-    "Semaphore.acquire": partial(held, atomics.Semaphore),
+    "Event.wait": partial(settable, Event),
+    "Lock.acquire": partial(held, Lock),
+    "Lock.recover": partial(held, Lock, **RECOVER),
+    "RLock.acquire": partial(held_by_another_thread, RLock),
+    "RLock.recover": partial(held_by_another_thread, RLock, **RECOVER),
+    "Condition.acquire": partial(held_by_another_thread, Condition),
+    "Condition.recover": partial(held_by_another_thread, Condition, **RECOVER),
+    "Condition.wait": partial(announced, "wait"),
+    "Condition.wait_for": partial(announced, "wait_for"),
+    "Semaphore.acquire": partial(held, Semaphore),
     "Barrier.wait": barrier,
 }
 
+
+class Seconds(float):
+    """A timeout that the native methods leave to Python."""
+
+
+def drive(coroutine):
+    """Run a coroutine that never has to sleep, with no event loop to be interrupted in."""
+    with suppress(StopIteration):
+        while True:
+            coroutine.send(None)
+
+
+def require_free(lock):
+    assert not lock.locked()
+
+
+def blocks(make, *extras):
+    lock = make()
+
+    async def enter():
+        async with lock:
+            pass
+        if hasattr(lock, "recover"):
+            async with lock.recover_async():
+                pass
+
+    def work():
+        with lock:
+            assert lock.locked()
+        for extra in extras:
+            extra(lock)
+        drive(enter())
+
+    return Interrupted(work, partial(require_free, lock), trials=1000)
+
+
+def recover(lock):
+    with lock.recover():
+        pass
+
+
+def reenter(lock):
+    with lock, lock.recover(), lock:
+        pass
+
+
+def wait_and_notify(condition):
+    with condition:
+        condition.notify()
+        condition.wait(1e-5)
+        condition.notify_all()
+        condition.wait_for(lambda: False, 1e-5)
+
+
+def calls(make):
+    """A call that raises has taken nothing, and one that returns has its result recorded."""
+    lock, taken = make(), []
+
+    def work():
+        for timeout in None, Seconds(1):
+            taken.extend(map(lock.acquire, [True], [timeout]))
+            check()
+
+    def check():
+        if taken:
+            (_, _) = map(operator.call, [lock.release, taken.clear])
+        require_free(lock)
+
+    return Interrupted(work, check, trials=1000)
+
+
+def contended(make):
+    """Another thread holds it most of the time, so that blocks begin by waiting."""
+    lock, stop = make(), threading.Event()
+    turn = threading.Lock()
+
+    def rival():
+        while not stop.is_set():
+            with turn, lock:
+                stop.wait(1e-4)
+            stop.wait(1e-5)
+
+    def work():
+        with lock:
+            pass
+        time.sleep(1e-5)
+
+    def check():
+        with turn:
+            require_free(lock)
+
+    thread = threading.Thread(target=rival)
+    thread.start()
+    return Interrupted(work, check, lambda: (stop.set(), thread.join()))
+
+
+def event_calls():
+    event = Event()
+
+    def work():
+        event.set()
+        assert event.is_set() and event.wait()
+        event.clear()
+        assert not event.wait(1e-5)
+
+    return Interrupted(work)
+
+
+def barrier_calls():
+    alone, pair = Barrier(1), Barrier(2)
+
+    def work():
+        assert alone.wait() == 0
+        with suppress(BrokenBarrierError):
+            pair.wait(1e-5)
+        pair.abort()
+        pair.reset()
+
+    def check():
+        assert not (alone.broken or alone.n_waiting or pair.n_waiting)
+        pair.reset()
+
+    return Interrupted(work, check, trials=1000)
+
+
+def closing():
+    def work():
+        for make in Event, Condition:
+            make().close()
+
+    return Interrupted(work)
+
+
+INTERRUPTED = {
+    "Lock blocks": partial(blocks, Lock, recover),
+    "RLock blocks": partial(blocks, RLock, recover, reenter),
+    "Condition blocks": partial(blocks, Condition, recover, wait_and_notify),
+    "Semaphore blocks": partial(blocks, Semaphore),
+    **{f"{cls.__name__} calls": partial(calls, cls) for cls in (Lock, RLock, Condition, Semaphore)},
+    **{f"{cls.__name__} contended": partial(contended, cls) for cls in (Lock, RLock, Semaphore)},
+    "Event calls": event_calls,
+    "Barrier calls": barrier_calls,
+    "Event and Condition close": closing,
+}
+
+
+def seize_silently(lock, *_):
+    return lock.recover().__enter__() or True
+
+
 SABOTAGE = {
-    "hid a death": ("locks", (Lock, "_attempt", lambda lock: lock.recover().__enter__() or True)),
+    "hid a death": ("locks", (Lock, "_acquire_slowly", seize_silently)),
 }

@@ -1,0 +1,86 @@
+"""Taking and leaving things so that an interrupt cannot fall between the deed and its record.
+
+A signal handler can raise after any call, before its result is stored, and as any Python function
+starts. It cannot raise between two native steps.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from itertools import starmap
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from .._wait.drivers import Abort, run, run_async
+from .._wait.gates import Gate, Steps
+
+T = TypeVar("T")
+
+
+def record(result: list[T], native: Callable[..., T], *args: Any) -> T:
+    """Call a native function. If it returns, `result` holds what it gave, whatever comes next."""
+    result[:] = starmap(native, (args,))
+    return result[0]
+
+
+class Forwarded(property):
+    """A method that is an attribute's native method, reached without running Python code."""
+
+    def __init__(self, path: str, doc: str | None = None) -> None:
+        super().__init__(attrgetter(path))
+        self.__doc__ = doc
+
+    def __call__(self, instance: object, /, *args: Any, **kwargs: Any) -> Any:
+        """ExitStack, for one, takes the method from the class."""
+        return self.__get__(instance)(*args, **kwargs)
+
+
+def current_task() -> Any:
+    """The running asyncio task, or None."""
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio and asyncio.current_task()
+    except (RuntimeError, AttributeError):  # No loop runs, or asyncio is still being imported.
+        return None
+
+
+class Claim:
+    """A wait until `take` gives something other than None, which an exception undoes."""
+
+    __slots__ = ("_gate", "_give_back", "_take", "result")
+
+    def __init__(
+        self,
+        take: Callable[[], bool | None],
+        give_back: Callable[[], object],
+        gate: Gate,
+        result: list[bool | None] | None = None,
+    ) -> None:
+        self._take, self._give_back, self._gate = take, give_back, gate
+        self.result: list[bool | None] = [None] if result is None else result
+
+    def _taking(self) -> Steps[bool]:
+        while record(self.result, self._take) is None:
+            if not (yield self._gate):
+                return False
+        return True
+
+    def undo(self) -> None:
+        if self.result[0] is not None:
+            self._give_back()
+            self.result[0] = None
+
+    def wait(self, timeout: float | None = None, abort: Abort | None = None) -> bool:
+        try:
+            return run(self._taking(), timeout, abort)
+        except BaseException:
+            self.undo()
+            raise
+
+    async def wait_async(self, timeout: float | None = None, abort: Abort | None = None) -> bool:
+        try:
+            return await run_async(self._taking(), timeout, abort)
+        except BaseException:
+            self.undo()
+            raise

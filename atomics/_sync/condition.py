@@ -1,0 +1,246 @@
+"""A condition variable that the dead cannot hold up. csrc/core/condition.h has the algorithm."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from .._memory.header import Traits
+from .._memory.options import whole_number
+from .._memory.shared import Shared, State
+from .._naming import public
+from .._os.native import core, lib
+from .._values.abort import AbortFlag
+from .._wait.drivers import deadline_for, run, run_async
+from .._wait.gates import Bell, Steps
+from .claim import Forwarded, record
+from .lock import BaseLock, Recovery, owner_died
+from .rlock import RLock
+
+T = TypeVar("T")
+
+
+class _Wait:
+    """One wait. Each list is empty until its step has been made, so `retake` can start anywhere."""
+
+    __slots__ = ("_condition", "_died", "_hold", "_lock", "_notified", "_place", "_released")
+
+    def __init__(self, condition: Condition) -> None:
+        self._condition, self._lock = condition, condition._lock
+        self._hold = condition._require_lock("wait")
+        self._place: list[int] = []
+        self._released: list[bool] = []
+        self._notified: list[bool] = []
+        self._died: list[bool | None] = [None]
+
+    def sleeping(self) -> Steps[bool]:
+        """Gives False on timeout."""
+        condition = self._condition
+        place = record(self._place, condition._join)
+        record(self._released, self._lock._suspend)
+        gate = Bell(condition, condition._bell_offset(place), spins=True)
+        while (yield gate):
+            # A holder of the lock that has died may have been about to notify.
+            if condition._is_notified(place) or self._lock._probe() == lib.AT_LOST:
+                return True
+        return False
+
+    def leave(self) -> None:
+        if self._place and not self._notified and not self._condition.closed:
+            record(self._notified, self._condition._leave, self._place[0])
+
+    def retake(self) -> bool:
+        """Leave the waiters, and try once to hold the lock as before."""
+        self.leave()
+        if not self._released or self._died[0] is not None:
+            return True
+        return record(self._died, self._lock._resume, *self._hold) is not None
+
+    def retaking(self) -> Steps[None]:
+        gate = self._lock._gate()
+        while not self.retake():
+            yield gate
+
+    def result(self, in_time: bool) -> bool:
+        if self._died[0]:
+            raise owner_died()
+        return in_time or self._notified[0]
+
+    def pass_on(self) -> None:
+        """The caller gets an exception, and will not act on a notification."""
+        if any(self._notified):
+            self._condition._notify(1)
+
+
+@public
+class Condition(Shared, core.Condition):
+    """As multiprocessing.Condition. `notify` waits for nobody, and passes over dead waiters.
+
+    If a process dies with the lock, `acquire` and `wait` raise OwnerDied until `recover()`.
+    """
+
+    __slots__ = ("_given_lock", "_lock")
+    _kind = "Condition"
+    _own_lock_type: ClassVar[type[RLock]] = RLock
+    _not_held_error: ClassVar[type[Exception]] = RuntimeError
+    _lock: BaseLock
+    _given_lock: BaseLock | None
+
+    def __init__(
+        self, lock: BaseLock | None = None, *, name: str | None = None, persist: bool | None = None
+    ) -> None:
+        if lock is not None and not isinstance(lock, BaseLock):
+            found = f"{type(lock).__module__}.{type(lock).__name__}"
+            raise TypeError(f"lock must be an atomics.Lock, an atomics.RLock or None, not {found}")
+        if lock is not None and name is not None:
+            raise ValueError("a named Condition has a lock of its own: give a name or a lock")
+        self._create(name, persist)
+        if lock is not None:
+            self._lock.close()
+            self._lock = self._given_lock = lock
+
+    @classmethod
+    def _size(cls, traits: Traits) -> int:
+        return int(lib.at_sync_layout.condition_bytes)
+
+    def _configure(self, traits: Traits) -> None:
+        own = self._own_lock_type
+        self._lock = own.__new__(own)._bind_to(self._memory, self._origin)
+        self._given_lock = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        restore, arguments, attributes = super().__reduce__()
+        given = dict.fromkeys(["_lock", "_given_lock"], self._lock) if self._given_lock else {}
+        return restore, arguments, (attributes, given)
+
+    def close(self) -> None:
+        """End this handle. A lock that it was given stays open."""
+        if self._given_lock is None:
+            self._lock.close()
+        super().close()
+
+    def acquire(
+        self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> bool:
+        """Take the lock; False if that times out."""
+        (taken,) = map(partial(self._lock.acquire, abort=abort), (block,), (timeout,))
+        return taken
+
+    def acquire_async(
+        self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> Coroutine[Any, Any, bool]:
+        """The awaitable twin of `acquire`."""
+        return self._lock.acquire_async(block, timeout, abort=abort)
+
+    async def __aenter__(self) -> bool:
+        return await self._lock.acquire_async()
+
+    if TYPE_CHECKING:
+
+        def release(self) -> None: ...
+        def __enter__(self) -> bool: ...
+        def __exit__(self, *exc_info: object) -> None: ...
+        def __aexit__(self, *exc_info: object) -> Awaitable[None]: ...
+
+    else:
+        release = Forwarded("_lock.release", "Release the lock.")
+        __enter__ = Forwarded("_lock.__enter__")
+        __exit__ = Forwarded("_lock.__exit__")
+        __aexit__ = Forwarded("_lock.__aexit__")
+
+    def locked(self) -> bool:
+        """Whether anyone, dead or alive, holds the lock. A snapshot."""
+        return self._lock.locked()
+
+    def recover(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> Recovery:
+        """As the lock's `recover`. After a death it notifies all, which the dead could not."""
+        return Recovery(self._lock, timeout, abort, self.notify_all)
+
+    recover_async = recover
+
+    def _require_lock(self, verb: str) -> tuple[int, int]:
+        if hold := self._lock._hold():
+            return hold
+        raise self._not_held_error(f"acquire the condition's lock before you {verb}")
+
+    def wait(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> bool:
+        """Release the lock until notified; False on timeout. However it ends, it holds it again."""
+        wait = _Wait(self)
+        try:
+            in_time = run(wait.sleeping(), timeout, abort)
+            if not wait.retake():
+                run(wait.retaking(), None, None)
+            return wait.result(in_time)
+        except BaseException:
+            run(wait.retaking(), None, None)
+            wait.pass_on()
+            raise
+
+    async def wait_async(
+        self, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> bool:
+        """The awaitable twin of `wait`. A cancellation comes out once the lock is held again."""
+        from asyncio import CancelledError  # It is slow to import.
+
+        wait = _Wait(self)
+        try:
+            in_time = await run_async(wait.sleeping(), timeout, abort)
+            if not wait.retake():
+                await run_async(wait.retaking(), None, None)
+            return wait.result(in_time)
+        except GeneratorExit:  # The coroutine is being discarded, and can await no more.
+            wait.retake()
+            raise
+        except BaseException:
+            while not wait.retake():
+                try:
+                    await run_async(wait.retaking(), None, None)
+                except CancelledError:
+                    continue
+            wait.pass_on()
+            raise
+
+    def wait_for(
+        self,
+        predicate: Callable[[], T],
+        timeout: float | None = None,
+        *,
+        abort: AbortFlag | None = None,
+    ) -> T:
+        """Wait until the predicate gives something true or time is up; return its last result."""
+        deadline = deadline_for(timeout, abort)
+        while not (result := predicate()) and (left := deadline - monotonic()) > 0:
+            self.wait(left, abort=abort)
+        return result
+
+    async def wait_for_async(
+        self,
+        predicate: Callable[[], T],
+        timeout: float | None = None,
+        *,
+        abort: AbortFlag | None = None,
+    ) -> T:
+        """The awaitable twin of `wait_for`."""
+        deadline = deadline_for(timeout, abort)
+        while not (result := predicate()) and (left := deadline - monotonic()) > 0:
+            await self.wait_async(left, abort=abort)
+        return result
+
+    def notify(self, n: int = 1) -> None:
+        """Wake the `n` living waiters that have waited longest. The caller holds the lock."""
+        self._require_lock("notify")
+        self._notify(min(max(whole_number(n, "n"), 0), sys.maxsize))
+
+    def notify_all(self) -> None:
+        """Wake every waiter. The caller holds the lock."""
+        self._require_lock("notify")
+        self._notify(sys.maxsize)
+
+    def _state(self) -> State:
+        return self._lock._state() | {"waiting": self._count_waiters()}
+
+    def _summary(self) -> str:
+        return f"{self._count_waiters()} waiting"

@@ -1,0 +1,35 @@
+"""A lock that its holder can take again."""
+
+from __future__ import annotations
+
+from .._memory.header import Traits
+from .._naming import public
+from .._os.native import lib
+from .claim import current_task
+from .lock import BaseLock
+
+
+@public
+class RLock(BaseLock):
+    """As multiprocessing.RLock. It belongs to a thread, or to the asyncio task that awaited it.
+
+    If that process dies, `acquire` raises OwnerDied until someone has passed through `recover()`.
+    """
+
+    __slots__ = ()
+    _kind = "RLock"
+
+    @classmethod
+    def _size(cls, traits: Traits) -> int:
+        return int(lib.at_sync_layout.rlock_bytes)
+
+    def _configure(self, traits: Traits) -> None:
+        self._reentrant = True
+
+    def _task(self) -> int:
+        task = current_task()
+        return 0 if task is None else id(task)
+
+    def _not_held(self, is_free: bool) -> Exception:
+        whose = "is not held" if is_free else "belongs to another thread or process"
+        return RuntimeError(f"this lock {whose}: only its holder may release it")

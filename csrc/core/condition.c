@@ -1,0 +1,129 @@
+#include "condition.h"
+
+#include "bell.h"
+#include "token.h"
+
+#define FIRST_REACH 8
+
+static uint64_t state_of(at_waiter *waiter) {
+    return atomic_load_explicit(&waiter->state, memory_order_seq_cst);
+}
+
+static bool change_state(at_waiter *waiter, uint64_t from, uint64_t to) {
+    return atomic_compare_exchange_strong_explicit(&waiter->state, &from, to, memory_order_seq_cst,
+                                                   memory_order_seq_cst);
+}
+
+static bool is_waiting(uint64_t state) { return state && !(state & AT_WAITER_NOTIFIED); }
+
+static uint32_t read_guarded(_Atomic uint32_t *field) {
+    return atomic_load_explicit(field, memory_order_relaxed);
+}
+
+static uint32_t reach_of(at_condition *condition) {
+    uint32_t reach = read_guarded(&condition->reach);
+    return reach < AT_CONDITION_WAITERS ? reach : AT_CONDITION_WAITERS;
+}
+
+static at_place overflow_place(at_condition *condition) {
+    return (at_place)AT_CONDITION_WAITERS +
+           atomic_load_explicit(&condition->overflow_round, memory_order_seq_cst);
+}
+
+/* Vacates the places of the dead, and doubles the reach if there were none. False if it is full. */
+static bool make_room(at_condition *condition) {
+    uint32_t reach = reach_of(condition);
+    bool freed = false;
+    for (at_waiter *waiter = condition->waiters; waiter < condition->waiters + reach; waiter++) {
+        uint64_t state = state_of(waiter);
+        freed |= !at_token_alive(state >> 1) && change_state(waiter, state, 0);
+    }
+    if (!freed && reach < AT_CONDITION_WAITERS)
+        atomic_store_explicit(&condition->reach, reach ? 2 * reach : FIRST_REACH,
+                              memory_order_relaxed);
+    return freed || reach < AT_CONDITION_WAITERS;
+}
+
+at_place at_condition_join(at_condition *condition, uint64_t token) {
+    do {
+        for (uint32_t place = 0, reach = reach_of(condition); place < reach; place++) {
+            at_waiter *waiter = &condition->waiters[place];
+            if (!state_of(waiter) && change_state(waiter, 0, token << 1)) {
+                uint32_t arrival = read_guarded(&condition->arrivals);
+                atomic_store_explicit(&waiter->arrival, arrival, memory_order_relaxed);
+                atomic_store_explicit(&condition->arrivals, arrival + 1, memory_order_relaxed);
+                return place;
+            }
+        }
+    } while (make_room(condition));
+    return overflow_place(condition);
+}
+
+at_bell *at_condition_bell(at_condition *condition, at_place place) {
+    return place < AT_CONDITION_WAITERS ? &condition->waiters[place].bell
+                                        : &condition->overflow_bell;
+}
+
+bool at_condition_is_notified(at_condition *condition, at_place place) {
+    return place < AT_CONDITION_WAITERS ? !is_waiting(state_of(&condition->waiters[place]))
+                                        : place != overflow_place(condition);
+}
+
+bool at_condition_leave(at_condition *condition, at_place place) {
+    if (place >= AT_CONDITION_WAITERS)
+        return at_condition_is_notified(condition, place);
+    at_waiter *waiter = &condition->waiters[place];
+    uint64_t waiting = at_token_if_taken() << 1;
+    if (change_state(waiter, waiting, 0))
+        return false;
+    return change_state(waiter, waiting | AT_WAITER_NOTIFIED, 0);
+}
+
+static bool wake(at_waiter *waiter, uint64_t state) {
+    if (!is_waiting(state) || !change_state(waiter, state, state | AT_WAITER_NOTIFIED))
+        return false;
+    at_bell_ring(&waiter->bell);
+    return true;
+}
+
+static at_waiter *oldest_waiter(at_condition *condition) {
+    at_waiter *oldest = NULL, *end = condition->waiters + reach_of(condition);
+    uint32_t now = read_guarded(&condition->arrivals), greatest_age = 0;
+    for (at_waiter *waiter = condition->waiters; waiter < end; waiter++) {
+        uint32_t age = now - read_guarded(&waiter->arrival);
+        if (is_waiting(state_of(waiter)) && age >= greatest_age) {
+            oldest = waiter;
+            greatest_age = age;
+        }
+    }
+    return oldest;
+}
+
+void at_condition_notify(at_condition *condition, uint64_t count) {
+    uint32_t reach = reach_of(condition);
+    if (count > reach) { /* There is enough for everyone, so neither age nor death matters. */
+        for (at_waiter *waiter = condition->waiters; waiter < condition->waiters + reach; waiter++)
+            count -= wake(waiter, state_of(waiter));
+    } else {
+        for (at_waiter *waiter; count && (waiter = oldest_waiter(condition));) {
+            uint64_t state = state_of(waiter);
+            if (at_token_alive(state >> 1))
+                count -= wake(waiter, state);
+            else
+                change_state(waiter, state, 0);
+        }
+    }
+    if (reach == AT_CONDITION_WAITERS && count) {
+        atomic_fetch_add_explicit(&condition->overflow_round, 1, memory_order_seq_cst);
+        at_bell_ring(&condition->overflow_bell);
+    }
+}
+
+uint32_t at_condition_count(at_condition *condition) {
+    uint32_t count = 0;
+    for (uint32_t place = 0, reach = reach_of(condition); place < reach; place++) {
+        uint64_t state = state_of(&condition->waiters[place]);
+        count += is_waiting(state) && at_token_alive(state >> 1);
+    }
+    return count;
+}

@@ -1,0 +1,27 @@
+/* The waiters of a condition variable.
+ *
+ * A waiter takes a place in a table before it releases the lock, and sleeps on that place's bell. A
+ * notifier marks the oldest places, and waits for nobody. Marking and leaving are one
+ * compare-exchange each on the same word, so a notification reaches a waiter that learns of it, or
+ * goes to the next. A place names its process, so none is spent on the dead.
+ *
+ * Waiters that find the table full share one overflow place. A notification that the table cannot
+ * use wakes them all. Joining and notifying need the lock, and leaving does not. */
+#pragma once
+
+#include "sync_layout.h"
+
+/* An index into the table, or AT_CONDITION_WAITERS plus the overflow's round. */
+typedef uint64_t at_place;
+
+at_place at_condition_join(at_condition *condition, uint64_t token);
+at_bell *at_condition_bell(at_condition *condition, at_place place);
+bool at_condition_is_notified(at_condition *condition, at_place place);
+
+/* Returns whether the waiter was notified. */
+bool at_condition_leave(at_condition *condition, at_place place);
+
+void at_condition_notify(at_condition *condition, uint64_t count);
+
+/* How many living waiters in the table have not been notified. This writes nothing. */
+uint32_t at_condition_count(at_condition *condition);

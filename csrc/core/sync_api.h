@@ -1,0 +1,17 @@
+/* What Python needs to know of sync_layout.h and barrier.h. */
+#pragma once
+
+#include <stddef.h>
+
+typedef struct {
+    size_t rlock_bytes, semaphore_bytes, holder_bytes, condition_bytes;
+} at_sync_layout_facts;
+extern const at_sync_layout_facts at_sync_layout;
+
+/* How a barrier's round ended. The first three are stored. */
+typedef enum {
+    AT_ROUND_PASSED,
+    AT_ROUND_FAILED,
+    AT_ROUND_REGROUPED, /* One party withdrew, and the rest arrive again for unique indices. */
+    AT_ROUND_OPEN,
+} at_outcome;

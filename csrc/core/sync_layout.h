@@ -1,0 +1,70 @@
+/* What an RLock, a Semaphore and a Condition store. A Barrier and an Event are an at_state. All
+ * zeroes is a fresh object.
+ *
+ *   semaphore's word   | 63..24 free permits minus `initial`, signed | 23..0 a bit for each lane |
+ *   lane's record      | 63..17 permits held afterwards | 16 the lane's bit afterwards |
+ *                      | 15..0 holder's index + 1 |
+ *   waiter's state     | 63..1 token | 0 notified |
+ */
+#pragma once
+
+#include "layout.h"
+#include "sync_api.h"
+
+typedef struct {
+    at_lock lock;
+    _Atomic uint64_t thread; /* at_this_thread of the owner, or 0 */
+    _Atomic uint64_t task;   /* the asyncio task that owns it, or 0 for the whole thread */
+    _Atomic uint64_t depth;
+} at_rlock;
+
+#define AT_SEMAPHORE_LANES 24
+#define AT_LANE_HOLDER UINT64_C(0xffff)
+#define AT_LANE_BIT_SHIFT 16
+#define AT_LANE_HELD_SHIFT 17
+
+typedef struct {
+    _Atomic uint64_t owner; /* a token, or 0 */
+    _Atomic uint64_t record;
+} at_lane;
+
+typedef struct {
+    _Atomic uint64_t owner; /* a token, or 0 */
+    _Atomic uint64_t held;
+} at_holder;
+
+/* Version 1 is the first 16 bytes, and its count of free permits has become `initial`. */
+typedef struct {
+    _Atomic uint64_t initial;
+    at_bell bell;
+    uint32_t unused;
+    _Atomic uint64_t word;
+    uint64_t pad;
+    at_lane lanes[AT_SEMAPHORE_LANES];
+    at_holder holders[];
+} at_semaphore;
+
+#define AT_CONDITION_WAITERS 1024
+#define AT_WAITER_NOTIFIED UINT64_C(1)
+
+typedef struct {
+    _Atomic uint64_t state; /* 0 if vacant */
+    _Atomic uint32_t arrival;
+    at_bell bell;
+} at_waiter;
+
+typedef struct {
+    at_rlock lock; /* unused if the condition was given a lock */
+    _Atomic uint32_t arrivals;
+    _Atomic uint32_t reach; /* no waiter lies beyond this many */
+    _Atomic uint32_t overflow_round;
+    at_bell overflow_bell;
+    uint64_t pad;
+    at_waiter waiters[AT_CONDITION_WAITERS];
+} at_condition;
+
+static_assert(sizeof(at_rlock) == 40, "rlock");
+static_assert(sizeof(at_semaphore) == 416 && sizeof(at_holder) == 16 &&
+                  offsetof(at_semaphore, bell) == offsetof(at_state, bell),
+              "semaphore");
+static_assert(offsetof(at_condition, waiters) == 64 && sizeof(at_waiter) == 16, "condition");

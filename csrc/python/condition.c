@@ -1,0 +1,72 @@
+#include "sync.h"
+
+#include "../core/condition.h"
+#include "../core/token.h"
+
+/* Reads a method's one number, and then the handle's memory. NULL with an exception. */
+static at_condition *with_number(Handle *self, PyObject *argument, uint64_t *number) {
+    *number = PyLong_AsUnsignedLongLong(argument);
+    return PyErr_Occurred() ? NULL : shared_or_raise(self);
+}
+
+/* _join() -> a place. The caller holds the lock, and so has a token. */
+static PyObject *join(Handle *self, PyObject *unused) {
+    HOLD(self);
+    at_condition *condition = shared_or_raise(self);
+    if (!condition)
+        return NULL;
+    return PyLong_FromUnsignedLongLong(at_condition_join(condition, at_token_if_taken()));
+}
+
+static PyObject *bell_offset(Handle *self, PyObject *argument) {
+    HOLD(self);
+    at_place place;
+    at_condition *condition = with_number(self, argument, &place);
+    if (!condition)
+        return NULL;
+    return PyLong_FromSsize_t((char *)at_condition_bell(condition, place) - (char *)condition);
+}
+
+static PyObject *is_notified(Handle *self, PyObject *argument) {
+    HOLD(self);
+    at_place place;
+    at_condition *condition = with_number(self, argument, &place);
+    return condition ? BOOL(at_condition_is_notified(condition, place)) : NULL;
+}
+
+static PyObject *leave(Handle *self, PyObject *argument) {
+    HOLD(self);
+    at_place place;
+    at_condition *condition = with_number(self, argument, &place);
+    return condition ? BOOL(at_condition_leave(condition, place)) : NULL;
+}
+
+static PyObject *notify(Handle *self, PyObject *argument) {
+    HOLD(self);
+    uint64_t count;
+    at_condition *condition = with_number(self, argument, &count);
+    if (!condition)
+        return NULL;
+    at_condition_notify(condition, count);
+    return NONE();
+}
+
+static PyObject *count_waiters(Handle *self, PyObject *unused) {
+    HOLD(self);
+    at_condition *condition = shared_or_raise(self);
+    return condition ? PyLong_FromUnsignedLong(at_condition_count(condition)) : NULL;
+}
+
+static PyMethodDef methods[] = {
+    METHOD("_join", join, METH_NOARGS, NULL),
+    METHOD("_bell_offset", bell_offset, METH_O, NULL),
+    METHOD("_is_notified", is_notified, METH_O, NULL),
+    METHOD("_leave", leave, METH_O, NULL),
+    METHOD("_notify", notify, METH_O, NULL),
+    METHOD("_count_waiters", count_waiters, METH_NOARGS, NULL),
+    {0},
+};
+
+static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
+
+PyType_Spec condition_spec = NATIVE_SPEC("Condition", Handle, slots);
