@@ -84,7 +84,8 @@ class Condition(Shared, core.Condition):
 
     __slots__ = ("_given_lock", "_lock")
     _kind = "Condition"
-    _own_lock_type: ClassVar[type[RLock]] = RLock
+    # The name is what the error says after close().
+    _own_lock_type: ClassVar[type[RLock]] = type("Condition", (RLock,), {"__slots__": ()})
     _not_held_error: ClassVar[type[Exception]] = RuntimeError
     _lock: BaseLock
     _given_lock: BaseLock | None
