@@ -30,8 +30,10 @@ if TYPE_CHECKING:
     from ._pool.future import TaskFuture as TaskFuture
     from ._pool.worker import task_flag as task_flag
     from ._sync.barrier import Barrier as Barrier
+    from ._sync.condition import Condition as Condition
     from ._sync.event import Event as Event
     from ._sync.lock import Lock as Lock
+    from ._sync.rlock import RLock as RLock
     from ._sync.semaphore import Semaphore as Semaphore
     from ._values.atomic_array import AtomicArray as AtomicArray
     from ._values.shared_array import SharedArray as SharedArray

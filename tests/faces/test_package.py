@@ -13,6 +13,8 @@ ERRORS = "Aborted Closed Corrupt OwnerDied PeerLost RoleTaken TaskTimeout Worker
 PUBLIC = f"""
     Atomic AtomicArray SharedArray Counter AbortFlag WaitResult Ring Producer Consumer
     Queue Lock Event Semaphore Barrier ProcessPool TaskFuture PoolStatistics task_flag
+    RLock
+    Condition
     AtomicsError {ERRORS}
 """.split()
 
