@@ -1,3 +1,528 @@
-#include "native.h"
+/* The methods of AtomicDict. No Python code runs inside a call of the core, and the core holds no
+ * lock between calls, so neither a signal handler nor an exception can meet a lock that is held. */
+#include "dict_objects.h"
 
-bool install_dict(PyObject *module) { return true; }
+/* A value up to this size is read onto the stack. */
+#define LOCAL_BYTES 1024
+/* A pass over the table looks for signals after this many buckets. */
+#define BUCKETS_IN_A_BATCH 4096
+
+typedef struct {
+    Handle handle;
+    at_dict dict; /* This never changes once `head` is set. */
+    at_dict_habits habits;
+} Dict;
+
+/* One call of the core. It keeps the memory, in case another thread closes the handle. */
+typedef struct {
+    at_dict_writer writer;
+    Memory *memory;
+    PyThreadState *thread;
+} Call;
+
+static inline bool begin_call(Dict *self, Call *call, bool is_long) {
+    {
+        HOLD(self);
+        if (!self->handle.shared || !self->dict.head)
+            return raise_closed(self);
+        call->writer = (at_dict_writer){.dict = &self->dict, .habits = self->habits};
+        call->memory = (Memory *)Py_NewRef((PyObject *)self->handle.memory);
+    }
+    call->thread = is_long ? PyEval_SaveThread() : NULL;
+    return true;
+}
+
+typedef enum { FAILED, DONE, UNMET, AGAIN, NOT_NUMBER } Outcome;
+
+static Outcome raise_corrupt(Dict *self) {
+    raise_status(self, AT_CORRUPT);
+    return FAILED;
+}
+
+static Outcome wait_or_raise(Dict *self, const at_dict_writer *writer, at_dict_status status) {
+    PyObject *result = NULL;
+    if (status == AT_DICT_NOT_NUMBER)
+        return NOT_NUMBER;
+    if (status == AT_DICT_CORRUPT)
+        return raise_corrupt(self);
+    if (status == AT_DICT_NO_TOKEN)
+        raise_status(self, AT_NO_TOKEN);
+    else if (status == AT_DICT_BUSY)
+        result = PyObject_CallMethod((PyObject *)self, "_wait_for_lock", "n",
+                                     (char *)writer->blocker - (char *)self->dict.head);
+    else
+        result = PyObject_CallMethod((PyObject *)self, "_refuse", "iKK", (int)status,
+                                     (unsigned long long)writer->needed_bytes,
+                                     (unsigned long long)writer->room_bytes);
+    Py_XDECREF(result);
+    return result ? AGAIN : FAILED;
+}
+
+static inline Outcome end_call(Dict *self, Call *call, at_dict_status status) {
+    if (call->thread)
+        PyEval_RestoreThread(call->thread);
+    {
+        HOLD(self);
+        self->habits = call->writer.habits;
+    }
+    Py_DECREF(call->memory);
+    return status == AT_DICT_OK      ? DONE
+           : status == AT_DICT_UNMET ? UNMET
+                                     : wait_or_raise(self, &call->writer, status);
+}
+
+static inline bool is_large(const at_dict_value *value) {
+    return value && value->bytes >= LARGE_COPY_BYTES;
+}
+
+/* A value that has been read. Whoever reads one drops `copy.owner`. */
+typedef struct {
+    Value copy;
+    char local[LOCAL_BYTES];
+} Stored;
+
+/* With `to_keep`, arrays may take over the copy, which then no longer shows what was stored. */
+static inline Outcome read_stored(Dict *self, const at_dict_key *key, Stored *stored,
+                                  bool to_keep) {
+    at_dict_value *value = &stored->copy.value;
+    char *buffer = stored->local;
+    stored->copy.owner = NULL;
+    for (uint64_t bytes = LOCAL_BYTES;;) {
+        Call call;
+        if (!begin_call(self, &call, bytes >= LARGE_COPY_BYTES))
+            return FAILED;
+        Outcome outcome = end_call(self, &call, at_dict_read(&self->dict, key, value, buffer, bytes));
+        if (outcome != DONE || value->data || at_dict_is_number(value->type))
+            return outcome;
+        bool writable = to_keep && value->type == AT_DICT_OBJECT;
+        /* A value that has grown meanwhile may go on growing. */
+        bytes = value->bytes + (stored->copy.owner ? value->bytes / 4 : 0);
+        Py_XDECREF(stored->copy.owner);
+        PyObject *owner = writable ? PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes)
+                                   : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes);
+        if (!(stored->copy.owner = owner))
+            return FAILED;
+        buffer = writable ? PyByteArray_AsString(owner) : PyBytes_AsString(owner);
+    }
+}
+
+/* Reads the key's value as an object, which is NULL unless the outcome is DONE. */
+static inline Outcome load(Dict *self, const at_dict_key *key, Stored *stored, bool to_keep,
+                           PyObject **object) {
+    Outcome outcome = read_stored(self, key, stored, to_keep);
+    *object = NULL;
+    if (outcome != DONE || (*object = decode_value((PyObject *)self, &stored->copy)))
+        return outcome;
+    return PyErr_Occurred() ? FAILED : raise_corrupt(self);
+}
+
+static inline Outcome fetch(Dict *self, const at_dict_key *key, PyObject **object) {
+    Stored stored;
+    Outcome outcome = load(self, key, &stored, true, object);
+    Py_XDECREF(stored.copy.owner);
+    return outcome;
+}
+
+/* Reads all but the data. */
+static Outcome describe(Dict *self, PyObject *key_object, at_dict_value *value) {
+    at_dict_key key;
+    Call call;
+    if (!encode_key(&self->dict, key_object, &key) || !begin_call(self, &call, false))
+        return FAILED;
+    return end_call(self, &call, at_dict_read(&self->dict, &key, value, NULL, 0));
+}
+
+static Outcome put(Dict *self, const at_dict_key *key, const at_dict_value *value,
+                   const at_dict_value *condition) {
+    Outcome outcome = AGAIN;
+    for (Call call; outcome == AGAIN;) {
+        if (!begin_call(self, &call, is_large(value) || is_large(condition)))
+            return FAILED;
+        outcome = end_call(self, &call, at_dict_put(&call.writer, key, value, condition));
+    }
+    return outcome;
+}
+
+static Outcome put_for(Dict *self, const at_dict_key *key, at_dict_value *value, uint64_t ttl_ns,
+                       const at_dict_value *condition) {
+    value->expiry = at_dict_expiry_after(ttl_ns);
+    return put(self, key, value, condition);
+}
+
+static Outcome remove_key(Dict *self, const at_dict_key *key, at_dict_value *condition) {
+    Outcome outcome = AGAIN;
+    for (Call call; outcome == AGAIN;) {
+        if (!begin_call(self, &call, is_large(condition)))
+            return FAILED;
+        outcome = end_call(self, &call, at_dict_remove(&call.writer, key, condition));
+    }
+    return outcome;
+}
+
+/* A call that another writer has overtaken starts again, unless a signal handler raises. */
+static Outcome again_if_unmet(Outcome outcome) {
+    return outcome != UNMET ? outcome : PyErr_CheckSignals() < 0 ? FAILED : AGAIN;
+}
+
+static void *raise_missing(PyObject *key) {
+    PyObject *arguments = PyTuple_Pack(1, key); /* A tuple would be taken for the arguments. */
+    if (arguments)
+        PyErr_SetObject(PyExc_KeyError, arguments);
+    Py_XDECREF(arguments);
+    return NULL;
+}
+
+/* Without a fallback, a missing key is an error. */
+static inline PyObject *look_up(Dict *self, PyObject *key_object, PyObject *fallback) {
+    at_dict_key key;
+    PyObject *object;
+    if (!encode_key(&self->dict, key_object, &key))
+        return NULL;
+    if (fetch(self, &key, &object) != UNMET)
+        return object;
+    return fallback ? Py_NewRef(fallback) : raise_missing(key_object);
+}
+
+static PyObject *get_item(Dict *self, PyObject *key) { return look_up(self, key, NULL); }
+
+static PyObject *get(Dict *self, ARGS) {
+    static const Signature signature = {"get", 1, 2, {"key", "default"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL, Py_None};
+    return bind(&signature, args, nargs, kwnames, given) ? look_up(self, given[0], given[1]) : NULL;
+}
+
+static int contains(Dict *self, PyObject *key) {
+    at_dict_value value;
+    Outcome outcome = describe(self, key, &value);
+    return outcome == FAILED ? -1 : outcome == DONE;
+}
+
+static PyObject *time_left(Dict *self, ARGS) {
+    static const Signature signature = {"time_left", 1, 1, {"key"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL};
+    at_dict_value value;
+    if (!bind(&signature, args, nargs, kwnames, given))
+        return NULL;
+    Outcome outcome = describe(self, given[0], &value);
+    if (outcome != DONE)
+        return outcome == UNMET ? raise_missing(given[0]) : NULL;
+    if (!value.expiry)
+        return NONE();
+    uint64_t now = at_os_wall_ns();
+    return PyFloat_FromDouble(value.expiry > now ? (double)(value.expiry - now) / 1e9 : 0);
+}
+
+static PyObject *set(Dict *self, ARGS) {
+    static const Signature signature = {"set", 2, 3, {"key", "value", "ttl"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL, NULL, Py_None};
+    at_dict_key key;
+    uint64_t ttl_ns;
+    Value new;
+    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(&self->dict, given[0], &key) ||
+        !encode_ttl(given[2], &ttl_ns) || !encode_value((PyObject *)self, given[1], &new))
+        return NULL;
+    Outcome outcome = put_for(self, &key, &new.value, ttl_ns, AT_DICT_ALWAYS);
+    Py_XDECREF(new.owner);
+    return outcome == DONE ? NONE() : NULL;
+}
+
+static PyObject *setdefault(Dict *self, ARGS) {
+    static const Signature signature = {"setdefault", 2, 3, {"key", "value", "ttl"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL, NULL, Py_None}, *object;
+    at_dict_key key;
+    uint64_t ttl_ns;
+    Value new;
+    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(&self->dict, given[0], &key) ||
+        !encode_ttl(given[2], &ttl_ns))
+        return NULL;
+    if (fetch(self, &key, &object) != UNMET || !encode_value((PyObject *)self, given[1], &new))
+        return object;
+    Outcome outcome;
+    do {
+        outcome = again_if_unmet(put_for(self, &key, &new.value, ttl_ns, &at_dict_absent));
+    } while (outcome == AGAIN && fetch(self, &key, &object) == UNMET);
+    Py_XDECREF(new.owner);
+    return outcome == DONE ? Py_NewRef(given[1]) : object;
+}
+
+/* The comparison runs with no lock held, and the write then needs the same bytes to be there. */
+static Outcome replace_if_equal(Dict *self, const at_dict_key *key, PyObject *expected,
+                                at_dict_value *new, uint64_t ttl_ns) {
+    Stored stored;
+    PyObject *object;
+    Outcome outcome = load(self, key, &stored, false, &object);
+    if (object) {
+        int equal = PyObject_RichCompareBool(object, expected, Py_EQ);
+        outcome = equal < 0 ? FAILED
+                  : equal   ? again_if_unmet(put_for(self, key, new, ttl_ns, &stored.copy.value))
+                            : UNMET;
+        Py_DECREF(object);
+    }
+    Py_XDECREF(stored.copy.owner);
+    return outcome;
+}
+
+static PyObject *compare_and_set(Dict *self, ARGS) {
+    static const Signature signature = {"compare_and_set", 3, 4, {"key", "expected", "new", "ttl"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL, NULL, NULL, Py_None};
+    at_dict_key key;
+    uint64_t ttl_ns;
+    Value new;
+    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(&self->dict, given[0], &key) ||
+        !encode_ttl(given[3], &ttl_ns) || !encode_value((PyObject *)self, given[2], &new))
+        return NULL;
+    Outcome outcome = AGAIN;
+    while (outcome == AGAIN)
+        outcome = replace_if_equal(self, &key, given[1], &new.value, ttl_ns);
+    Py_XDECREF(new.owner);
+    return outcome == FAILED ? NULL : BOOL(outcome == DONE);
+}
+
+/* The value is loaded first, so one that cannot be loaded stays. */
+static Outcome take(Dict *self, const at_dict_key *key, PyObject **object) {
+    Stored stored;
+    at_dict_value *value = &stored.copy.value;
+    Outcome outcome = load(self, key, &stored, false, object);
+    if (outcome == DONE) {
+        outcome = again_if_unmet(remove_key(self, key, value));
+        if (outcome != DONE || at_dict_is_number(value->type))
+            Py_CLEAR(*object);
+        if (outcome == DONE && !*object) /* A number may have changed until it was removed. */
+            *object = decode_number(value);
+    }
+    Py_XDECREF(stored.copy.owner);
+    return outcome;
+}
+
+static PyObject *pop(Dict *self, ARGS) {
+    static const Signature signature = {"pop", 1, 2, {"key", "default"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL}, *object = NULL;
+    at_dict_key key;
+    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(&self->dict, given[0], &key))
+        return NULL;
+    Outcome outcome = AGAIN;
+    while (outcome == AGAIN)
+        outcome = take(self, &key, &object);
+    if (outcome != UNMET)
+        return object;
+    return given[1] ? Py_NewRef(given[1]) : raise_missing(given[0]);
+}
+
+static int assign_item(Dict *self, PyObject *key_object, PyObject *value) {
+    at_dict_key key;
+    if (value) {
+        PyErr_SetString(PyExc_TypeError,
+                        "assigning to a key, as d[key] += 1 does, would lose updates: "
+                        "write d.increment(key) or d.set(key, value)");
+        return -1;
+    }
+    if (!encode_key(&self->dict, key_object, &key))
+        return -1;
+    Outcome outcome = remove_key(self, &key, AT_DICT_ALWAYS);
+    if (outcome == UNMET)
+        raise_missing(key_object);
+    return outcome == DONE ? 0 : -1;
+}
+
+/* A number of another type, such as NumPy's, was pickled. This stores it as a plain one. */
+__attribute__((noinline)) static Outcome make_plain_number(Dict *self, const at_dict_key *key) {
+    Stored stored;
+    PyObject *object;
+    at_dict_value number;
+    Outcome outcome = load(self, key, &stored, false, &object);
+    if (object && encode_number((PyObject *)self, object, "the value of this key", &number)) {
+        number.expiry = stored.copy.value.expiry;
+        outcome = put(self, key, &number, &stored.copy.value);
+    } else if (object)
+        outcome = FAILED;
+    Py_XDECREF(object);
+    Py_XDECREF(stored.copy.owner);
+    return outcome == FAILED ? FAILED : AGAIN;
+}
+
+/* `given` has the key, the amount and the ttl. */
+static inline Outcome add(Dict *self, PyObject **given, const at_dict_value *limit,
+                          at_dict_value *sum) {
+    at_dict_key key;
+    at_dict_value amount = {.type = AT_DICT_INT, .integer = 1};
+    uint64_t ttl_ns = AT_DICT_FOR_EVER;
+    if (!encode_key(&self->dict, given[0], &key) ||
+        (given[1] != small_one && !encode_number((PyObject *)self, given[1], "n", &amount)) ||
+        (given[2] != Py_None && !encode_ttl(given[2], &ttl_ns)))
+        return FAILED;
+    Outcome outcome = AGAIN;
+    for (Call call; outcome == AGAIN;) {
+        if (!begin_call(self, &call, false))
+            return FAILED;
+        outcome = end_call(self, &call, at_dict_add(&call.writer, &key, &amount, limit, ttl_ns, sum));
+        if (outcome == NOT_NUMBER)
+            outcome = make_plain_number(self, &key);
+    }
+    return outcome;
+}
+
+static PyObject *increment(Dict *self, ARGS) {
+    static const Signature signature = {"increment", 1, 3, {"key", "n", "ttl"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL, small_one, Py_None};
+    at_dict_value sum;
+    if (!bind(&signature, args, nargs, kwnames, given) || add(self, given, NULL, &sum) != DONE)
+        return NULL;
+    return decode_number(&sum);
+}
+
+static PyObject *try_increment(Dict *self, ARGS) {
+    static const Signature signature = {"try_increment", 1, 4, {"key", "n", "limit", "ttl"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL, small_one, NULL, Py_None};
+    at_dict_value limit, sum;
+    if (!bind(&signature, args, nargs, kwnames, given))
+        return NULL;
+    if (!given[2])
+        return PyErr_Format(PyExc_TypeError, "try_increment() is missing its argument 'limit'");
+    if (!encode_number((PyObject *)self, given[2], "limit", &limit))
+        return NULL;
+    if (limit.type == AT_DICT_FLOAT && isnan(limit.real))
+        return PyErr_Format(PyExc_ValueError, "limit must not be NaN");
+    Outcome outcome = add(self, (PyObject *[]){given[0], given[1], given[3]}, &limit, &sum);
+    return outcome == FAILED ? NULL : BOOL(outcome == DONE);
+}
+
+static PyObject *clear(Dict *self, PyObject *unused) {
+    uint32_t bucket = 0, count = self->dict.bucket_count;
+    do {
+        Call call;
+        uint32_t end = count - bucket > BUCKETS_IN_A_BATCH ? bucket + BUCKETS_IN_A_BATCH : count;
+        if (!begin_call(self, &call, count > BUCKETS_IN_A_BATCH) ||
+            end_call(self, &call, at_dict_clear(&call.writer, &bucket, end)) == FAILED ||
+            PyErr_CheckSignals() < 0)
+            return NULL;
+    } while (bucket < count);
+    return NONE();
+}
+
+static bool measure(Dict *self, at_dict_fill *fill) {
+    Call call;
+    if (!begin_call(self, &call, false))
+        return false;
+    Outcome outcome = end_call(self, &call, at_dict_tally(&self->dict, fill));
+    if (outcome != UNMET)
+        return outcome == DONE;
+    return begin_call(self, &call, self->dict.bucket_count > BUCKETS_IN_A_BATCH) &&
+           end_call(self, &call, at_dict_count(&self->dict, fill)) == DONE;
+}
+
+static Py_ssize_t length(Dict *self) {
+    at_dict_fill fill;
+    return measure(self, &fill) ? (Py_ssize_t)fill.entries : -1;
+}
+
+/* _measure() -> (entries, bytes, evictions) */
+static PyObject *measure_all(Dict *self, PyObject *unused) {
+    at_dict_fill fill;
+    Call call;
+    if (!measure(self, &fill) || !begin_call(self, &call, false))
+        return NULL;
+    uint64_t evictions = atomic_load_explicit(&self->dict.head->evictions, memory_order_relaxed);
+    end_call(self, &call, AT_DICT_OK);
+    return Py_BuildValue("KKK", (unsigned long long)fill.entries, (unsigned long long)fill.bytes,
+                         (unsigned long long)evictions);
+}
+
+static Outcome append_keys(Dict *self, PyObject *keys, const uint64_t *words, uint64_t count) {
+    for (uint64_t at = 0; at < count; at += 1 + (words[at] + 7) / 8) {
+        PyObject *key = decode_key((const char *)&words[at + 1], words[at]);
+        bool ok = key && PyList_Append(keys, key) == 0;
+        Py_XDECREF(key);
+        if (!ok)
+            return PyErr_Occurred() ? FAILED : raise_corrupt(self);
+    }
+    return DONE;
+}
+
+static Outcome append_bucket(Dict *self, PyObject *keys, uint32_t bucket) {
+    uint64_t local[LOCAL_BYTES / 8], *buffer = local, size = LOCAL_BYTES / 8;
+    Outcome outcome = AGAIN;
+    for (Call call; outcome == AGAIN;) {
+        uint64_t words = size;
+        outcome = begin_call(self, &call, false)
+                      ? end_call(self, &call, at_dict_list(&self->dict, bucket, buffer, &words))
+                      : FAILED;
+        if (outcome == DONE)
+            outcome = words <= size ? append_keys(self, keys, buffer, words) : AGAIN;
+        if (buffer != local)
+            PyMem_Free(buffer);
+        if (outcome == AGAIN && !(buffer = PyMem_Calloc(size = words, 8))) {
+            PyErr_NoMemory();
+            outcome = FAILED;
+        }
+    }
+    return outcome;
+}
+
+/* _keys() -> list */
+static PyObject *list_keys(Dict *self, PyObject *unused) {
+    PyObject *keys = PyList_New(0);
+    for (uint32_t bucket = 0; keys && (!bucket || bucket < self->dict.bucket_count); bucket++)
+        if (append_bucket(self, keys, bucket) == FAILED ||
+            (bucket % BUCKETS_IN_A_BATCH == 0 && PyErr_CheckSignals() < 0))
+            Py_CLEAR(keys);
+    return keys;
+}
+
+/* _attach(capacity_bytes, evict) */
+static PyObject *attach(Dict *self, PyObject *args) {
+    unsigned long long capacity;
+    int evict;
+    if (!PyArg_ParseTuple(args, "Kp", &capacity, &evict))
+        return NULL;
+    HOLD(self);
+    if (!shared_or_raise(self))
+        return NULL;
+    if (self->dict.head || capacity < AT_DICT_MIN_CAPACITY || capacity > AT_DICT_MAX_CAPACITY ||
+        at_dict_bytes(capacity) > (uint64_t)self->handle.memory->size)
+        return PyErr_Format(PyExc_ValueError, "a dict is attached once, to memory of its size");
+    at_dict_attach(&self->dict, self->handle.shared, capacity, evict);
+    return NONE();
+}
+
+static PyMethodDef methods[] = {
+    METHOD("get", get, WITH_KEYWORDS,
+           "get($self, key, default=None)\n--\n\nA copy of the key's value, or the default."),
+    METHOD("set", set, WITH_KEYWORDS,
+           "set($self, key, value, ttl=None)\n--\n\n"
+           "Store a copy of the value, for ttl seconds or for ever."),
+    METHOD("setdefault", setdefault, WITH_KEYWORDS,
+           "setdefault($self, key, value, ttl=None)\n--\n\n"
+           "Store the value if the key is missing; return the value that is now there."),
+    METHOD("compare_and_set", compare_and_set, WITH_KEYWORDS,
+           "compare_and_set($self, key, expected, new, ttl=None)\n--\n\n"
+           "Store new and return True if the key has a value that is == expected."),
+    METHOD("increment", increment, WITH_KEYWORDS,
+           "increment($self, key, n=1, ttl=None)\n--\n\n"
+           "Add n; return the new value. A missing key starts at 0, and only then takes the ttl."),
+    METHOD("try_increment", try_increment, WITH_KEYWORDS,
+           "try_increment($self, key, n=1, limit=..., ttl=None)\n--\n\n"
+           "As increment, but return True, or False with no change if the result would exceed "
+           "limit, which must be given."),
+    METHOD("pop", pop, WITH_KEYWORDS,
+           "pop($self, key, default=...)\n--\n\n"
+           "Remove the key and return its value. If it is missing, return the default or raise "
+           "KeyError."),
+    METHOD("clear", clear, METH_NOARGS,
+           "clear($self)\n--\n\nRemove every entry. One that is stored meanwhile may stay."),
+    METHOD("time_left", time_left, WITH_KEYWORDS,
+           "time_left($self, key)\n--\n\n"
+           "The seconds until the key expires, or None if it never does. Raises KeyError."),
+    METHOD("_measure", measure_all, METH_NOARGS, NULL),
+    METHOD("_keys", list_keys, METH_NOARGS, NULL),
+    METHOD("_attach", attach, METH_VARARGS, NULL),
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_mp_subscript, get_item}, {Py_mp_ass_subscript, assign_item}, {Py_mp_length, length},
+    {Py_sq_contains, contains},  {Py_tp_methods, methods},           {0},
+};
+
+static PyType_Spec dict_spec = NATIVE_SPEC("Dict", Dict, slots);
+
+bool install_dict(PyObject *module) { return add_type(module, &dict_spec, handle_type); }

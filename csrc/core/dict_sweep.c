@@ -1,0 +1,124 @@
+/* Removing entries for their room: those that have expired, and those that are little used.
+ *
+ * Eviction is CLOCK with a small count for each entry. The hand goes round the arena, and new
+ * entries take the room just behind it, so they have a whole round in which to be used. */
+#include "dict_room.h"
+
+/* One move of the hand covers a page at most, and no more than this share of the arena. */
+#define MOVES_IN_A_ROUND 1024
+/* Each time that a call has spared this many entries, it settles for one use more. That bounds the
+ * call's time when everything is in use. */
+#define SPARED_FOR_EACH_USE 4096
+/* An entry that starts within this share of a round before the hand is given one use. */
+#define NEAR_THE_HAND 4
+
+at_dict_status at_dict_drop(at_dict_writer *writer, uint32_t unit, uint64_t now, uint64_t *units) {
+    const at_dict *dict = writer->dict;
+    at_dict_word *words = at_dict_words(dict, unit);
+    uint32_t chain = at_dict_chain_of(dict, (uint32_t)(AT_PEEK(&words[AT_DICT_LINK]) >> 32));
+    at_lock *lock = &at_dict_bucket_of(dict, chain)->lock;
+    AT_DICT_TRY(at_dict_lock(writer, lock));
+    at_dict_status status;
+    at_dict_walk walk = at_dict_start_walk(dict, chain);
+    while ((status = at_dict_advance(dict, &walk)) == AT_DICT_OK && walk.unit != unit)
+        continue;
+    if (status == AT_DICT_OK &&
+        (now == AT_DICT_EXPIRED_OR_NOT || at_dict_is_due(AT_PEEK(&words[AT_DICT_EXPIRY]), now))) {
+        *units -= at_dict_least(*units, at_dict_units_of(dict, unit));
+        status = at_dict_relink(writer, &walk, 0);
+        if (now == AT_DICT_EXPIRED_OR_NOT)
+            atomic_fetch_add_explicit(&dict->head->evictions, 1, memory_order_relaxed);
+    }
+    at_lock_release(lock);
+    return status == AT_DICT_CORRUPT ? status : at_dict_free_outgoing(writer);
+}
+
+/* The expiry of the entry that starts at a unit, or 0. */
+static uint64_t expiry_at(const at_dict *dict, uint32_t unit) {
+    return AT_PEEK(&dict->marks[unit]) ? AT_PEEK(&at_dict_words(dict, unit)[AT_DICT_EXPIRY]) : 0;
+}
+
+/* A sweep that sees a later expiry also sees the removals that led to it, in the tallies. */
+static bool is_due(_Atomic uint64_t *earliest, uint64_t now) {
+    return at_dict_is_due(atomic_load_explicit(earliest, memory_order_acquire), now);
+}
+
+static at_dict_status sweep_page(at_dict_writer *writer, uint32_t page, uint64_t now,
+                                 uint64_t *units) {
+    const at_dict *dict = writer->dict;
+    uint32_t start = page * AT_DICT_PAGE_UNITS;
+    uint32_t end = (uint32_t)at_dict_least(start + AT_DICT_PAGE_UNITS, dict->end_unit);
+    for (uint32_t unit = start; unit < end; unit++)
+        if (at_dict_is_due(expiry_at(dict, unit), now))
+            AT_DICT_TRY(at_dict_drop(writer, unit, now, units));
+    at_lock *lock = &dict->zones[start / dict->zone_units].lock;
+    AT_DICT_TRY(at_dict_lock(writer, lock));
+    uint64_t earliest = 0;
+    for (uint32_t unit = start; unit < end; unit++)
+        earliest = at_dict_sooner(earliest, expiry_at(dict, unit));
+    atomic_store_explicit(&dict->pages[page].earliest, earliest, memory_order_release);
+    at_lock_release(lock);
+    return AT_DICT_OK;
+}
+
+static at_dict_status sweep_zone(at_dict_writer *writer, uint32_t index, uint64_t now,
+                                 uint64_t *units) {
+    const at_dict *dict = writer->dict;
+    at_dict_zone *zone = &dict->zones[index];
+    uint32_t first = at_dict_zone_start(dict, index) / AT_DICT_PAGE_UNITS;
+    uint32_t last = (at_dict_zone_end(dict, index) - 1) / AT_DICT_PAGE_UNITS;
+    for (uint32_t page = first; page <= last; page++) {
+        if (!is_due(&dict->pages[page].earliest, now))
+            continue;
+        if (!*units)
+            return AT_DICT_OK;
+        AT_DICT_TRY(sweep_page(writer, page, now, units));
+    }
+    AT_DICT_TRY(at_dict_lock(writer, &zone->lock));
+    uint64_t earliest = 0;
+    for (uint32_t page = first; page <= last; page++)
+        earliest = at_dict_sooner(earliest, AT_PEEK(&dict->pages[page].earliest));
+    atomic_store_explicit(&zone->earliest, earliest, memory_order_release);
+    at_lock_release(&zone->lock);
+    return AT_DICT_OK;
+}
+
+at_dict_status at_dict_drop_expired(at_dict_writer *writer, uint64_t *units) {
+    uint64_t now = at_os_wall_ns();
+    for (uint32_t zone = 0; *units && zone < writer->dict->zone_count; zone++)
+        if (is_due(&writer->dict->zones[zone].earliest, now))
+            AT_DICT_TRY(sweep_zone(writer, zone, now, units));
+    return AT_DICT_OK;
+}
+
+uint8_t at_dict_first_mark(const at_dict *dict, uint32_t unit) {
+    uint64_t hand = AT_PEEK(&dict->head->hand);
+    uint64_t ahead = ((uint64_t)unit + dict->end_unit - hand % dict->end_unit) % dict->end_unit;
+    return hand && ahead < dict->end_unit / NEAR_THE_HAND ? AT_DICT_UNUSED + 1 : AT_DICT_UNUSED;
+}
+
+at_dict_status at_dict_evict(at_dict_writer *writer, uint64_t *units, uint32_t spared_unit) {
+    const at_dict *dict = writer->dict;
+    uint64_t stride = at_dict_least(dict->end_unit / MOVES_IN_A_ROUND + 1, AT_DICT_PAGE_UNITS);
+    uint64_t spared = 0;
+    for (uint64_t barren = 0; *units && barren < dict->end_unit; barren += stride) {
+        uint64_t hand = atomic_fetch_add_explicit(&dict->head->hand, stride, memory_order_relaxed);
+        uint32_t unit = (uint32_t)(hand % dict->end_unit);
+        for (uint64_t i = 0; i < stride; i++, unit = unit + 1 < dict->end_unit ? unit + 1 : 0) {
+            uint8_t mark = AT_PEEK(&dict->marks[unit]);
+            uint64_t before = *units;
+            if (!mark || unit == spared_unit)
+                continue;
+            if (mark <= AT_DICT_UNUSED + spared / SPARED_FOR_EACH_USE) {
+                AT_DICT_TRY(at_dict_drop(writer, unit, AT_DICT_EXPIRED_OR_NOT, units));
+                barren = *units < before ? 0 : barren;
+                continue;
+            }
+            atomic_compare_exchange_strong_explicit(&dict->marks[unit], &mark, (uint8_t)(mark - 1),
+                                                    memory_order_relaxed, memory_order_relaxed);
+            spared++;
+            barren = 0;
+        }
+    }
+    return AT_DICT_OK;
+}

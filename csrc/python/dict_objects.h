@@ -1,0 +1,34 @@
+/* Python objects to a dict's keys and values, and back. Any of these may run Python code.
+ *
+ * A key is a tag and then its content: UTF-8, bytes, an int64, a larger int in hexadecimal, or for
+ * a tuple each element as a length of 2 bytes and a key. Equal keys have equal bytes. */
+#pragma once
+
+#include "native.h"
+
+#include "../core/dict.h"
+
+bool encode_key(const at_dict *dict, PyObject *object, at_dict_key *key);
+/* NULL without an exception if the bytes are no key. */
+PyObject *decode_key(const char *data, size_t bytes);
+
+/* A value, and the object that keeps its data, if one is needed. */
+typedef struct {
+    at_dict_value value;
+    PyObject *owner;
+} Value;
+
+/* `handle` lends its `_dumps`, `_loads` and `_as_number`. The value has no expiry yet. */
+bool encode_value(PyObject *handle, PyObject *object, Value *out);
+/* NULL without an exception if the bytes are no value. */
+PyObject *decode_value(PyObject *handle, const Value *stored);
+
+bool encode_number(PyObject *handle, PyObject *object, const char *what, at_dict_value *number);
+
+static inline PyObject *decode_number(const at_dict_value *number) {
+    return number->type == AT_DICT_INT ? PyLong_FromLongLong(number->integer)
+                                       : PyFloat_FromDouble(number->real);
+}
+
+/* None is AT_DICT_FOR_EVER. */
+bool encode_ttl(PyObject *object, uint64_t *ttl_ns);
