@@ -108,16 +108,18 @@ PyObject *decode_value(PyObject *handle, const Value *stored) {
 }
 
 bool encode_ttl(PyObject *object, uint64_t *ttl_ns) {
-    double seconds = INFINITY;
-    if (PyLong_CheckExact(object))
-        seconds = PyLong_AsDouble(object);
-    else if (object != Py_None && !read_seconds(object, "ttl", &seconds))
-        return false;
-    if (seconds < 0) {
-        if (!PyErr_Occurred())
-            PyErr_Format(PyExc_ValueError, "ttl must not be negative, but is %R", object);
-        return false;
+    double seconds = object == Py_None           ? INFINITY
+                     : PyLong_CheckExact(object) ? PyLong_AsDouble(object)
+                                                 : PyFloat_AsDouble(object);
+    if (seconds >= 0) {
+        *ttl_ns = seconds < LONGEST_TTL_SECONDS ? (uint64_t)(seconds * 1e9) : AT_DICT_FOR_EVER;
+        return true;
     }
-    *ttl_ns = seconds < LONGEST_TTL_SECONDS ? (uint64_t)(seconds * 1e9) : AT_DICT_FOR_EVER;
-    return true;
+    if (!PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError, "ttl must not be negative or NaN, but is %R", object);
+    else if (PyErr_ExceptionMatches(PyExc_TypeError)) {
+        PyErr_Clear();
+        PyErr_Format(PyExc_TypeError, "ttl must be a number of seconds or None, not %R", object);
+    }
+    return false;
 }
