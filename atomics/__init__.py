@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from ._sync.rlock import RLock as RLock
     from ._sync.semaphore import Semaphore as Semaphore
     from ._values.atomic_array import AtomicArray as AtomicArray
+    from ._values.dict.atomic_dict import AtomicDict as AtomicDict
+    from ._values.dict.atomic_dict import DictStatistics as DictStatistics
     from ._values.shared_array import SharedArray as SharedArray
 else:
     _LAZY = {
@@ -44,6 +46,7 @@ else:
         "ProcessPool": "_pool.executor",
         "TaskFuture": "_pool.future",
         "task_flag": "_pool.worker",
+        "DictStatistics": "_values.dict.atomic_dict",
     }
     __all__ = sorted(
         {name for name, value in globals().items() if getattr(value, "__module__", "") == __name__}

@@ -13,6 +13,7 @@ MODULES = {
     "AbortFlag": "_values.abort",
     "Atomic": "_values.atomic",
     "AtomicArray": "_values.atomic_array",
+    "AtomicDict": "_values.dict.atomic_dict",
     "Barrier": "_sync.barrier",
     "Condition": "_sync.condition",
     "Counter": "_values.counter",

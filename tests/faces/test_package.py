@@ -15,6 +15,8 @@ PUBLIC = f"""
     Queue Lock Event Semaphore Barrier ProcessPool TaskFuture PoolStatistics task_flag
     RLock
     Condition
+    AtomicDict
+    DictStatistics
     AtomicsError {ERRORS}
 """.split()
 
