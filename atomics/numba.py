@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 try:
-    from numba import njit, types
+    from numba import config, njit, types
 except ImportError as error:
     raise ImportError("atomics.numba needs Numba: install this package's 'numba' extra") from error
 from numba.core import cgutils
@@ -22,6 +22,7 @@ from numba.core.errors import TypingError
 from numba.cpython.mathimpl import is_finite
 from numba.extending import intrinsic
 
+from ._values import array_elements
 from ._values.cell_types import CELL_TYPES
 
 __all__ = ["compare_exchange", "fetch_add", "load", "store"]
@@ -151,7 +152,12 @@ def _compare_exchange(typing_context: Any, array: Any, index: Any, expected: Any
     return _typed(_Element.compare_exchange, array, index, expected, new)
 
 
-# Inlined, or each call would count a reference to the array: one more contended atomic.
+if config.DISABLE_JIT:  # The functions below then stay Python, which cannot call an intrinsic.
+    _load, _store = array_elements.load, array_elements.store
+    _fetch_add, _compare_exchange = array_elements.fetch_add, array_elements.compare_exchange
+
+
+# These are inlined, or each call would count a reference to the array, itself a contended atomic.
 @njit(inline="always")
 def load(array: Any, index: Any) -> Any:
     """Return the element."""

@@ -35,6 +35,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
 
     @staticmethod
     def buffer_size() -> int:
+        """The bytes that `from_buffer` needs."""
         return int(LAYOUT.flag_bytes)
 
     @classmethod
@@ -89,6 +90,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
     async def wait_async(
         self, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> bool:
+        """The awaitable twin of `wait`."""
         return await run_async(until(self.is_set, self._ready_gate()), timeout, abort)
 
     @contextmanager

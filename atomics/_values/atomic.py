@@ -49,6 +49,7 @@ class Atomic(ByValue, ClosesOnExit, core.Cell):
 
     @staticmethod
     def buffer_size(dtype: Any = "int64") -> int:
+        """The bytes that `from_buffer` needs for this dtype."""
         return cell_type(dtype).size
 
     @classmethod
@@ -60,6 +61,7 @@ class Atomic(ByValue, ClosesOnExit, core.Cell):
 
     @property
     def dtype(self) -> str:
+        """The name of the number's type."""
         return str(self._origin.traits["dtype"])
 
     def _waiting(self, expected: SupportsIndex) -> Steps[WaitResult]:
@@ -82,6 +84,7 @@ class Atomic(ByValue, ClosesOnExit, core.Cell):
         *,
         abort: AbortFlag | None = None,
     ) -> WaitResult:
+        """The awaitable twin of `wait`."""
         return await run_async(self._waiting(expected), timeout, abort)
 
     def notify(self, count: int | None = None) -> int:

@@ -15,9 +15,9 @@ from .._wait.drivers import run, run_async
 from .._wait.gates import Steps
 from .abort import AbortFlag
 from .add_at import add_at, axes_of
-from .cell_types import CELL_TYPES, cell_type
+from .cell_types import CELL_TYPES, CellType, cell_type
 from .cell_waiting import WaitResult, notify, waiting
-from .shared_array import ArrayBase, convert
+from .shared_array import ArrayBase
 
 Index = SupportsIndex | tuple[SupportsIndex, ...]
 
@@ -26,10 +26,11 @@ Index = SupportsIndex | tuple[SupportsIndex, ...]
 class AtomicArray(ArrayBase, core.Cells):
     """A zero-filled array with the operations of Atomic, index first: `h.fetch_add(i, 1)`."""
 
-    __slots__ = ("_cell", "_dtype")
+    __slots__ = ("_cell",)
     _kind = "AtomicArray"
     _trait_rules: ClassVar = {**ArrayBase._trait_rules, "dtype": CELL_TYPES.get}
     _usual_dtype = "int64"
+    _exports_writable = False
 
     def __init__(
         self,
@@ -39,7 +40,7 @@ class AtomicArray(ArrayBase, core.Cells):
         name: str | None = None,
         persist: bool | None = None,
     ) -> None:
-        self._create(name, persist, self._traits(shape, dtype))
+        self._create_zeroed(shape, dtype, name, persist)
 
     @classmethod
     def _traits(cls, shape: ShapeLike, dtype: DTypeLike) -> Traits:
@@ -47,33 +48,29 @@ class AtomicArray(ArrayBase, core.Cells):
 
     def _configure(self, traits: Traits) -> None:
         super()._configure(traits)
-        self._cell = cell_type(traits["dtype"])
-        view = self._view()
-        axes = tuple(zip(view.shape, view.strides, strict=True))
-        self._describe(self._cell.code, traits.get("offset", 0), axes)
+        self._lay_out(cell_type(traits["dtype"]), traits.get("offset", 0))
+
+    def _lay_out(self, cell: CellType, offset: int) -> None:
+        self._cell, view = cell, self._own_view
+        self._describe(cell.code, offset, tuple(zip(view.shape, view.strides, strict=True)))
 
     @property
     def array(self) -> NDArray[Any]:
         """A read-only view."""
-        view = self._view()
-        view.flags.writeable = False
-        return view
+        return self._own_view.view()
 
     @property
     def unsafe_array(self) -> NDArray[Any]:
-        """A writable view. Writes through it are not atomic."""
-        return self._view()
+        """A view whose writes are not atomic. It is read-only if this handle is."""
+        return self._writable_view()
 
     @unsafe_array.setter
     def unsafe_array(self, value: Any) -> None:
         self._keep_view(value, "unsafe_array")
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return convert(self.array, dtype, copy)
-
     def snapshot(self) -> NDArray[Any]:
         """A copy. Each element is read atomically, but not all at one instant."""
-        view = self._view()
+        view = self._own_view
         copy = np.empty(view.shape, view.dtype)
         first, out = (ffi.cast("void *", array.ctypes.data) for array in (view, copy))
         lib.at_cells_snapshot(first, self._cell.code, axes_of(view), view.ndim, out)
@@ -81,11 +78,15 @@ class AtomicArray(ArrayBase, core.Cells):
 
     def add_at(self, indices: Any, values: ArrayLike = 1) -> None:
         """As np.add.at, with each addition atomic. Everything is checked before any is made."""
-        add_at(self._view(), indices, values)
+        if self._is_readonly:
+            raise ValueError("this AtomicArray is read-only")
+        add_at(self._own_view, indices, values)
 
     def __getitem__(self, index: Any) -> Any:
         """An element's value, loaded atomically, or an AtomicArray over part of this one."""
-        part = self._part(index)
+        part = core.Array.__getitem__(self, index)
+        if isinstance(part, AtomicArray):
+            part._lay_out(self._cell, part._own_view.ctypes.data - part._memory.address)
         return self.load(index) if isinstance(part, np.generic) else part
 
     def __setitem__(self, index: object, value: object) -> NoReturn:
@@ -123,6 +124,7 @@ class AtomicArray(ArrayBase, core.Cells):
         *,
         abort: AbortFlag | None = None,
     ) -> WaitResult:
+        """The awaitable twin of `wait`."""
         return await run_async(self._waiting(index, expected), timeout, abort)
 
     def notify(self, index: Index, count: int | None = None) -> int:

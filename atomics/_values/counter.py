@@ -46,6 +46,7 @@ class Counter(ByValue, ClosesOnExit, core.Counter):
 
     @staticmethod
     def buffer_size() -> int:
+        """The bytes that `from_buffer` needs."""
         return int(LAYOUT.counter_bytes)
 
     @classmethod
@@ -53,7 +54,7 @@ class Counter(ByValue, ClosesOnExit, core.Counter):
         return cls.buffer_size()
 
     def _reaching(self, target: SupportsIndex) -> Steps[bool]:
-        core.bits(lib.AT_INT64, target)  # checks the type and range
+        core.bits(lib.AT_INT64, target)  # This checks the type and range.
         least = operator.index(target)
         return until(lambda: self.value >= least, _Target(self, least))
 
@@ -66,6 +67,7 @@ class Counter(ByValue, ClosesOnExit, core.Counter):
     async def wait_at_least_async(
         self, target: SupportsIndex, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> bool:
+        """The awaitable twin of `wait_at_least`."""
         return await run_async(self._reaching(target), timeout, abort)
 
     def _value(self) -> int:

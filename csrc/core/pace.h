@@ -17,6 +17,10 @@
 #define AT_STREAM_MESSAGES 3
 /* A side that keeps up sees one message a look, so one look in this many pauses to find out. */
 #define AT_STREAM_PROBE_EVERY 64
+/* This is slow for memcpy, so that a spin outlasts a copy. */
+#define AT_COPY_BYTES_PER_NS 8
+/* Beside a longer copy, a wake-up costs too little to spin for. */
+#define AT_SPIN_MAX_COPY_NS 200000
 
 typedef struct {
     uint32_t extra_ns; /* beyond AT_SPIN_NS, where several wake-ups follow one another */
@@ -47,6 +51,13 @@ static inline bool at_spin(at_pacer *pacer, uint64_t *deadline) {
     at_os_yield();
     /* Also a failure if the peer has moved by now: a sleeper would have been woken sooner. */
     return at_os_now_ns() < *deadline || at_spin_failed(pacer);
+}
+
+/* The extra_ns after a record of this size. The peer may be copying the next, and waking a sleeper
+ * would cost it a good part of that time. */
+static inline uint32_t at_spin_for_copy(uint64_t bytes) {
+    uint64_t ns = bytes / AT_COPY_BYTES_PER_NS;
+    return ns < AT_SPIN_MAX_COPY_NS ? (uint32_t)ns : AT_SPIN_MAX_COPY_NS;
 }
 
 static inline void at_spin_paid(at_pacer *pacer) { pacer->backoff /= 2; }

@@ -1,8 +1,9 @@
 /* The operations of Atomic (Cell) and of AtomicArray (Cells), which takes an index first. */
+#include "array.h"
 #include "number.h"
 
 typedef struct {
-    Handle handle;
+    Array array; /* An Atomic uses only its handle. */
     at_type type;
     int ndim;
     Py_ssize_t first; /* byte offset of the element whose indices are all 0 */
@@ -67,6 +68,8 @@ AT_INLINE PyObject *operate(Cell *self, const Signature *signature, bool indexed
     if (!bind(signature, args, nargs, kwnames, given) ||
         (indexed && !locate(self, given[0], &offset)))
         return NULL;
+    if (indexed && op != AT_LOAD && __builtin_expect(self->array.is_readonly, 0))
+        return PyErr_Format(PyExc_ValueError, "this AtomicArray is read-only");
     if (self->type == AT_INT64) /* the default dtype, compiled with its choices made */
         return operate_on(self, AT_INT64, offset, op, answer, given + indexed);
     return operate_on(self, self->type, offset, op, answer, given + indexed);
@@ -138,7 +141,7 @@ static PyObject *cells_offset(Cell *self, PyObject *index) {
 
 static void cell_dealloc(Cell *self) {
     PyMem_Free(self->axes);
-    handle_dealloc((PyObject *)self);
+    array_dealloc(&self->array);
 }
 
 static PyMethodDef cell_methods[] = {
@@ -163,6 +166,7 @@ static PyType_Spec cells_spec = NATIVE_SPEC("Cells", Cell, cells_slots);
 bool install_values(PyObject *module) {
     return PyModule_AddFunctions(module, number_functions) == 0 &&
            add_type(module, &cell_spec, handle_type) &&
-           add_type(module, &cells_spec, handle_type) &&
+           (array_type = add_type(module, &array_spec, handle_type)) &&
+           add_type(module, &cells_spec, array_type) &&
            add_type(module, &counter_spec, handle_type);
 }

@@ -1,4 +1,6 @@
-#include "end.h"
+#include "lease.h"
+
+#include "ndarray.h"
 
 bool end_is_open(End *self) {
     if (!shared_or_raise(self))
@@ -63,6 +65,7 @@ static PyObject *end_release(End *self, PyObject *on_purpose) {
 
 static void end_dealloc(End *self) {
     give_up_role(self);
+    forget_dtype(&self->last_dtype);
     handle_dealloc((PyObject *)self);
 }
 
@@ -149,6 +152,35 @@ static PyObject *next_message(End *self) {
     return PyObject_CallMethod((PyObject *)self, "_next_slowly", NULL);
 }
 
+static PyObject *end_lease(End *self, PyObject *unused) { return (PyObject *)lease_new(self); }
+
+/* A traceback may refer to the lease, so dropping it would not be enough. */
+static void finish(Lease *lease) {
+    if (lease)
+        lease_give_back(lease);
+    Py_XDECREF((PyObject *)lease);
+}
+
+static PyObject *put_array(End *self, ARGS) {
+    static const Signature signature = {"put_array", 1, 2, {"array", "timeout", "abort"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL, Py_None, Py_None};
+    Lease *lease = bind(&signature, args, nargs, kwnames, given) ? lease_new(self) : NULL;
+    bool sent = lease && lease_plan_copy(lease, given[0]) &&
+                lease_wait(lease, given[1], given[2]) && lease_put_array(lease);
+    finish(lease);
+    return sent ? NONE() : NULL;
+}
+
+static PyObject *get_array(End *self, ARGS) {
+    static const Signature signature = {"get_array", 0, 1, {"timeout", "out", "abort"}};
+    PyObject *given[MAX_PARAMETERS] = {Py_None, Py_None, Py_None};
+    Lease *lease = bind(&signature, args, nargs, kwnames, given) ? lease_new(self) : NULL;
+    bool found = lease && lease_wait(lease, given[0], given[2]);
+    PyObject *array = found ? lease_get_array(lease, given[1]) : NULL;
+    finish(lease);
+    return array;
+}
+
 static PyObject *is_ready(End *self, PyObject *unused) {
     HOLD(self);
     return end_is_open(self) ? BOOL(at_end_is_ready(&self->end)) : NULL;
@@ -167,6 +199,9 @@ static PyMethodDef producer_methods[] = {
            "Send a copy of a bytes-like object. Raises queue.Full on timeout."),
     METHOD("put_nowait", put_nowait, METH_O,
            "put_nowait($self, data, /)\n--\n\nSend now, or raise queue.Full."),
+    METHOD("put_array", put_array, WITH_KEYWORDS,
+           "put_array($self, array, timeout=None, *, abort=None)\n--\n\n"
+           "Send a copy of an array, with its dtype, shape and order."),
     {0},
 };
 
@@ -177,6 +212,10 @@ static PyMethodDef consumer_methods[] = {
            "Return the next message as bytes. Raises queue.Empty on timeout."),
     METHOD("get_nowait", get_nowait, METH_NOARGS,
            "get_nowait($self)\n--\n\nReturn a message now, or raise queue.Empty."),
+    METHOD("get_array", get_array, WITH_KEYWORDS,
+           "get_array($self, timeout=None, *, out=None, abort=None)\n--\n\n"
+           "Return the next message as a new array, or copy it into `out` and return that.\n\n"
+           "An `out` that is read-only, or of another shape or dtype, leaves the message."),
     {0},
 };
 
@@ -197,11 +236,12 @@ static PyType_Spec end_spec = NATIVE_SPEC("End", End, end_slots);
 static PyType_Spec producer_spec = NATIVE_SPEC("Producer", End, producer_slots);
 static PyType_Spec consumer_spec = NATIVE_SPEC("Consumer", End, consumer_slots);
 
-PyTypeObject *lease_type;
+PyTypeObject *end_type, *lease_type;
 
 bool install_ring(PyObject *module) {
-    PyTypeObject *end_type;
-    return (lease_type = add_type(module, &lease_spec, NULL)) &&
+    return PyModule_AddFunctions(module, ndarray_functions) == 0 &&
+           (lease_type = add_type(module, &lease_spec, NULL)) &&
+           add_type(module, &block_spec, lease_type) &&
            (end_type = add_type(module, &end_spec, handle_type)) &&
            add_type(module, &producer_spec, end_type) && add_type(module, &consumer_spec, end_type);
 }

@@ -1,32 +1,27 @@
-/* The sole use of a ring's end for one call or block. It is a native context manager so that no
- * Ctrl-C can fall between taking it and arranging to give it back. Its methods never sleep: they
- * return None, or do nothing, where the caller has to wait. */
-#include "end.h"
+#include "lease.h"
 
 /* A batch publishes this often, so that the peer can work alongside. */
 #define BATCH_STRIDE 64
 
-typedef struct {
-    PyObject ob_base;
-    End *end; /* NULL once given back */
-    at_record record;
-} Lease;
-
-PyObject *end_lease(End *end, PyObject *unused) {
-    Lease *self = (Lease *)PyType_GenericAlloc(lease_type, 0);
-    if (!self)
-        return NULL;
+bool lease_take(Lease *self, End *end) {
     HOLD(end);
-    if (end_is_open(end) && end->leased)
+    if (!end_is_open(end))
+        return false;
+    if (end->leased) {
         PyErr_SetString(PyExc_RuntimeError, "this end is in use by another thread, task or open "
                                             "block: a ring's end serves one caller at a time");
-    if (PyErr_Occurred()) {
-        Py_DECREF(self);
-        return NULL;
+        return false;
     }
     end->leased = true;
     self->end = (End *)Py_NewRef((PyObject *)end);
-    return (PyObject *)self;
+    return true;
+}
+
+Lease *lease_new(End *end) {
+    Lease *self = (Lease *)PyType_GenericAlloc(lease_type, 0);
+    if (self && !lease_take(self, end))
+        Py_CLEAR(self);
+    return self;
 }
 
 static void unlease(End *end) {
@@ -35,31 +30,29 @@ static void unlease(End *end) {
     end_leave_record(end);
 }
 
-static void give_back(Lease *self) {
-    if (self->end)
-        unlease(self->end);
-    Py_CLEAR(self->end);
+void lease_give_back(Lease *self) {
+    End *end = self->end;
+    self->end = NULL;
+    if (end)
+        unlease(end);
+    Py_XDECREF((PyObject *)end);
+    Py_CLEAR(self->prefix);
+    Py_CLEAR(self->source);
 }
 
-static PyObject *lease_enter(PyObject *self, PyObject *unused) { return Py_NewRef(self); }
-
-static PyObject *lease_exit(Lease *self, PyObject *const *args, Py_ssize_t nargs) {
-    give_back(self);
-    return NONE();
-}
-
-static void lease_dealloc(Lease *self) {
-    give_back(self);
+void lease_dealloc(Lease *self) {
+    lease_give_back(self);
     free_instance((PyObject *)self);
 }
 
-static End *end_of(Lease *self) {
+End *lease_end(Lease *self) {
     return self->end ? self->end : (End *)PyErr_Format(PyExc_ValueError, "the block has ended");
 }
 
-/* Finds self->record: 1 if found, 0 to wait, -1 with an exception. */
+/* Finds self->record without waiting: 1 if found, 0 to wait, -1 with an exception. */
 static int find(Lease *self) {
     End *end = self->end;
+    HOLD(end);
     if (!end_is_open(end))
         return -1;
     if (end->end.cursor.side == AT_PRODUCER && self->record.length > end->max_message) {
@@ -68,101 +61,116 @@ static int find(Lease *self) {
     }
     at_status status = at_end_find_or_explain(&end->end, &self->record);
     if (status == AT_OK || status == AT_WAIT)
-        return status == AT_OK;
+        return end->in_record = status == AT_OK;
     raise_status(end, status);
     return -1;
 }
 
-/* find(kind=0, length=0) -> (kind, offset in the ring's memory, length) or None */
-static PyObject *lease_find(Lease *self, PyObject *args) {
-    int kind = 0;
-    Py_ssize_t length = 0;
-    End *end = end_of(self);
-    if (!end || !PyArg_ParseTuple(args, "|in", &kind, &length))
-        return NULL;
+/* As find, but any trouble is only a failure, and left for find to report. */
+static bool try_to_find(Lease *self, bool patient) {
+    End *end = self->end;
     HOLD(end);
-    self->record = (at_record){.kind = (at_record_kind)kind, .length = (uint64_t)length};
-    int found = find(self);
-    if (found <= 0)
-        return found < 0 ? NULL : NONE();
-    end->in_record = true;
-    return Py_BuildValue("inn", (int)self->record.kind,
-                         self->record.payload - (char *)end->handle.shared,
-                         (Py_ssize_t)self->record.length);
+    bool found = end->handle.shared && at_end_is_ours(&end->end) &&
+                 self->record.length <= end->max_message &&
+                 at_end_find(&end->end, &self->record, patient) == AT_OK;
+    end->in_record |= found;
+    return found;
 }
 
-/* Publishes or consumes the record that find returned. */
-static PyObject *lease_commit(Lease *self, PyObject *unused) {
-    End *end = end_of(self);
-    if (!end)
-        return NULL;
+bool lease_wait(Lease *self, PyObject *timeout, PyObject *abort) {
+    FastPath path = fast_path_for(timeout, abort);
+    /* Python does the longer spin between large records, since it lets go of the GIL for that. */
+    bool spin_here = path == TRY_PATIENTLY && !self->end->handle.pacer.extra_ns;
+    if (path != LEAVE_TO_PYTHON && try_to_find(self, spin_here))
+        return true;
+    PyObject *done = PyObject_CallMethod((PyObject *)self->end, "_await_record", "OOOO", self,
+                                         spin_here ? Py_False : Py_True, timeout, abort);
+    Py_XDECREF(done);
+    return done != NULL;
+}
+
+bool lease_has(Lease *self, at_record_kind kind) {
+    if (!lease_end(self))
+        return false;
+    if (self->end->in_record && self->record.kind == kind)
+        return true;
+    if (self->record.kind == AT_RECORD_ARRAY)
+        PyErr_SetString(PyExc_TypeError, "the next message is an array, not bytes: "
+                                         "use get_array() or borrow_array()");
+    else if (self->record.kind == AT_RECORD_BYTES)
+        PyErr_SetString(PyExc_TypeError,
+                        "the next message is bytes, not an array: use get() or borrow()");
+    else
+        raise_status(self->end, AT_CORRUPT);
+    return false;
+}
+
+static void step_over(Lease *self) {
+    at_ring_advance(&self->end->end.cursor, &self->record);
+    uint64_t length = self->record.length;
+    self->end->handle.pacer.extra_ns = length < LARGE_COPY_BYTES ? 0 : at_spin_for_copy(length);
+}
+
+static void publish(End *end) {
     HOLD(end);
-    if (!end_is_open(end))
-        return NULL;
-    at_ring_advance(&end->end.cursor, &self->record);
-    at_end_publish(&end->end);
-    end->in_record = false;
-    return NONE();
-}
-
-/* Copies the found record and steps over it. The caller has set in_record. */
-static void transfer(Lease *self, void *to, const void *from) {
-    PyThreadState *thread = self->record.length >= LARGE_COPY_BYTES ? PyEval_SaveThread() : NULL;
-    memmove(to, from, self->record.length);
-    if (thread)
-        PyEval_RestoreThread(thread);
-    at_cursor *cursor = &self->end->end.cursor;
-    at_ring_advance(cursor, &self->record);
-    if (thread || (cursor->own >> AT_INDEX_COUNT_SHIFT) % BATCH_STRIDE == 0)
-        at_end_publish(&self->end->end);
-}
-
-static void end_batch(End *end) {
     at_end_publish(&end->end);
     end_leave_record(end);
 }
 
-/* As find, for a later record of a batch: trouble just ends the batch, and the next call meets it.
- */
-static bool find_more(Lease *self) {
-    End *end = self->end;
-    return end->handle.shared && self->record.length <= end->max_message &&
-           at_end_find(&end->end, &self->record, false) == AT_OK;
+bool lease_commit(Lease *self) {
+    HOLD(self->end);
+    if (!end_is_open(self->end))
+        return false;
+    step_over(self);
+    publish(self->end);
+    return true;
 }
 
+void copy_bytes(void *to, const void *from, size_t bytes) {
+    PyThreadState *thread = bytes >= LARGE_COPY_BYTES ? PyEval_SaveThread() : NULL;
+    memmove(to, from, bytes);
+    if (thread)
+        PyEval_RestoreThread(thread);
+}
+
+/* Copies the found record of a batch, and steps over it. */
+static void transfer(Lease *self, void *to, const void *from) {
+    copy_bytes(to, from, self->record.length);
+    step_over(self);
+    at_end *end = &self->end->end;
+    if (self->record.length >= LARGE_COPY_BYTES ||
+        (end->cursor.own >> AT_INDEX_COUNT_SHIFT) % BATCH_STRIDE == 0)
+        at_end_publish(end);
+}
+
+/* Trouble with the ring after the first message only ends the batch, and the next call meets it. */
 static int put_one(Lease *self, PyObject *message, bool first) {
     Py_buffer view;
-    if (!message || PyObject_GetBuffer(message, &view, PyBUF_SIMPLE) < 0) {
-        if (first)
-            return -1;
-        PyErr_Clear();
-        return 0;
-    }
+    if (!message || PyObject_GetBuffer(message, &view, PyBUF_SIMPLE) < 0)
+        return -1;
     self->record = (at_record){.kind = AT_RECORD_BYTES, .length = (uint64_t)view.len};
-    int found = first ? find(self) : find_more(self);
+    int found = first ? find(self) : try_to_find(self, false);
     if (found > 0) {
-        self->end->in_record = true;
         transfer(self, self->record.payload, view.buf);
+        self->sent++;
     }
     PyBuffer_Release(&view);
     return found;
 }
 
-/* put_some(messages, start) -> how many went. It raises only if none did. */
-static PyObject *lease_put_some(Lease *self, PyObject *args) {
+/* put_some(messages, start) -> how many went without waiting. `sent` counts them if it raises. */
+static PyObject *put_some(Lease *self, PyObject *args) {
     PyObject *messages;
     Py_ssize_t start;
     int found = 0;
-    End *end = end_of(self);
-    if (!end || !PyArg_ParseTuple(args, "O!n", &PyTuple_Type, &messages, &start))
+    if (!lease_end(self) || !PyArg_ParseTuple(args, "O!n", &PyTuple_Type, &messages, &start))
         return NULL;
-    HOLD(end);
     Py_ssize_t next = start, count = PyTuple_Size(messages);
     while (next < count &&
            (found = put_one(self, PyTuple_GetItem(messages, next), next == start)) > 0)
         next++;
     if (next > start)
-        end_batch(end);
+        publish(self->end);
     return found < 0 ? NULL : PyLong_FromSsize_t(next - start);
 }
 
@@ -175,36 +183,87 @@ static bool get_one(Lease *self, PyObject *messages) {
     return kept;
 }
 
-/* get_some(limit) -> the bytes record that find returned, and those right behind it. */
-static PyObject *lease_get_some(Lease *self, PyObject *limit_object) {
-    End *end = end_of(self);
-    Py_ssize_t limit = end ? PyNumber_AsSsize_t(limit_object, NULL) : -1;
-    PyObject *messages = PyErr_Occurred() ? NULL : PyList_New(0);
-    if (!messages)
-        return NULL;
-    HOLD(end);
+static PyObject *get_some(Lease *self, Py_ssize_t limit) {
+    PyObject *messages = lease_has(self, AT_RECORD_BYTES) ? PyList_New(0) : NULL;
     Py_ssize_t count = 0;
-    while (get_one(self, messages) && ++count < limit && find_more(self) &&
+    while (messages && get_one(self, messages) && ++count < limit && try_to_find(self, false) &&
            self->record.kind == AT_RECORD_BYTES) {
     }
     if (count) {
-        PyErr_Clear();
-        end_batch(end);
+        PyErr_Clear(); /* Lack of memory for a later message only ends the batch. */
+        publish(self->end);
     } else
         Py_CLEAR(messages);
     return messages;
 }
 
+/* lease[limit] takes the found bytes record and those right behind it, and gives the lease back.
+ * It is a subscript because the interpreter runs signal handlers after a call, where an exception
+ * would lose the whole batch. */
+static PyObject *take_batch(Lease *self, PyObject *limit_object) {
+    Py_ssize_t limit = PyNumber_AsSsize_t(limit_object, NULL);
+    PyObject *messages = PyErr_Occurred() ? NULL : get_some(self, limit);
+    lease_give_back(self);
+    return messages;
+}
+
+static PyObject *enter(PyObject *self, PyObject *unused) { return Py_NewRef(self); }
+
+static PyObject *leave(Lease *self, PyObject *const *args, Py_ssize_t nargs) {
+    lease_give_back(self);
+    return NONE();
+}
+
+static PyObject *find_method(Lease *self, PyObject *unused) {
+    int found = lease_end(self) ? find(self) : -1;
+    return found < 0 ? NULL : BOOL(found);
+}
+
+static PyObject *wait_method(Lease *self, PyObject *args) {
+    PyObject *timeout, *abort;
+    bool found = lease_end(self) && PyArg_ParseTuple(args, "OO", &timeout, &abort) &&
+                 lease_wait(self, timeout, abort);
+    return found ? NONE() : NULL;
+}
+
+static PyObject *plan_copy(Lease *self, PyObject *array) {
+    return lease_end(self) && lease_plan_copy(self, array) ? NONE() : NULL;
+}
+
+static PyObject *put_array(Lease *self, PyObject *unused) {
+    return lease_put_array(self) ? NONE() : NULL;
+}
+
+static PyObject *get_sent(Lease *self, void *unused) { return PyLong_FromSsize_t(self->sent); }
+
+static PyObject *get_has_array(Lease *self, void *unused) {
+    return BOOL(self->record.kind == AT_RECORD_ARRAY);
+}
+
 static PyMethodDef methods[] = {
-    METHOD("__enter__", lease_enter, METH_NOARGS, NULL),
-    METHOD("__exit__", lease_exit, METH_FASTCALL, NULL),
-    METHOD("find", lease_find, METH_VARARGS, NULL),
-    METHOD("commit", lease_commit, METH_NOARGS, NULL),
-    METHOD("put_some", lease_put_some, METH_VARARGS, NULL),
-    METHOD("get_some", lease_get_some, METH_O, NULL),
+    METHOD("__enter__", enter, METH_NOARGS, NULL),
+    METHOD("__exit__", leave, METH_FASTCALL, NULL),
+    METHOD("find", find_method, METH_NOARGS, NULL),
+    METHOD("wait", wait_method, METH_VARARGS, NULL),
+    METHOD("put_some", put_some, METH_VARARGS, NULL),
+    METHOD("plan_copy", plan_copy, METH_O, NULL),
+    METHOD("put_array", put_array, METH_NOARGS, NULL),
+    METHOD("get_array", lease_get_array, METH_O, NULL),
     {0},
 };
 
-static PyType_Slot slots[] = {{Py_tp_methods, methods}, {Py_tp_dealloc, lease_dealloc}, {0}};
+static PyGetSetDef getters[] = {
+    {"sent", (getter)get_sent, NULL, NULL, NULL},
+    {"has_array", (getter)get_has_array, NULL, NULL, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_methods, methods},
+    {Py_tp_getset, getters},
+    {Py_mp_subscript, take_batch},
+    {Py_tp_dealloc, lease_dealloc},
+    {0},
+};
 
 PyType_Spec lease_spec = NATIVE_SPEC("Lease", Lease, slots);

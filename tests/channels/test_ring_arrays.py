@@ -170,8 +170,10 @@ def test_views_kept_past_their_block_and_their_ring_do_no_harm():
         with pytest.raises(ValueError, match="read-only"):
             reserved[0] = 4
         with rx.borrow_array() as borrowed:
-            pass
+            flat, exported = borrowed.flat, memoryview(borrowed)
     del ring, tx, rx, reserved
     gc.collect()
     derived[:] = 1
-    assert borrowed.sum() == 1002
+    assert borrowed.size == 0
+    del derived
+    assert next(flat) == 3 and flat[500] == exported[999] == 1

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 
-from ..._errors import Closed, PeerLost, RoleTaken
+from ..._errors import Closed, Corrupt, PeerLost, RoleTaken
+from ..._memory import paths
 from ..._memory.shared import Native
 from ..._os import folder
 from ..._os.native import LAYOUT, core, ffi, lib, pointer
@@ -17,7 +16,6 @@ from ..._wait import watcher
 from ..._wait.drivers import run, run_async
 from ..._wait.gates import Bell, Gate, Steps, until
 from ..._wait.unfenced import UnfencedBell
-from .capacity import damaged
 
 if TYPE_CHECKING:
     from .ring import Ring
@@ -29,9 +27,14 @@ _MARKS = tuple(LAYOUT.ring_marks)
 
 
 @cache
-def array_records() -> Any:
+def array_format() -> Any:
     """The module, which needs NumPy. An import statement would cost a microsecond a message."""
     return import_module("..._codec.array_format", __package__)
+
+
+@cache
+def _dtypes() -> Any:
+    return import_module("..._values.dtypes", __package__)
 
 
 def probe_role(ring: core.Handle, side: int) -> tuple[int, int]:
@@ -41,47 +44,66 @@ def probe_role(ring: core.Handle, side: int) -> tuple[int, int]:
 
 
 class End(Native, core.End):
-    __slots__ = ()
+    __slots__ = ("_address",)
     _side: ClassVar[int]
     _peer_bell: ClassVar[int]
     _timed_out: ClassVar[type[Exception]]
 
     def __init__(self, ring: Ring) -> None:
         self._bind(ring._memory)
-        self._origin = ring._origin
+        self._origin, self._address = ring._origin, ring._memory.address
         self._claim(ring.capacity_bytes, self._side, ring._origin.header is None)
 
+    def _ring_label(self) -> str:
+        """The ring's name, or else its `segment_name`, or else where it lies."""
+        _, header, name, _ = self._origin
+        if header is None:
+            return f"the ring in the buffer at {self._address:#x}"
+        return f"ring {paths.SEGMENT + header.id if name is None else name!r}"
+
     def _error(self, status: int) -> Exception:
-        peer = ROLES[1 - self._side]
+        ring, peer = self._ring_label(), ROLES[1 - self._side]
         if status == lib.AT_BUSY:
-            return RoleTaken(f"this ring already has a live {ROLES[self._side]}")
+            return RoleTaken(f"{ring} already has a live {ROLES[self._side]}")
         if status == lib.AT_MISMATCH:
             return RoleTaken(
-                "an end of this ring was claimed by a process that does not share our "
+                f"an end of {ring} was claimed by a process that does not share our "
                 f"{folder.path()}, so we cannot tell whether it lives: set {folder.VARIABLE} to "
                 "one folder that all its users share. If that process has gone, zero the buffer"
             )
         if status == lib.AT_CLOSED:
-            return Closed(f"the ring's {peer} has closed", self)
+            return Closed(f"the {peer} has closed {ring}", self)
         if status == lib.AT_LOST:
-            return PeerLost(f"the ring's {peer} died, failed or was dropped without closing", self)
-        return damaged()
+            return PeerLost(f"the {peer} died, failed or was dropped without closing {ring}", self)
+        return Corrupt(f"the header or next record of {ring} is damaged: something wrote over it")
+
+    # csrc/python/lease_array.c calls these four.
+
+    def _spell_dtype(self, dtype: object) -> object:
+        return _dtypes().to_text(dtype)
+
+    def _parse_dtype(self, text: bytes) -> object:
+        return _dtypes().from_text(text)
+
+    def _as_array(self, given: object) -> object:
+        return array_format().sendable_array(given)
+
+    def _copy_into(self, message: object, out: object) -> object:
+        return array_format().copy_into(message, out)
 
     def _gate(self, spins: bool) -> Gate:
         """Where this end waits for its peer to publish."""
         return UnfencedBell(self, self._peer_bell, _MARKS[1 - self._side], spins)
 
-    def _finding(
-        self, lease: core.Lease, kind: int = 0, length: int = 0, spin: bool = True
-    ) -> Steps[tuple[int, int, int]]:
-        """Wait for room for a record, or for the next one; give its kind, offset and length."""
-        if record := lease.find(kind, length):
-            return record
-        gate = self._gate(spin)
-        while (yield gate):
-            if record := lease.find(kind, length):
-                return record
-        raise self._timed_out
+    def _finding(self, lease: core.Lease, spin: bool = True) -> Steps[None]:
+        """Wait for the next record, or for room for the one that the lease has planned."""
+        if not (yield from until(lease.find, self._gate(spin))):
+            raise self._timed_out
+
+    def _await_record(
+        self, lease: core.Lease, spin: bool, timeout: float | None, abort: AbortFlag | None
+    ) -> None:
+        run(self._finding(lease, spin), timeout, abort)
 
     def _meeting(self) -> Steps[bool]:
         status, generation = probe_role(self, 1 - self._side)
@@ -103,6 +125,7 @@ class End(Native, core.End):
     async def wait_for_peer_async(
         self, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> bool:
+        """The awaitable twin of `wait_for_peer`."""
         return await run_async(self._meeting(), timeout, abort)
 
     def close(self) -> None:
@@ -110,7 +133,7 @@ class End(Native, core.End):
         self.__exit__(None)
 
     def __enter__(self) -> Self:
-        self._reported_peer  # noqa: B018 - raises if closed or inherited
+        self._reported_peer  # noqa: B018 - This raises if the end is closed or inherited.
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *exc_info: object) -> None:
@@ -122,53 +145,22 @@ class End(Native, core.End):
         raise TypeError(f"a ring's end does not travel: send the Ring, and call {role}() there")
 
 
-class InPlace(Generic[View]):
+class InPlace(core.Block[View]):
     """A block, for `with` or `async with`, that works on a record where it lies.
 
     Leaving it normally publishes or consumes the record; an exception leaves the ring as it was.
     """
 
-    __slots__ = ("_abort", "_end", "_lease", "_opening", "_timeout", "_view")
-
-    def __init__(
-        self,
-        end: End,
-        opening: Callable[[core.Lease], Steps[View]],
-        timeout: float | None,
-        abort: AbortFlag | None,
-    ) -> None:
-        self._end, self._opening, self._timeout, self._abort = end, opening, timeout, abort
-
-    def _entering(self) -> Steps[View]:
-        lease = self._end._lease()
-        try:
-            self._view: Any = yield from self._opening(lease)
-        except BaseException:
-            lease.__exit__()
-            raise
-        self._lease = lease
-        return self._view
-
-    def __enter__(self) -> View:
-        return run(self._entering(), self._timeout, self._abort)
+    __slots__ = ()
 
     async def __aenter__(self) -> View:
-        return await run_async(self._entering(), self._timeout, self._abort)
-
-    def __exit__(self, error_type: type[BaseException] | None, *exc_info: object) -> None:
-        with self._lease as lease:
-            self._retire_view()
-            if error_type is None:
-                lease.commit()
+        self._begin()
+        try:
+            await run_async(self._end._finding(self), self._timeout, self._abort)
+            return self._open_view()
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
 
     async def __aexit__(self, error_type: type[BaseException] | None, *exc_info: object) -> None:
         self.__exit__(error_type)
-
-    def _retire_view(self) -> None:
-        """A view that is kept must not change a record that is no longer its own."""
-        view, self._view = self._view, None
-        if isinstance(view, memoryview):
-            with suppress(BufferError):  # still exported, which keeps the memory mapped
-                view.release()
-        else:
-            view.setflags(write=False)

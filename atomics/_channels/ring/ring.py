@@ -72,6 +72,7 @@ class Ring(ClosesOnExit):
 
     @classmethod
     def buffer_size(cls, capacity_bytes: int = DEFAULT_CAPACITY) -> int:
+        """The bytes that `from_buffer` needs for this capacity."""
         return cls._size(cls._traits(capacity_bytes))
 
     @staticmethod
