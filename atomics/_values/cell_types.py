@@ -17,6 +17,7 @@ CELL_TYPES = {
     for bits in widths
     for name in [f"{family}{bits}"]
 }
+_NAMES = {(name[0], cell.size): name for name, cell in CELL_TYPES.items()}
 
 
 def cell_type(dtype: Any) -> CellType:
@@ -25,9 +26,10 @@ def cell_type(dtype: Any) -> CellType:
     import numpy as np
 
     resolved = np.dtype(dtype)
-    if dtype is None or not resolved.isnative or resolved.name not in CELL_TYPES:
+    name = _NAMES.get((resolved.kind, resolved.itemsize))  # `resolved.name` takes microseconds.
+    if dtype is None or not resolved.isnative or name is None:
         raise TypeError(
             f"atomic operations need one of {', '.join(CELL_TYPES)} in native byte order, "
             f"not {dtype!r}"
         )
-    return CELL_TYPES[resolved.name]
+    return CELL_TYPES[name]

@@ -74,6 +74,7 @@ def contended_row(processes: int) -> Row:
             Contender("locked Value", contended(processes, *LOCKED_ADD)),
             Contender("atomicshm", contended(processes, *ATOMICSHM_ADD), needs="atomicshm"),
         ],
+        [Ratio(1, "atomicshm")],
     )
 
 

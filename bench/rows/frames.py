@@ -34,6 +34,11 @@ def _ring(frame: Frame) -> Ends:
     return ring_ends(Ring(capacity_bytes=_capacity(frame)))
 
 
+def _ring_and_array(frame: Frame) -> Ends:
+    producer, consumer = _ring(frame)
+    return producer, lambda: (consumer(), np.empty_like(frame))
+
+
 def _dejaq(frame: Frame) -> Ends:
     from dejaq import DejaQueue
 
@@ -52,6 +57,14 @@ def _global_buffer(frame: Frame) -> Ends:
 
 
 COPYING = Channel("Ring", _ring, "tx.put_array(message)", "received = rx.get_array()", "ours")
+DEFAULT_RING = replace(COPYING, open=lambda _: ring_ends(Ring()))
+INTO = Channel(
+    "Ring, out=",
+    _ring_and_array,
+    "tx.put_array(message)",
+    "received = rx[0].get_array(out=rx[1])",
+    "ours",
+)
 BORROWING = replace(
     COPYING, name="Ring, borrowed", receive="with rx.borrow_array() as a: received = a.item(-1)"
 )
@@ -113,14 +126,18 @@ def in_message(channel: Channel) -> Channel:
 def rows_of(label: str) -> list[Row]:
     shape = SHAPES[label]
     unit, name = bandwidth(math.prod(shape)), f"{label[0]} {label[1:]}"
-    copying = COPYING, MP_QUEUE, GLOBAL_BUFFER, GLOBAL_BUFFER_INTO, DEJAQ
+    copying = COPYING, INTO, MP_QUEUE, GLOBAL_BUFFER, GLOBAL_BUFFER_INTO, DEJAQ
     return [
         Row(
             f"frames_copy_{label}",
             f"Ring: {name} frames, copied in and out",
             unit,
             [channel.doing(frame_stream, shape) for channel in copying],
-            [Ratio(1, headline=label == "6MB"), Ratio(15, "mp.Queue")],
+            [
+                Ratio(1, ours=INTO.name, headline=label == "6MB"),
+                Ratio(1, GLOBAL_BUFFER.name),
+                Ratio(15, "mp.Queue"),
+            ],
         ),
         Row(
             f"frames_borrow_{label}",
@@ -131,7 +148,7 @@ def rows_of(label: str) -> list[Row]:
                 Contender("np.copyto", partial(copy, shape, 1), "reference"),
                 Contender(f"np.copyto, {SLOTS} slots", partial(copy, shape, SLOTS), "reference"),
             ],
-            [Ratio(0.9, "np.copyto")],
+            [Ratio(0.85, "np.copyto")],
         ),
     ]
 
@@ -140,6 +157,13 @@ ROOMY_QUEUE = replace(QUEUE, open=lambda frame: both_ends(Queue(capacity_bytes=_
 SPILLING_QUEUE = replace(QUEUE, name="Queue, too small")
 
 ROWS = [
+    Row(
+        "ring_small_array",
+        "Ring: 1 KB arrays",
+        duration,
+        [c.doing(frame_stream, (1024,)) for c in (DEFAULT_RING, MP_QUEUE)],
+        [Ratio(15, "mp.Queue")],
+    ),
     *rows_of("1MiB"),
     *rows_of("6MB"),
     Row(

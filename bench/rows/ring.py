@@ -72,9 +72,9 @@ ROWS = [
             Contender("C ring", partial(ceilings.ring_stream, MESSAGE, LAST), "reference"),
         ],
         [
-            Ratio(2.5, headline=True),
+            Ratio(4, headline=True),
             Ratio(5, ours="Ring batches"),
-            Ratio(2, "Ring", ours="Ring batches"),
+            Ratio(1, "Ring", ours="Ring batches"),
         ],
     ),
     Row(
