@@ -1,7 +1,10 @@
 from collections.abc import Awaitable
+from typing import Any
 
 from .._values.abort import AbortFlag
 from .base import Handle
+
+def under_lock(name: str, wrapper: object, value: object = ..., /) -> Any: ...
 
 class Lock(Handle):
     _reentrant: bool

@@ -78,8 +78,8 @@ static PyObject *acquire(Lock *self, ARGS) {
     return read_acquire(&call, args, nargs, kwnames) ? acquire_with(self, &call, false) : NULL;
 }
 
-static PyObject *enter(Lock *self, PyObject *unused) {
-    return acquire_with(self, &ACQUIRE_PLAINLY, true);
+PyObject *enter_lock(PyObject *self, PyObject *unused) {
+    return acquire_with((Lock *)self, &ACQUIRE_PLAINLY, true);
 }
 
 static inline bool let_go(Lock *self, void *lock, uint64_t levels) {
@@ -102,7 +102,7 @@ static PyObject *refuse_release(Lock *self, void *lock) {
     return raise_status(self, at_lock_probe(lock) == AT_OK ? AT_OK : AT_MISMATCH);
 }
 
-static PyObject *release(Lock *self, PyObject *unused) {
+static inline PyObject *release(Lock *self) {
     HOLD(self);
     void *lock = shared_or_raise(self);
     if (!lock)
@@ -110,18 +110,20 @@ static PyObject *release(Lock *self, PyObject *unused) {
     return let_go(self, lock, 1) ? NONE() : refuse_release(self, lock);
 }
 
+PyObject *release_lock(PyObject *self, PyObject *unused) { return release((Lock *)self); }
+
 /* The interpreter has a shortcut for bound METH_FASTCALL methods. */
 static PyObject *release_quickly(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
     return nargs ? PyErr_Format(PyExc_TypeError, "release() takes no arguments")
-                 : release(self, NULL);
+                 : release(self);
 }
 
 static PyObject *leave(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
-    return release(self, NULL);
+    return release(self);
 }
 
 static PyObject *leave_async(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
-    return awaitable(release(self, NULL));
+    return awaitable(release(self));
 }
 
 /* _take(caller, owner) -> True, or None if it is busy */
@@ -177,7 +179,7 @@ static PyObject *end_recovery(Lock *self, PyObject *const *args, Py_ssize_t narg
         return NULL;
     if (owner_died == Py_True && args[1] != Py_None)
         self->unrepaired = true;
-    return release(self, NULL);
+    return release(self);
 }
 
 static PyObject *end_recovery_async(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
@@ -250,7 +252,7 @@ static PyMethodDef methods[] = {
            ACQUIRE_SIGNATURE
            "Take the lock; False if that times out. Raises OwnerDied until it is recovered."),
     METHOD("release", release_quickly, METH_FASTCALL, "release($self)\n--\n\nRelease the lock."),
-    METHOD("__enter__", enter, METH_NOARGS, NULL),
+    METHOD("__enter__", enter_lock, METH_NOARGS, NULL),
     METHOD("__exit__", leave, METH_FASTCALL, NULL),
     METHOD("__aexit__", leave_async, METH_FASTCALL, NULL),
     METHOD("_take", take_as, METH_VARARGS, NULL),

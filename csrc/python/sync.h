@@ -7,6 +7,13 @@
 #include "native.h"
 
 extern PyType_Spec lock_spec, semaphore_spec, condition_spec, barrier_spec;
+extern PyTypeObject *lock_type;
+
+/* The lock's __enter__ and release. */
+PyObject *enter_lock(PyObject *lock, PyObject *unused);
+PyObject *release_lock(PyObject *lock, PyObject *unused);
+
+bool install_synchronized(PyObject *module);
 
 /* Turns a method's None into an awaitable that gives it at once. NULL stays NULL. */
 PyObject *awaitable(PyObject *none);

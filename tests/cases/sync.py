@@ -3,15 +3,14 @@
 import operator
 import threading
 import time
+import warnings
 from contextlib import suppress
 from functools import partial
 from threading import BrokenBarrierError
 
 from support import eventually
 
-from atomics import Barrier, Event, Lock, Semaphore
-from atomics._sync.condition import Condition
-from atomics._sync.rlock import RLock
+from atomics import Barrier, Condition, Event, Lock, RLock, Semaphore
 
 from . import Blocked, Interrupted, Kind, settable
 
@@ -127,6 +126,8 @@ def require_free(lock):
 
 def blocks(make, *extras):
     lock = make()
+    # An interrupt can come between making a coroutine and starting it.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")
 
     async def enter():
         async with lock:

@@ -1,0 +1,151 @@
+"""Contexts that make our objects. Each module is imported on first use, as workers start often."""
+
+from __future__ import annotations
+
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterable
+from multiprocessing import context as standard
+from typing import Any
+
+from ._mirror import in_module
+
+# These take a SimpleQueue apart, and wait on its pipe together with their workers' exits.
+_NEED_A_PIPE = {"concurrent.futures.process", "multiprocessing.pool"}
+
+
+class Context(standard.BaseContext):
+    """Whatever this class does not define is the standard library's."""
+
+    def get_context(self, method: str | None = None) -> Any:
+        """The context of that start method, or else the one in use."""
+        if method is None:
+            return self
+        return _BY_METHOD[multiprocessing.get_context(method).get_start_method()]
+
+    def Lock(self) -> Any:
+        """A lock that any process or thread may release."""
+        from ._locks import Lock
+
+        return Lock()
+
+    def RLock(self) -> Any:
+        """A lock that the thread which holds it can take again."""
+        from ._locks import RLock
+
+        return RLock()
+
+    def Condition(self, lock: Any = None) -> Any:
+        """A condition variable, on the given lock or on an RLock of its own."""
+        from ._locks import condition_on
+
+        return condition_on(lock, self)
+
+    def Semaphore(self, value: int = 1) -> Any:
+        """A semaphore. A permit taken by `with` comes back if its process dies."""
+        from ._locks import Semaphore
+
+        return Semaphore(value)
+
+    def BoundedSemaphore(self, value: int = 1) -> Any:
+        """A semaphore that cannot be released beyond its first value."""
+        from ._locks import BoundedSemaphore
+
+        return BoundedSemaphore(value)
+
+    def Event(self) -> Any:
+        """An event."""
+        from ._locks import Event
+
+        return Event()
+
+    def Barrier(
+        self, parties: int, action: Callable[..., object] | None = None, timeout: float | None = None
+    ) -> Any:
+        """A barrier."""
+        from ._locks import Barrier
+
+        return Barrier(parties, action, timeout)
+
+    def Queue(self, maxsize: int = 0) -> Any:
+        """A queue."""
+        from ._queues import Queue
+
+        return Queue(maxsize)
+
+    def JoinableQueue(self, maxsize: int = 0) -> Any:
+        """A queue with `task_done` and `join`."""
+        from ._queues import JoinableQueue
+
+        return JoinableQueue(maxsize)
+
+    def SimpleQueue(self) -> Any:
+        """A queue with only `put`, `get`, `empty` and `close`."""
+        if sys._getframe(1).f_globals.get("__name__") in _NEED_A_PIPE:
+            return super().SimpleQueue()
+        from ._queues import SimpleQueue
+
+        return SimpleQueue()
+
+    def Pool(
+        self,
+        processes: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        maxtasksperchild: int | None = None,
+    ) -> Any:
+        """A pool of this context's processes. A task whose worker dies raises WorkerDied."""
+        from ._pool import Pool
+
+        return Pool(processes, initializer, initargs, maxtasksperchild, self.get_context())
+
+    def RawValue(self, typecode_or_type: Any, *args: Any) -> Any:
+        """A ctypes object in shared memory."""
+        from ._ctypes import RawValue
+
+        return RawValue(typecode_or_type, *args)
+
+    def RawArray(self, typecode_or_type: Any, size_or_initializer: Any) -> Any:
+        """A ctypes array in shared memory."""
+        from ._ctypes import RawArray
+
+        return RawArray(typecode_or_type, size_or_initializer)
+
+    def Value(self, typecode_or_type: Any, *args: Any, lock: Any = True) -> Any:
+        """A ctypes object in shared memory, behind a lock."""
+        from ._ctypes import Value
+
+        return Value(typecode_or_type, *args, lock=lock)
+
+    def Array(self, typecode_or_type: Any, size_or_initializer: Any, *, lock: Any = True) -> Any:
+        """A ctypes array in shared memory, behind a lock."""
+        from ._ctypes import Array
+
+        return Array(typecode_or_type, size_or_initializer, lock=lock)
+
+
+@in_module("context")
+class ForkContext(Context, standard.ForkContext):
+    """Starts processes by fork."""
+
+
+@in_module("context")
+class SpawnContext(Context, standard.SpawnContext):
+    """Starts each process as a fresh interpreter."""
+
+
+@in_module("context")
+class ForkServerContext(Context, standard.ForkServerContext):
+    """Starts processes from the standard library's fork server."""
+
+
+class _DefaultContext(Context):
+    """Follows the standard library's start method, so that there is only one to set."""
+
+    def get_context(self, method: str | None = None) -> Any:
+        """The context of that start method, or else the one in use."""
+        return super().get_context(multiprocessing.get_start_method() if method is None else method)
+
+
+_BY_METHOD = {"fork": ForkContext(), "spawn": SpawnContext(), "forkserver": ForkServerContext()}
+default = _DefaultContext()

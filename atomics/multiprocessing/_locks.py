@@ -1,0 +1,178 @@
+"""Locks, semaphores, conditions, events and barriers that follow the standard library's rules."""
+
+from __future__ import annotations
+
+import errno
+import weakref
+from collections.abc import Callable
+from functools import partial
+from multiprocessing import synchronize as standard
+from typing import Any, ClassVar
+
+from .._memory.header import Traits
+from .._memory.options import whole_number
+from .._os.exit import ExitHook
+from .._os.native import lib
+from .._sync import barrier, condition, event, lock, rlock, semaphore
+from ._mirror import in_module
+from ._state import TupleState
+
+_public = in_module("synchronize")
+
+# Entries remove themselves through dict.pop, where no Python code runs that could ignore a Ctrl-C.
+_locks: dict[int, weakref.ref[Lock]] = {}
+
+
+def _disown_locks() -> None:
+    for reference in _locks.copy().values():
+        if (each := reference()) is not None:
+            each._disown()
+
+
+# This comes just before the process lets go of its memory and its token.
+_exit_hook = ExitHook(_disown_locks, priority=-99)
+
+
+class _SemLock:
+    """What the standard library's own queues and conditions ask of a lock's `_semlock`."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+
+    def _get_value(self) -> int:
+        owner = self._owner
+        return owner.get_value() if isinstance(owner, Semaphore) else int(not owner.locked())
+
+    def _is_zero(self) -> bool:
+        return not self._get_value()
+
+    def _count(self) -> int:
+        hold = isinstance(self._owner, lock.BaseLock) and self._owner._hold()
+        return hold[1] if hold else 0
+
+    def _is_mine(self) -> bool:
+        return self._count() > 0
+
+
+@_public
+class Lock(TupleState, lock.Lock, standard.Lock):  # type: ignore[misc]
+    """Any process may release it, so one that exits normally after `acquire()` leaves it held.
+
+    If its holder is killed, waiting for it raises OwnerDied until `release()` or `recover()`.
+    """
+
+    _semlock = property(_SemLock)
+
+    def __init__(self, *, ctx: object = None) -> None:
+        super().__init__()
+
+    def _configure(self, traits: Traits) -> None:
+        self._anyone_releases = self._polls_quietly = True
+        _locks[id(self)] = weakref.ref(self, partial(_locks.pop, id(self)))
+        _exit_hook.install()
+
+
+@_public
+class RLock(TupleState, rlock.RLock, standard.RLock):  # type: ignore[misc]
+    """If its holder dies, waiting for it raises OwnerDied until `recover()`."""
+
+    _semlock = property(_SemLock)
+
+    def __init__(self, *, ctx: object = None) -> None:
+        super().__init__()
+
+    def _configure(self, traits: Traits) -> None:
+        super()._configure(traits)
+        self._polls_quietly = True
+
+    def _not_held(self, is_free: bool) -> Exception:
+        return AssertionError(*super()._not_held(is_free).args)
+
+
+@_public
+class Semaphore(TupleState, semaphore.Semaphore, standard.Semaphore):  # type: ignore[misc]
+    """A permit taken by `with` comes back if its process dies."""
+
+    _semlock = property(_SemLock)
+
+    def __init__(self, value: int = 1, *, ctx: object = None) -> None:
+        if whole_number(value, "value") < 0:
+            raise OSError(errno.EINVAL, f"a semaphore's value must be at least 0, not {value}")
+        super().__init__(value)
+
+
+@_public
+class BoundedSemaphore(Semaphore, standard.BoundedSemaphore):  # type: ignore[misc]
+    """A semaphore whose `release` raises ValueError rather than exceed the first value."""
+
+    def _configure(self, traits: Traits) -> None:
+        super()._configure(traits)
+        self._bounded = True
+
+    def _error(self, status: int) -> Exception:
+        if status == lib.AT_MISMATCH:
+            return ValueError("semaphore or lock released too many times")
+        return super()._error(status)
+
+
+@_public
+class Condition(TupleState, condition.Condition, standard.Condition):  # type: ignore[misc]
+    """`notify` waits for nobody, and passes over dead waiters."""
+
+    _own_lock_type: ClassVar = RLock
+    _not_held_error = AssertionError
+
+    def __init__(self, lock: Any = None, *, ctx: object = None) -> None:
+        super().__init__(lock)
+
+
+def condition_on(given: Any, context: Any) -> Any:
+    """Only the standard library's Condition can wait on one of the standard library's locks."""
+    if given is None or isinstance(given, lock.BaseLock):
+        return Condition(given)
+    return standard.Condition(given, ctx=context)
+
+
+@_public
+class Event(TupleState, event.Event, standard.Event):
+    """A killed waiter holds up nobody."""
+
+    def __init__(self, *, ctx: object = None) -> None:
+        super().__init__()
+
+
+@_public
+class Barrier(TupleState, barrier.Barrier, standard.Barrier):  # type: ignore[misc]
+    """No timeout runs during the action, and the barrier breaks if the action's process dies.
+
+    A party that is interrupted leaves its round for good.
+    """
+
+    def __init__(
+        self,
+        parties: int,
+        action: Callable[[], object] | None = None,
+        timeout: float | None = None,
+        *,
+        ctx: object = None,
+    ) -> None:
+        super().__init__(parties, action, timeout)
+        self._acting = None if action is None else lock.Lock()
+
+    def _leave_unfinished(self, arrival: barrier.Arrival, party: barrier.Party) -> None:
+        pass
+
+    def _complete(self, number: int) -> None:
+        assert self._acting is not None
+        with self._acting.recover():
+            super()._complete(number)
+
+    def _keeps_waiting(self, in_time: int) -> bool:
+        if self._acting is None or self.n_waiting < self.parties:
+            return bool(in_time)
+        try:
+            # This waits for the action, as the standard library's parties do.
+            with self._acting.recover(None if not in_time else 0) as died:
+                return not died and (bool(in_time) or self.n_waiting < self.parties)
+        except TimeoutError:
+            return True
