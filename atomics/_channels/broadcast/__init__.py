@@ -1,0 +1,1 @@
+"""One publisher, whose messages go to any number of subscribers."""

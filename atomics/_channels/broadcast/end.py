@@ -1,0 +1,50 @@
+"""What a publisher and a subscriber share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..._errors import Corrupt
+from ..._memory.shared import Native, Origin
+from ..._os.native import core, ffi, lib, pointer
+from ..._wait import watcher
+
+if TYPE_CHECKING:
+    from .broadcast import Broadcast
+
+LAYOUT: Any = lib.at_broadcast_layout
+
+
+def label(origin: Origin) -> str:
+    return "this broadcast" if origin.name is None else f"broadcast {origin.name!r}"
+
+
+def damaged(origin: Origin) -> Corrupt:
+    return Corrupt(f"{label(origin)} or its next message is damaged: something wrote over it")
+
+
+def survey(handle: core.Handle) -> Any:
+    """An at_broadcast_survey."""
+    found = ffi.new("at_broadcast_survey *")
+    if lib.at_broadcast_look(pointer(handle), found) != lib.AT_OK:
+        raise damaged(handle._origin)
+    return found
+
+
+class End(Native, core.BroadcastEnd):
+    __slots__ = ()
+
+    def __init__(self, channel: Broadcast) -> None:
+        self._bind(channel._memory)
+        self._origin = channel._origin
+
+    def _after_close(self) -> None:
+        watcher.release_dropped_words()
+
+    def __reduce__(self) -> NoReturn:
+        role = type(self).__name__.lower()
+        raise TypeError(f"a {role} does not travel: send the Broadcast, and call {role}() there")
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else f"of {label(self._origin)}"
+        return f"<{type(self).__name__} {state}>"

@@ -1,0 +1,90 @@
+"""The sending end of a broadcast."""
+
+from __future__ import annotations
+
+import queue
+from typing import TYPE_CHECKING, Any
+
+from ..._codec.message import pack_viewable
+from ..._errors import RoleTaken
+from ..._memory.options import whole_number
+from ..._naming import public
+from ..._os.native import core, lib
+from ..._values.abort import AbortFlag
+from ..._wait.drivers import run, run_async
+from ..._wait.gates import Bell, Steps, until
+from ..._wait.unfenced import UnfencedBell
+from .end import LAYOUT, End, damaged, label, survey
+
+if TYPE_CHECKING:
+    from .broadcast import Broadcast
+
+Packed = tuple[int, tuple[Any, ...]]
+
+_BYTES, _PICKLE, _PARCEL = lib.AT_MESSAGE_BYTES, lib.AT_MESSAGE_PICKLE, lib.AT_MESSAGE_PARCEL
+
+
+def _pack(message: object) -> Packed:
+    """The record's kind and parts."""
+    if type(message) is bytes:
+        return _BYTES, (message,)
+    packed = pack_viewable(message)
+    return (_PICKLE, (packed,)) if isinstance(packed, bytes) else (_PARCEL, packed.parts)
+
+
+@public
+class Publisher(End, core.Publisher):
+    """From `Broadcast.publisher()`. It waits only for ordinary subscribers that live."""
+
+    __slots__ = ()
+
+    def __init__(self, channel: Broadcast) -> None:
+        super().__init__(channel)
+        self._claim(channel.capacity_bytes)
+
+    def _error(self, status: int) -> Exception:
+        if status == lib.AT_BUSY:
+            return RoleTaken(f"{label(self._origin)} already has a live publisher")
+        return damaged(self._origin)
+
+    def _sending(self, packed: Packed) -> Steps[None]:
+        seat = None
+        while not self._send(*packed):
+            if seat != self._slowest:
+                seat = self._slowest
+                start = seat * LAYOUT.seat_bytes
+                gate = UnfencedBell(self, start + LAYOUT.seat_bell, start + LAYOUT.seat_mark)
+            if not (yield gate):
+                raise queue.Full
+
+    def _put_slowly(self, message: object, timeout: float | None, abort: AbortFlag | None) -> None:
+        packed = _pack(message)
+        if timeout is not None or abort is not None or not self._send(*packed):
+            run(self._sending(packed), timeout, abort)
+
+    async def put_async(
+        self, message: Any, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> None:
+        """The awaitable twin of `put`."""
+        await run_async(self._sending(_pack(message)), timeout, abort)
+
+    def _gathering(self, count: int) -> Steps[bool]:
+        wanted = whole_number(count, "count", 0, LAYOUT.seats)
+
+        def have_come() -> bool:
+            found = survey(self)
+            return bool(found.ordinary + found.latest >= wanted)
+
+        return until(have_come, Bell(self, LAYOUT.joined_bell))
+
+    def wait_for_subscribers(
+        self, count: int = 1, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> bool:
+        """True once this many live subscribers, of either sort, have joined; False on timeout."""
+        return run(self._gathering(count), timeout, abort)
+
+    async def wait_for_subscribers_async(
+        self, count: int = 1, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> bool:
+        """The awaitable twin of `wait_for_subscribers`."""
+        return await run_async(self._gathering(count), timeout, abort)

@@ -1,0 +1,30 @@
+"""Finding which descriptors can be read without blocking."""
+
+import errno
+import select
+from collections.abc import Iterable
+
+from .native import checked, lib
+
+
+class Descriptors:
+    def __init__(self, numbers: Iterable[int]) -> None:
+        self._numbers = list(numbers)
+        self._poll = select.poll()
+        for number in self._numbers:
+            self._poll.register(number, select.POLLIN)
+
+    def readable(self, seconds: float = 0) -> set[int]:
+        """Those that have data, have ended or have failed, waiting this long for the first."""
+        found = set()
+        for number, event in self._poll.poll(seconds * 1000):
+            if event & select.POLLNVAL:
+                raise OSError(errno.EBADF, f"cannot wait on descriptor {number}: it is not open")
+            found.add(number)
+        return found
+
+    def ring_when_readable(self) -> None:
+        """Have the bell of csrc/core/relay_api.h rung. Arm it first."""
+        result = lib.at_relay_ask(self._numbers, len(self._numbers))
+        if result < 0 and not self.readable():  # A regular file is refused, but always readable.
+            checked(result)
