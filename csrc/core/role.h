@@ -11,9 +11,9 @@
  *
  * An end publishes as in unfenced.h only while its peer consents. A holder consents by storing the
  * complement of its role word, which no other claim shares. An end of release 0.1, which would not
- * look again, stores nothing and so gets every fence, from the moment of its claim. That leaves the
- * one store that may be on its way during the claim. It has until the end's first sleep to arrive,
- * which lies beyond many microseconds of Python. */
+ * look again, stores nothing and so gets every fence. Consent is read after each store, which is
+ * repeated with its fence if there is none. So a store that stays unfenced was issued before such
+ * an end's claim, and has until that end's first sleep to arrive: many microseconds of Python. */
 #pragma once
 
 #include "ring.h"
@@ -64,11 +64,14 @@ static inline bool at_end_is_ours(const at_end *end) {
 static inline void at_end_publish(at_end *end) {
     at_ring *ring = end->cursor.ring;
     at_side side = end->cursor.side, peer = at_other(side);
-    if (atomic_load_explicit(&ring->role[peer], memory_order_relaxed) !=
-        ~atomic_load_explicit(&ring->consent[peer], memory_order_relaxed))
-        at_resume_fences(&ring->unfenced[side], &end->streak);
     at_store_and_ring(&ring->index[side].word, end->cursor.own, &ring->moved[side],
                       &ring->unfenced[side], &end->streak);
+    if (atomic_load_explicit(&ring->role[peer], memory_order_relaxed) !=
+        ~atomic_load_explicit(&ring->consent[peer], memory_order_relaxed)) {
+        if (end->streak == AT_UNFENCED_AFTER)
+            at_ring_publish(&end->cursor);
+        at_resume_fences(&ring->unfenced[side], &end->streak);
+    }
 }
 
 /* at_ring_find, with a short busy wait if `patient`. It never sleeps. */
