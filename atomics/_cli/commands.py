@@ -5,9 +5,10 @@ from dataclasses import asdict
 from fnmatch import fnmatchcase
 from typing import Any
 
-from .._memory import paths, reclaim
+from .._memory import paths
 from .._memory.sweep import sweep
-from .._os import folder
+from .._os import files, folder
+from .._os.native import lib
 from .survey import Entry, survey
 from .table import print_table
 
@@ -78,7 +79,7 @@ def rm(names: list[str], as_json: bool) -> int:
         try:
             for name in _names_meant(word, existing):
                 try:
-                    if name not in removed and reclaim.remove_name(name):
+                    if files.remove_name(paths.name_path(name), None, False) == lib.AT_NAME_REMOVED:
                         removed.append(name)
                 except OSError as error:
                     failures.append(f"{name!r}: {error.strerror}")

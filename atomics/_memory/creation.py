@@ -63,7 +63,7 @@ def _create_at(
         description = describe(nonce, spec.kind, spec.traits, transient_name)
         start = pack_header(description, spec.version, spec.payload_bytes)
         header = Header(
-            paths.segment_id(nonce, status.st_ino), status.st_ino, spec.kind, spec.version,
+            paths.segment_id(nonce, status.st_ino), spec.kind, spec.version,
             spec.traits, transient_name, len(start), spec.payload_bytes,
         )  # fmt: skip
         if not callable(spec.initial):

@@ -16,7 +16,6 @@ _TRANSIENT = "transient_name"
 
 class Header(NamedTuple):
     id: str
-    inode: int
     kind: str
     version: int
     traits: Traits
@@ -65,7 +64,7 @@ def read_header(fd: int, label: str) -> Header:
     if not (isinstance(kind, str) and isinstance(name, str | None)):
         raise _damaged(label)
     header = Header(
-        segment_id, status.st_ino, kind, view.version, traits, name,
+        segment_id, kind, view.version, traits, name,
         view.payload_offset, view.payload_bytes,
     )  # fmt: skip
     if not intact:

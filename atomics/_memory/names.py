@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .._os import files, folder
+from .._os.native import lib
 from . import paths, reclaim, sweep
 from .creation import Specification, create
 from .header import Header
@@ -16,8 +17,8 @@ def by_name(name: str, check: Callable[[Header], None]) -> Segment:
     path = paths.name_path(name)
 
     def accept(header: Header) -> Header:
-        if header.transient_name is not None:
-            _expire_if_abandoned(header, path)
+        if _has_expired(header):
+            raise FileNotFoundError(errno.ENOENT, "the name has expired", path)
         check(header)
         return header
 
@@ -29,14 +30,14 @@ def by_name(name: str, check: Callable[[Header], None]) -> Segment:
                 raise paths.no_such_name(name) from None
 
 
-def _expire_if_abandoned(header: Header, path: str) -> None:
+def _has_expired(header: Header) -> bool:
     """The last holder of a name that does not persist may have been killed."""
-    reclaim.let_go(header)
-    with files.open_own(path) as fd:
-        if not files.is_held(fd):  # Only pins keep it, and their owners may be dead.
-            sweep.sweep()
-    if files.lstat(path).st_ino != header.inode:
-        raise FileNotFoundError(errno.ENOENT, "the name has expired", path)
+    if (outcome := reclaim.expire(header)) == lib.AT_NAME_PINNED:
+        sweep.sweep()  # The owners of those pins may be dead too.
+        outcome = reclaim.expire(header)
+    if outcome == lib.AT_NAME_REMOVED:
+        reclaim.let_go(header)
+    return bool(outcome == lib.AT_NAME_REMOVED)
 
 
 def create_or_attach(
@@ -64,8 +65,7 @@ def create_or_attach(
 
 def unlink(name: str, header: Header) -> None:
     """Free the name, if it is still this segment's."""
-    with suppress(FileNotFoundError):
-        try:
-            reclaim.remove_name(name, header.inode)
-        finally:
-            reclaim.let_go(header)
+    try:
+        files.remove_name(paths.name_path(name), paths.segment_path(header.id), False)
+    finally:
+        reclaim.let_go(header)

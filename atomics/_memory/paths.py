@@ -16,6 +16,7 @@ SEGMENT = "atomics.seg."
 NAME = "atomics.name."
 PINS = "atomics.pins."
 VERSION_1_PIN = "atomics.pin."  # followed by <owner>.<nonce>.<id>
+ROSTER = ".atomics.roster."  # followed by a uid; see csrc/core/token.h
 
 NONCE_DIGITS = 16
 MAX_NAME_BYTES = 200  # This leaves room for the prefix in a file name of 255.

@@ -1,7 +1,7 @@
 """Pins: links that keep a file while a reference to it is on its way.
 
 A pin lasts until it is removed, or its owner is gone. The owner is a process (p<token>), a program
-(m<container>-<pid>) or a segment such as a queue (its id). Each owner's pins have a folder of their
+(m<container>-<pids>) or a segment such as a queue (its id). Each owner's pins have a folder of their
 own, so that finding them costs nothing for the files of others.
 """
 
@@ -26,19 +26,21 @@ class Pin(NamedTuple):
     target: str
 
 
+def of_process(token: int) -> str:
+    return f"p{token:x}"
+
+
 def this_process() -> str:
-    return f"p{folder.own_token():x}"
+    return of_process(folder.own_token())
 
 
 def this_program() -> str:
-    """An owner that outlasts a child of multiprocessing."""
-    return f"m{started_by}" if (started_by := program.started_by()) else this_process()
+    """An owner that outlasts a child process."""
+    return this_process() if program.is_main_process() else f"m{program.identify()}"
 
 
-def led_by_this_process() -> list[str]:
-    """The owners that end when this process exits."""
-    token, led = folder.token_if_taken(), program.led_by_this_process()
-    return ([f"p{token:x}"] if token else []) + ([f"m{led}"] if led else [])
+def is_program(owner: str) -> bool:
+    return owner.startswith("m")
 
 
 def _folder_of(owner: str) -> str:
@@ -133,7 +135,7 @@ def owner_is_gone(owner: str) -> bool:
     try:
         if owner.startswith("p"):
             return not folder.token_lives(int(owner[1:], 16))
-        if not owner.startswith("m"):
+        if not is_program(owner):
             return not files.lexists(paths.segment_path(owner))
         if (lives := program.lives(owner[1:])) is not None:
             return not lives

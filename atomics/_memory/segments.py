@@ -10,8 +10,9 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
+from .._errors import Corrupt
 from .._naming import stable
-from .._os import cpython, files, folder
+from .._os import cpython, files, folder, program
 from .._os.exit import ExitHook, after_children, after_other_threads
 from .._os.native import core, ffi, lib
 from . import kinds, paths, pins, reclaim, sweep
@@ -48,9 +49,12 @@ _by_id: dict[str, weakref.ref[Segment]] = {}
 _by_address: dict[int, weakref.ref[Segment]] = {}
 
 
-def _drop_own_pins() -> None:
-    with files.ignoring_failure:  # There may be no folder at all.
-        reclaim.drop_pins(*pins.led_by_this_process())
+def _drop_unread() -> None:
+    if program.is_main_process():
+        program.note_exit()
+        with files.ignoring_failure:  # There may be no folder at all.
+            owners = paths.with_prefix(paths.PINS, folder.filenames())
+            reclaim.drop_pins(*filter(pins.owner_is_gone, filter(pins.is_program, owners)))
 
 
 def _let_go_of_everything() -> None:
@@ -62,21 +66,24 @@ def _let_go_of_everything() -> None:
             with files.open_own(paths.segment_path(segment.header.id)) as unlocked:
                 lib.at_os_remap(ffi.from_buffer(segment), segment.size, unlocked)
             reclaim.let_go(segment.header)
-    _drop_own_pins()
+    program.note_exit()
     with files.ignoring_failure:
+        if token := folder.token_if_taken():
+            reclaim.drop_pins(pins.of_process(token))
         sweep.sweep_for_process()
     lib.at_token_retire()
 
 
 _exit_hook = ExitHook(partial(after_other_threads, _let_go_of_everything), priority=-100)
 # Children may have sent this process objects that it never loads, and so never maps.
-after_children(_drop_own_pins)
+after_children(_drop_unread)
 
 
 @cache
 def prepare_process() -> None:
     """Call this before this process first holds a segment or takes a token."""
     folder.path()
+    program.pass_on_main_pid()
     _exit_hook.install()
     # What a child sends through one of multiprocessing's channels has to outlive that child.
     cpython.multiprocessing_reducers()[Segment] = lambda s: s._reduce_for(pins.this_program())
@@ -103,11 +110,22 @@ def _mapped(segment_id: str) -> Segment | None:
     return reference() if reference else None
 
 
+def _read_steadily(fd: int, label: str) -> Header:
+    """A header may look damaged while another process migrates it."""
+    with suppress(Corrupt):
+        return read_header(fd, label)
+    try:
+        files.lock_byte(fd, lib.AT_CHANGE_BYTE, lib.AT_SHARED)
+        return read_header(fd, label)
+    finally:
+        files.unlock_byte(fd, lib.AT_CHANGE_BYTE)
+
+
 def attach(path: str, label: str, accept: Callable[[Header], Header]) -> Segment:
     """Hold and map the file. First `accept` may refuse its header, or complete it."""
     prepare_process()
     with files.open_own(path) as fd:
-        header = accept(read_header(fd, label))
+        header = accept(_read_steadily(fd, label))
         if cls := kinds.class_of(header.kind):
             cls._check(header, label)
             if header.version < cls._version:

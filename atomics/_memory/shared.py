@@ -13,6 +13,7 @@ from . import names, paths
 from .buffers import borrow
 from .creation import Initial, Specification, create
 from .header import Header, Traits, map_payload, require_known_version
+from .pins import Pin
 from .segments import Segment
 
 Kind = TypeVar("Kind", bound="Shared")
@@ -75,6 +76,11 @@ class Shared(Native):
     def _is_drained(self) -> bool:
         """Whether it needs none of its pins. Nobody holds it, and the memory is as for `_state`."""
         return False
+
+    @classmethod
+    def _stray_pins(cls, fd: int, header: Header) -> list[Pin]:
+        """Pins that it no longer needs, even while it is held. The descriptor has no lock."""
+        return []
 
     @classmethod
     def _migrate(cls, payload: core.Memory, old: Header) -> None:

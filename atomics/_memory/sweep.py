@@ -19,6 +19,9 @@ _LEAST_FILES = 32
 # A child process pays for sweeping this many files when it starts to create, and when it exits.
 _FILES_PER_CHILD = 64
 
+# Removing a pin or a name can free more. Others may be leaving new garbage all the while.
+_MOST_PASSES = 3
+
 _files_at_last_sweep = 0
 
 
@@ -30,15 +33,22 @@ def _seize(segment_id: str, stack: ExitStack) -> int | None:
 
 
 def _drop_strays(owner: str, filenames: list[str]) -> list[str]:
-    """A process killed with a message in hand leaves its pins to the channel. They can be told from
-    those still needed when the channel is drained and nobody holds it."""
+    """A process killed with a message in hand leaves its pins to the channel. The channel may be able
+    to tell those, and all its pins are strays when it is drained and nobody holds it."""
+    removed = []
     with files.ignoring_failure, suppress(ValueError, Corrupt), ExitStack() as stack:
-        if (fd := _seize(owner, stack)) is not None:
-            header = read_header(fd, owner)
-            if (cls := kinds.class_of(header.kind)) and cls._peek(fd, header)._is_drained():
+        fd = stack.enter_context(files.open_own(paths.segment_path(owner)))
+        header = read_header(fd, owner)._replace(id=owner)
+        if cls := kinds.class_of(header.kind):
+            cls._check(header, owner)
+            removed += drop(cls._stray_pins(fd, header))
+            if (
+                _seize(owner, stack) is not None
+                and cls._peek(fd, read_header(fd, owner))._is_drained()
+            ):
                 old = [pin for pin in pins.of_version_1(filenames) if pin.owner == owner]
-                return drop(old) + drop_pins(owner)
-    return []
+                removed += drop(old) + drop_pins(owner)
+    return removed
 
 
 def _remove_cycles(suspects: set[str]) -> list[str]:
@@ -77,13 +87,15 @@ def _reclaim_all(segment_ids: list[str] | set[str]) -> list[str]:
 def _one_pass() -> list[str]:
     global _files_at_last_sweep
     filenames = folder.filenames()
-    _files_at_last_sweep = len(filenames)
     removed = []
+    for user in paths.with_prefix(paths.ROSTER, filenames):
+        files.reclaim(paths.path_of(paths.ROSTER + user))
     for name in paths.with_prefix(paths.NAME, filenames):
         removed += expire_file(paths.path_of(paths.NAME + name))
     removed += _reclaim_all(paths.with_prefix(paths.SEGMENT, filenames))
 
     found = pins.among(filenames)
+    _files_at_last_sweep = len(filenames) + len(found)
     owners = {pin.owner for pin in found}
     gone = set(filter(pins.owner_is_gone, owners))
     removed += drop(pin for pin in found if pin.owner in gone)
@@ -101,8 +113,10 @@ def _one_pass() -> list[str]:
 def sweep() -> list[str]:
     """Remove every pin whose owner is gone and every segment that nobody needs; return them."""
     removed = []
-    while batch := _one_pass():
-        removed += batch
+    for _ in range(_MOST_PASSES):
+        removed += (batch := _one_pass())
+        if all(filename.startswith(paths.SEGMENT) for filename in batch):
+            break
     return removed
 
 

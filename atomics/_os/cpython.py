@@ -31,6 +31,20 @@ def process_depth() -> int:
     return len(current_process()._identity)
 
 
+def is_multiprocessing_child() -> bool:
+    """It is true also while a spawned child imports the main script, when it has no parent yet."""
+    from multiprocessing import current_process, parent_process
+
+    return bool(parent_process() or getattr(current_process(), "_inheriting", False))
+
+
+def inherited_settings() -> dict[str, Any]:
+    """The dict that multiprocessing copies to each child, under every start method."""
+    from multiprocessing import current_process
+
+    return current_process()._config  # type: ignore[attr-defined, no-any-return]
+
+
 def add_finalizer(action: Callable[[], object], priority: int) -> None:
     """Have multiprocessing call `action` at exit. Higher priorities go first."""
     from multiprocessing import util

@@ -3,16 +3,18 @@
 import errno
 import os
 import stat
+import time
 from contextlib import suppress
 from os import fstat, link, lstat, pread, pwrite, rename
 from os import stat_result as Status
 from types import TracebackType
 
-from .native import checked, core, lib
+from .native import checked, core, ffi, lib
 
 __all__ = ["Status", "fstat", "link", "lstat", "pread", "pwrite", "rename"]
 
 _FILE_MODE, _FOLDER_MODE = 0o600, 0o700
+_RETRY_SECONDS = 0.0002
 
 
 class IgnoringFailure:
@@ -99,6 +101,16 @@ def remove(path: str) -> bool:
 def reclaim(path: str) -> bool:
     """Remove the file if it has no other link and no holder."""
     return bool(lib.at_reclaim(os.fsencode(path)))
+
+
+def remove_name(path: str, segment: str | None, only_if_unused: bool) -> int:
+    """Return what at_remove_name found, once nobody else is changing the file."""
+    arguments = os.fsencode(path), os.fsencode(segment) if segment else ffi.NULL, only_if_unused
+    while (outcome := lib.at_remove_name(*arguments)) == lib.AT_NAME_BUSY:
+        time.sleep(_RETRY_SECONDS)
+    if outcome < 0:
+        _require_own(path, lstat(path), stat.S_IFREG)  # This names the cause better.
+    return checked(outcome)
 
 
 def lexists(path: str) -> bool:

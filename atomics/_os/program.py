@@ -1,33 +1,64 @@
-"""The program that this process belongs to: a main process and multiprocessing's children of it.
+"""The program that this process belongs to: a main process, and what it forks or spawns.
 
-The main process need not have imported atomics, so it has no token and is known by its pid.
+The others need not have imported atomics, so they have no tokens and are known by their pids.
 """
 
 import os
 import sys
 from os import getpid, register_at_fork
-from typing import Any
 
 from . import cpython
 
 __all__ = ["getpid", "register_at_fork"]
 
-_main_pid: int | None = getpid()
+_SETTING = "atomics_main_pid"
+_GROUP = "g"
+
+
+def _uses_multiprocessing() -> bool:
+    return "multiprocessing" in sys.modules
+
+
+def _is_multiprocessing_child() -> bool:
+    return _uses_multiprocessing() and cpython.is_multiprocessing_child()
+
+
+# Forked children inherit this.
+_main_pid = None if _is_multiprocessing_child() else getpid()
+_exiting_pid: int | None = None
 
 
 def become_worker() -> None:
     """For a worker that was started neither by a fork nor by multiprocessing."""
     global _main_pid
-    _main_pid = None
-
-
-def _parent() -> Any:
-    multiprocessing = sys.modules.get("multiprocessing")
-    return multiprocessing and multiprocessing.parent_process()
+    _main_pid = os.getppid()
 
 
 def is_main_process() -> bool:
-    return getpid() == _main_pid and not _parent()
+    return getpid() == _main_pid and not _is_multiprocessing_child()
+
+
+def _parent_pid() -> int | None:
+    """The process that asked for this one, which a fork server is not."""
+    parent = sys.modules["multiprocessing"].parent_process()
+    return parent.pid if parent else None
+
+
+def _known_main_pid() -> int | None:
+    if cpython.process_depth() == 1:
+        return cpython.inherited_settings().get(_SETTING) or _parent_pid()
+    return cpython.inherited_settings().get(_SETTING) or _main_pid
+
+
+def pass_on_main_pid() -> None:
+    """Tell the children that multiprocessing spawns from now on, who inherit no globals."""
+    cpython.inherited_settings()[_SETTING] = _known_main_pid()
+
+
+def note_exit() -> None:
+    """From now on this process keeps no program alive in its own eyes."""
+    global _exiting_pid
+    _exiting_pid = getpid()
 
 
 def _pid_space() -> str:
@@ -38,34 +69,35 @@ def _pid_space() -> str:
         return f"{os.stat('/').st_dev:x}"
 
 
-def _exists(pid: int) -> bool:
-    for probe in os.kill, os.killpg:
-        try:
-            probe(pid, 0)
-        except ProcessLookupError:
-            continue
-        except PermissionError:
-            pass
-        return True
-    return False
+def identify() -> str:
+    """The main process, the parent and this process: any of them may be the last to go.
 
-
-def started_by() -> str | None:
-    """The program, if this is a child of multiprocessing whose parent lives.
-
-    A grandchild does not know the main process's pid, and names the process group in its place.
+    Where no ancestor has passed on the main process's pid, the process group stands in for it.
     """
-    if not (parent := _parent()) or not _exists(parent.pid):
-        return None
-    pid = parent.pid if cpython.process_depth() == 1 else max(os.getpgrp(), 1)
-    return f"{_pid_space()}-{pid}"
+    main = _known_main_pid() or f"{_GROUP}{os.getpgrp()}"
+    return "-".join(
+        map(str, dict.fromkeys(filter(None, [_pid_space(), main, _parent_pid(), getpid()])))
+    )
 
 
-def led_by_this_process() -> str | None:
-    return None if _parent() else f"{_pid_space()}-{getpid()}"
+def _exists(member: str) -> bool:
+    try:
+        if member.startswith(_GROUP):
+            os.killpg(int(member.removeprefix(_GROUP)), 0)
+        else:
+            os.kill(int(member), 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return member != str(_exiting_pid)
 
 
 def lives(program: str) -> bool | None:
     """None if the program belongs to another container."""
-    space, _, pid = program.partition("-")
-    return _exists(int(pid)) if space == _pid_space() else None
+    space, *members = program.split("-")
+    return any(map(_exists, members)) if space == _pid_space() else None
+
+
+if _uses_multiprocessing() and is_main_process():
+    pass_on_main_pid()

@@ -20,6 +20,10 @@ enum {
     AT_CHANGE_BYTE, /* Whoever removes a name or migrates a segment locks this one exclusively. */
 };
 bool at_reclaim(const char *path);
+/* Returns one of these, or a negated errno. With a `segment`, the name must still be that file's.
+ */
+enum { AT_NAME_REMOVED, AT_NAME_GONE, AT_NAME_HELD, AT_NAME_PINNED, AT_NAME_BUSY };
+int at_remove_name(const char *path, const char *segment, bool only_if_unused);
 
 /* token.c */
 uint64_t at_token_take(void);

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "../os/os.h"
+#include "../os/files.h"
 
 #define FOLDER_SHIFT 36
 #define FOLDER_CODES 4093 /* the largest prime that fits above the shift */
@@ -11,40 +11,42 @@
 #define TAG UINT64_C(4) /* so a token is never 0, AT_TOKEN_DEAD or one of release 0.1 */
 
 _Atomic uint64_t at_own_token;
-static int folder_fd = -1; /* published by at_own_token */
-
-/* This guards the rest, and keeps a fork from falling between a lock and its MADV_DONTFORK. */
-static pthread_mutex_t taking = PTHREAD_MUTEX_INITIALIZER;
-static char roster[AT_OS_PATH_BYTES];
+/* These are written while forks are held, and published by at_own_token. */
+static at_os_kept folder = {.fd = -1}, roster = {.fd = -1};
+static char roster_path[AT_OS_PATH_BYTES];
 static void *roster_page;
 
-static void lock_taking(void) { pthread_mutex_lock(&taking); }
-static void unlock_taking(void) { pthread_mutex_unlock(&taking); }
+static void close_if_ours(at_os_kept kept) {
+    if (at_os_is_still_ours(kept))
+        at_os_close(kept.fd);
+}
 
-/* The inherited descriptor would make a dead parent look alive. */
+/* The inherited descriptors would make a dead parent look alive. */
 static void forget_parents_token(void) {
-    if (atomic_exchange_explicit(&at_own_token, 0, memory_order_relaxed) &&
-        at_os_is_folder_descriptor(folder_fd))
-        at_os_close(folder_fd);
+    if (atomic_exchange_explicit(&at_own_token, 0, memory_order_relaxed)) {
+        close_if_ours(folder);
+        if (roster_page)
+            close_if_ours(roster);
+    }
+    roster.fd = -1;
     roster_page = NULL;
-    unlock_taking();
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(lock_taking, unlock_taking, forget_parents_token);
+    pthread_atfork(NULL, NULL, forget_parents_token);
 }
 
 /* Locks a byte of the folder that no living process has. */
 static int draw_token(uint64_t *token) {
-    uint64_t folder = at_os_folder_identity() % FOLDER_CODES << FOLDER_SHIFT;
+    uint64_t code = at_os_folder_identity() % FOLDER_CODES << FOLDER_SHIFT;
     for (;;) {
         int result = at_os_random(token);
-        *token = folder | (*token >> (64 - FOLDER_SHIFT) & ~TAG_MASK) | TAG;
+        *token = code | (*token >> (64 - FOLDER_SHIFT) & ~TAG_MASK) | TAG;
         if (result < 0 ||
-            (result = at_os_lock_byte(folder_fd, (int64_t)*token, AT_SHARED, false)) < 0 ||
-            at_os_byte_is_locked(folder_fd, (int64_t)*token) != AT_LOCK_ON_BYTE)
+            (result = at_os_lock_byte(folder.fd, (int64_t)*token, AT_SHARED, false)) < 0 ||
+            at_os_byte_is_locked(folder.fd, (int64_t)*token) != AT_LOCK_ON_BYTE)
             return result;
-        at_os_lock_byte(folder_fd, (int64_t)*token, AT_UNLOCKED, false);
+        at_os_lock_byte(folder.fd, (int64_t)*token, AT_UNLOCKED, false);
     }
 }
 
@@ -53,29 +55,34 @@ static bool is_shortage(int error) {
 }
 
 static int join_roster(uint64_t token) {
-    at_os_roster_path(roster);
-    int result;
-    do {
-        int fd = at_os_open_own(roster, true);
+    at_os_roster_path(roster_path);
+    for (;;) {
+        int fd = at_os_open_own(roster_path, true);
         if (fd < 0) /* Another user has taken the name, or the folder is read-only. */
             return is_shortage(fd) ? fd : 0;
-        result = at_os_lock_byte(fd, AT_HOLD_BYTE, AT_SHARED, true);
+        int result = at_os_lock_byte(fd, AT_HOLD_BYTE, AT_SHARED, true);
         if (result >= 0 && at_os_link_count(fd) == 0)
             result = -EINTR; /* It was reclaimed between our open and our lock. */
-        if (result >= 0 && (result = at_os_lock_byte(fd, (int64_t)token, AT_SHARED, false)) >= 0)
-            result = at_os_keep_locks(fd, &roster_page);
+        if (result >= 0 && (result = at_os_lock_byte(fd, (int64_t)token, AT_SHARED, false)) >= 0 &&
+            (result = at_os_keep_locks(fd, &roster_page)) >= 0) {
+            roster = at_os_keep(fd);
+            return 0;
+        }
         at_os_close(fd);
-    } while (result == -EINTR);
-    return result;
+        if (result != -EINTR)
+            return result;
+    }
 }
 
 static int enrol(void) {
     uint64_t token;
-    if ((folder_fd = at_os_open_folder()) < 0)
-        return folder_fd;
+    int fd = at_os_open_folder();
+    if (fd < 0)
+        return fd;
+    folder = at_os_keep(fd);
     int result = draw_token(&token);
     if (result < 0 || (result = join_roster(token)) < 0)
-        at_os_close(folder_fd);
+        at_os_close(fd);
     else /* This pairs with the acquire in at_token_peek. */
         atomic_store_explicit(&at_own_token, token, memory_order_release);
     return result;
@@ -87,30 +94,43 @@ uint64_t at_token_take(void) {
     uint64_t token = at_token_peek();
     if (token)
         return token;
-    lock_taking();
+    at_os_hold_forks();
     int result = at_token_if_taken() ? 0 : enrol();
     token = at_token_if_taken();
-    unlock_taking();
+    at_os_release_forks();
     if (result < 0)
         errno = -result;
     return token;
 }
 
-/* Leaves the roster at exit. The lock on the folder lasts until the process has gone. */
-__attribute__((destructor)) void at_token_retire(void) {
-    lock_taking();
-    if (roster_page) {
+__attribute__((destructor)) static void leave_roster(void) {
+    at_os_hold_forks();
+    bool joined = roster_page != NULL;
+    if (joined) {
+        close_if_ours(roster);
         at_os_unmap(roster_page, 1);
         roster_page = NULL;
-        at_reclaim(roster);
     }
-    unlock_taking();
+    at_os_release_forks();
+    if (joined)
+        at_reclaim(roster_path);
 }
 
-/* Looks through a descriptor that has just been opened, or failed to be, and closes it. */
-static bool may_be_locked(int fd, uint64_t token) {
+/* Some children exit without running destructors. Other threads and exit handlers may still use
+ * locks, so the process leaves the roster early only if its lock on the folder stands. */
+void at_token_retire(void) {
+    if (at_token_peek() && at_os_is_still_ours(folder))
+        leave_roster();
+}
+
+/* Looks through a descriptor that has just been opened, and closes it. If there was none to spare,
+ * the one that we keep on the same file has to do. */
+static bool may_be_locked(int fd, const at_os_kept *kept, uint64_t token) {
+    if (is_shortage(fd))
+        return !at_token_peek() || !at_os_is_still_ours(*kept) ||
+               at_os_byte_is_locked(kept->fd, (int64_t)token) != AT_NO_LOCK;
     if (fd < 0)
-        return is_shortage(fd);
+        return false;
     int found = at_os_byte_is_locked(fd, (int64_t)token);
     at_os_close(fd);
     return found != AT_NO_LOCK;
@@ -124,12 +144,12 @@ bool at_token_alive(uint64_t token) {
     if (token == own) /* A lock cannot be seen through the descriptor that holds it. */
         return true;
     /* The program may have reused the descriptor, so only an exact match counts here. */
-    if (own && at_os_byte_is_locked(folder_fd, (int64_t)token) == AT_LOCK_ON_BYTE)
+    if (own && at_os_byte_is_locked(folder.fd, (int64_t)token) == AT_LOCK_ON_BYTE)
         return true;
     char path[AT_OS_PATH_BYTES];
     at_os_roster_path(path);
-    return may_be_locked(at_os_open_folder(), token) ||
-           may_be_locked(at_os_open_own(path, false), token);
+    return may_be_locked(at_os_open_folder(), &folder, token) ||
+           may_be_locked(at_os_open_own(path, false), &roster, token);
 }
 
 bool at_token_is_foreign(uint64_t token) {

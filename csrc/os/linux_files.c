@@ -2,13 +2,14 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "os.h"
+#include "files.h"
 #include "result.h"
 
 #define PRIVATE_MODE 0600
@@ -38,9 +39,32 @@ int at_os_open_folder(void) {
     return or_errno(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC | FOLDER_MARK));
 }
 
-bool at_os_is_folder_descriptor(int fd) {
+at_os_kept at_os_keep(int fd) {
+    struct stat status = {0};
+    fstat(fd, &status);
+    return (at_os_kept){fd, status.st_dev, status.st_ino};
+}
+
+bool at_os_is_still_ours(at_os_kept kept) {
     struct stat status;
-    return fstat(fd, &status) == 0 && S_ISDIR(status.st_mode) && fcntl(fd, F_GETFL) & FOLDER_MARK;
+    return fstat(kept.fd, &status) == 0 && status.st_dev == kept.device &&
+           status.st_ino == kept.inode &&
+           (!S_ISDIR(status.st_mode) || fcntl(kept.fd, F_GETFL) & FOLDER_MARK);
+}
+
+bool at_os_is_at(int fd, const char *path) {
+    struct stat ours, theirs;
+    return fstat(fd, &ours) == 0 && lstat(path, &theirs) == 0 && ours.st_dev == theirs.st_dev &&
+           ours.st_ino == theirs.st_ino;
+}
+
+static pthread_mutex_t forks = PTHREAD_MUTEX_INITIALIZER;
+
+void at_os_hold_forks(void) { pthread_mutex_lock(&forks); }
+void at_os_release_forks(void) { pthread_mutex_unlock(&forks); }
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(at_os_hold_forks, at_os_release_forks, at_os_release_forks);
 }
 
 uint64_t at_os_folder_identity(void) {
@@ -119,6 +143,8 @@ int at_os_lock_byte(int fd, int64_t offset, at_byte_lock mode, bool wait) {
     struct flock lock = {.l_type = types[mode], .l_start = offset, .l_len = 1};
     return or_errno(fcntl(fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, &lock));
 }
+
+void at_os_unlock_all(int fd) { fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK}); }
 
 int at_os_byte_is_locked(int fd, int64_t offset) {
     struct flock lock = {.l_type = F_WRLCK, .l_start = offset, .l_len = 1};

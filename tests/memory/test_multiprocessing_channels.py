@@ -1,6 +1,7 @@
 """What goes through multiprocessing's channels outlives its sender, while the program lives."""
 
 import multiprocessing
+import os
 import sys
 
 import pytest
@@ -45,6 +46,33 @@ def test_a_grandchild_whose_parent_has_exited_too(processes, start_method):
     channel = multiprocessing.get_context(start_method).SimpleQueue()
     processes.join(
         processes.start(send_through_a_child, channel, start_method, method=start_method)
+    )
+    sweep.sweep()
+    assert channel.get() == 5
+
+
+def test_a_sender_that_was_forked_by_hand():
+    source = """
+        import atomics, multiprocessing, os, sys
+        channel = multiprocessing.SimpleQueue()
+        if not (pid := os.fork()):
+            sys.exit(channel.put(atomics.Counter(5)))
+        os.waitpid(pid, 0)
+        print(channel.get())
+    """
+    assert run_python(source) == "5\n"
+
+
+def send_from_another_group(channel, method):
+    os.setpgrp()
+    send_through_a_child(channel, method)
+
+
+def test_a_grandchild_in_a_process_group_that_has_gone(processes, start_method):
+    Counter()  # The main process has used the library, so spawned children learn its pid.
+    channel = multiprocessing.get_context(start_method).SimpleQueue()
+    processes.join(
+        processes.start(send_from_another_group, channel, start_method, method=start_method)
     )
     sweep.sweep()
     assert channel.get() == 5

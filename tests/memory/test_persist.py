@@ -116,6 +116,22 @@ def test_stating_the_opposite_is_a_mismatch(existing, name):
         Counter(name=name, persist=not existing)
 
 
+def test_a_signal_handler_may_open_the_name_that_is_being_opened(name, processes):
+    def open_under_a_timer():
+        def handler(*_):
+            Counter.open(name).increment()
+            signal.setitimer(signal.ITIMER_REAL, 0.0005)
+
+        with Counter(name=name, persist=False) as opened:
+            signal.signal(signal.SIGALRM, handler)
+            handler()
+            while opened < 200:
+                Counter.open(name)
+            signal.signal(signal.SIGALRM, signal.SIG_IGN)
+
+    processes.join(processes.start(open_under_a_timer))
+
+
 def test_bad_input():
     with pytest.raises(ValueError, match="persist=True needs a name"):
         Counter(persist=True)

@@ -28,10 +28,13 @@ def test_the_table_of_reducers_is_live():
 
 
 def note_depth(depth):
+    assert cpython.is_multiprocessing_child() and cpython.inherited_settings()["test"] == 5
     depth += cpython.process_depth()
 
 
-def test_the_depth_of_a_process(processes, start_method):
+def test_what_a_child_knows(processes, start_method, monkeypatch):
+    assert not cpython.is_multiprocessing_child()
+    monkeypatch.setitem(cpython.inherited_settings(), "test", 5)
     depth = Counter()
     processes.join(processes.start(note_depth, depth, method=start_method))
     assert (cpython.process_depth(), depth) == (0, 1)

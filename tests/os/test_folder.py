@@ -50,6 +50,18 @@ def test_everything_goes_in_the_stated_folder(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+def test_a_stale_handle_spares_a_successor_that_has_its_inode(tmp_path):
+    source = """
+        import atomics
+        (old := atomics.Counter(1, name="hits")).close()
+        old.unlink()
+        atomics.Counter(2, name="hits").close()
+        old.unlink()
+        print(atomics.Counter.open("hits"))
+    """
+    assert run_python(source, env=environment(tmp_path)) == "2\n"
+
+
 def test_a_relative_folder_is_the_same_for_children(program, tmp_path):
     assert run_quietly(program, env=environment("objects"), cwd=tmp_path) == RESULT
     assert os.listdir(tmp_path / "objects") == []

@@ -3,6 +3,7 @@
 import mmap
 import os
 import pickle
+import resource
 import signal
 from contextlib import suppress
 
@@ -69,6 +70,21 @@ def test_one_who_closed_its_descriptors_still_sees_who_lives(processes):
     with ours:
         processes.start(look)
         assert done.wait_at_least(1, PATIENCE)
+
+
+def test_a_death_is_noticed_with_no_descriptor_left(processes):
+    dead = Lock()
+    processes.join(processes.start(lambda: (dead.acquire(), die())), exitcode=-9)
+
+    def look():
+        with Lock():
+            resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+        with suppress(OwnerDied):
+            dead.acquire(False)
+            os._exit(1)
+        os._exit(0)
+
+    processes.join(processes.start(look))
 
 
 @pytest.mark.parametrize("reused_for", [os.devnull, FOLDER])
