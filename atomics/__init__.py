@@ -24,6 +24,9 @@ from ._values.counter import Counter as Counter
 # Every spawned worker pays for `import atomics`, so the rest loads on first use.
 if TYPE_CHECKING:
     from . import _stable as _stable  # Only pickles name it, and freezers have to find it.
+    from ._channels.broadcast.broadcast import Broadcast as Broadcast
+    from ._channels.broadcast.publisher import Publisher as Publisher
+    from ._channels.broadcast.subscriber import Subscriber as Subscriber
     from ._channels.queue.queue import Queue as Queue
     from ._pool.dispatch import PoolStatistics as PoolStatistics
     from ._pool.executor import ProcessPool as ProcessPool
@@ -39,6 +42,8 @@ if TYPE_CHECKING:
     from ._values.dict.atomic_dict import AtomicDict as AtomicDict
     from ._values.dict.atomic_dict import DictStatistics as DictStatistics
     from ._values.shared_array import SharedArray as SharedArray
+    from ._wait.many import wait as wait
+    from ._wait.many import wait_async as wait_async
 else:
     _LAZY = {
         **_KINDS,
@@ -47,6 +52,10 @@ else:
         "TaskFuture": "_pool.future",
         "task_flag": "_pool.worker",
         "DictStatistics": "_values.dict.atomic_dict",
+        "Publisher": "_channels.broadcast.publisher",
+        "Subscriber": "_channels.broadcast.subscriber",
+        "wait": "_wait.many",
+        "wait_async": "_wait.many",
     }
     __all__ = sorted(
         {name for name, value in globals().items() if getattr(value, "__module__", "") == __name__}

@@ -15,6 +15,7 @@ MODULES = {
     "AtomicArray": "_values.atomic_array",
     "AtomicDict": "_values.dict.atomic_dict",
     "Barrier": "_sync.barrier",
+    "Broadcast": "_channels.broadcast.broadcast",
     "Condition": "_sync.condition",
     "Counter": "_values.counter",
     "Event": "_sync.event",

@@ -17,6 +17,11 @@ PUBLIC = f"""
     Condition
     AtomicDict
     DictStatistics
+    Broadcast
+    Publisher
+    Subscriber
+    wait
+    wait_async
     AtomicsError {ERRORS}
 """.split()
 
