@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from support import START_METHODS, Processes, shm_files
 
 from atomics import Corrupt
-from atomics._memory import names, paths, sweep
+from atomics._memory import paths, reclaim, sweep
 from atomics._memory.header import read_header
 from atomics._os import files, folder
 from atomics._wait import drivers, watcher
@@ -86,7 +86,8 @@ def discard_name(name):
     except (OSError, ValueError, Corrupt):
         files.remove(path)
     else:
-        names.unlink(name, header)
+        files.remove(path)
+        reclaim.let_go(header)
 
 
 @pytest.fixture
