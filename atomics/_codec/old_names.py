@@ -2,8 +2,9 @@
 
 import io
 import pickle
-from collections.abc import Iterable
 from typing import Any
+
+from .._naming import stable
 
 _FUNCTIONS = {
     ("atomics._message", "_rebuild_array"): "rebuild_array",
@@ -30,5 +31,14 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class("atomics" if module in _MODULES else module, name)
 
 
-def loads_version_1(data: Any, buffers: Iterable[Any] = ()) -> Any:
+@stable
+def load_version_1(data: Any, *buffers: Any) -> Any:
     return _Unpickler(io.BytesIO(data), buffers=buffers).load()
+
+
+def as_sections(references: bytes, data: Any, buffers: list[Any]) -> list[Any]:
+    """An old pickle as the sections of a parcel, whose own pickle calls `load_version_1`."""
+    call = b"\x80\x05catomics._stable\nload_version_1\n(%btR." % (
+        pickle.NEXT_BUFFER * (1 + len(buffers))
+    )
+    return [references, call, data, *buffers]

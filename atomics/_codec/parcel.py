@@ -41,8 +41,7 @@ class Parcel:
         self.nonce, references = 0, b""
         if segments:
             self.nonce = files.new_nonce()
-            identities = [segment.header.id for segment in segments]
-            references = " ".join([f"{self.nonce:x}", *identities]).encode()
+            references = spell_references(self.nonce, [each.header.id for each in segments])
         sections = (references, [*map(_flat, chunks)], *map(_flat, buffers))
         self.parts, self.size = core.frame_parcel(sections)
 
@@ -102,8 +101,11 @@ def load_in_place(content: memoryview, views: list[Any]) -> Any:
             del section.views  # It would be a cycle.
 
 
-def references(section: Any) -> tuple[int, list[str]]:
-    """The nonce of a parcel's pins, and the ids of their segments."""
+def spell_references(nonce: int, identities: list[str]) -> bytes:
+    return " ".join([f"{nonce:x}", *identities]).encode()
+
+
+def _parse_references(section: Any) -> tuple[int, list[str]]:
     try:
         nonce, *identities = bytes(section).decode().split() or ["0"]
         if all(map(str.isalnum, identities)):
@@ -111,6 +113,12 @@ def references(section: Any) -> tuple[int, list[str]]:
     except ValueError:
         pass
     raise Corrupt("a message's list of shared objects is damaged: something else wrote over it")
+
+
+def take_over_pins(sections: Sequence[Any], owner: str) -> list[Segment]:
+    """Hold the shared objects inside a parcel, and remove the pins that kept them."""
+    nonce, identities = _parse_references(sections[0])
+    return [take_over_pin(owner, nonce, each) for each in identities]
 
 
 def load_sections(sections: Sequence[Any]) -> Any:
@@ -123,8 +131,7 @@ class Delivery:
 
     def __init__(self, content: bytearray, owner: str) -> None:
         self._sections = split(content)
-        nonce, identities = references(self._sections[0])
-        self._held = [take_over_pin(owner, nonce, each) for each in identities]
+        self._held = take_over_pins(self._sections, owner)
 
     def unpack(self) -> Any:
         return load_sections(self._sections)

@@ -3,10 +3,47 @@
 
 #include "api.h"
 
-/* Sizes and offsets of queue_layout.h. */
+typedef enum {
+    AT_QUEUE_OK,
+    AT_QUEUE_WAIT,       /* It is empty, or at a bound. */
+    AT_QUEUE_BUSY,       /* A live process holds this side's lock. */
+    AT_QUEUE_NO_ROOM,    /* The message needs a new chunk. */
+    AT_QUEUE_UNPREPARED, /* The next message needs files, and the receiver is not ready for it. */
+    AT_QUEUE_SLOW,       /* It needs system calls or a sleep, which the caller did not allow. */
+    AT_QUEUE_SHUT,
+    AT_QUEUE_CORRUPT,
+    AT_QUEUE_NO_TOKEN, /* See errno. */
+    AT_QUEUE_FAILED,   /* A chunk's file could not be made or mapped. */
+} at_queue_status;
+
+/* The kinds of a queue's records. Release 0.1 wrote those up to the skip, which it shares. */
+typedef enum {
+    AT_QUEUE_OLD_PICKLE = 1,
+    AT_QUEUE_OLD_PARCEL = 3,
+    AT_QUEUE_OLD_FILE, /* It starts with the nonce of a pin that has the parcel. */
+    AT_QUEUE_SKIP,     /* The next record starts at offset 0. */
+    AT_QUEUE_LINK,     /* The next record is in another chunk. */
+    AT_QUEUE_PICKLE,
+    AT_QUEUE_PARCEL,
+    AT_QUEUE_PARCEL_WITH_FILES, /* Loading it takes over pins, or needs descriptors. */
+} at_queue_kind;
+
+typedef enum {
+    AT_SHRINK_UNLESS_STREAMING,
+    AT_SHRINK_NOW,
+    AT_SHRINK_DISCARDING, /* It first empties a queue that has been shut. */
+} at_shrink_mode;
+
+/* Sizes and offsets of queue_layout.h. The arrays are by at_side. */
 typedef struct {
-    size_t bytes, ring, put_bell, get_bell;
+    size_t bytes, record_overhead, page, moved[2], lock_bell[2], old_index[2], word[2];
 } at_queue_layout_facts;
 extern const at_queue_layout_facts at_queue_layout;
 
 void at_queue_shut(void *queue);
+
+/* If the queue carries a stream, this says that it still does. */
+void at_queue_keep(void *queue);
+
+/* Ends a sender's claim, if it still has one. */
+void at_queue_withdraw(void *queue, uint64_t waiting_since);

@@ -1,157 +1,185 @@
-/* Records in and out of a queue. The Python type of a payload is its kind: bytes are a plain
- * message, a tuple of buffers goes in as a parcel and comes out as one bytearray, and an int is a
- * ticket. No Python code runs while a lock is held, so a signal handler cannot deadlock on one. */
-#include "native.h"
+/* The type of queue.h, and what a handle does besides moving messages. */
+#include "queue.h"
 
-#include "../core/queue.h"
+#include <structmember.h>
 
-typedef struct {
-    Handle handle;
-    at_queue_limits limits;
-    uint64_t max_message;
-    at_pacer put_pacer; /* gets use the handle's */
-} Queue;
+Absence release_gil(Queue *self) {
+    self->calls_without_gil++;
+    PyObject *memory = Py_NewRef((PyObject *)self->handle.memory);
+    return (Absence){memory, PyEval_SaveThread()};
+}
 
-static PyObject *queue_limit(Queue *self, PyObject *args) {
-    unsigned long long capacity, max_count;
-    if (!PyArg_ParseTuple(args, "KK", &capacity, &max_count))
+void restore_gil(Queue *self, Absence absence) {
+    PyEval_RestoreThread(absence.thread);
+    if (!--self->calls_without_gil && !self->handle.shared)
+        at_queue_leave(&self->user);
+    Py_DECREF(absence.memory);
+}
+
+PyObject *queue_outcome(Queue *self, const at_turn *turn, at_queue_status status) {
+    if (status == AT_QUEUE_NO_TOKEN)
+        return raise_status(self, AT_NO_TOKEN);
+    if (status < AT_QUEUE_SHUT)
+        return PyLong_FromLong(status);
+    if (status != AT_QUEUE_FAILED)
+        return raise_status(self, status == AT_QUEUE_SHUT ? AT_CLOSED : AT_CORRUPT);
+    if (turn->growth.bytes) { /* The caller has other places to try. */
+        errno = turn->error;
+        return PyErr_SetFromErrno(PyExc_OSError);
+    }
+    PyObject *error = PyObject_CallMethod((PyObject *)self, "_chunk_error", "ii", turn->error,
+                                          (int)(turn->failed_chunk & AT_CHUNK_ON_DISK));
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    return NULL;
+}
+
+PyObject *effective_timeout(PyObject *block, PyObject *timeout) {
+    int blocks = block == Py_True ? 1 : PyObject_IsTrue(block);
+    return blocks < 0 ? NULL : blocks ? timeout : small_zero;
+}
+
+bool read_growth(PyObject *const *args, at_growth *growth) {
+    *growth = (at_growth){PyLong_AsUnsignedLongLong(args[0]), args[1] == Py_True};
+    return !PyErr_Occurred();
+}
+
+/* _shape(home_bytes, capacity, max_count, from_version_1, (folder, disk folder), rules) */
+static PyObject *queue_shape(Queue *self, PyObject *args) {
+    unsigned long long home_bytes, capacity, max_count;
+    int from_version_1;
+    const char *folder[2];
+    PyObject *folders, *rules;
+    if (!PyArg_ParseTuple(args, "KKKpO!O!", &home_bytes, &capacity, &max_count, &from_version_1,
+                          &PyTuple_Type, &folders, &PyTuple_Type, &rules) ||
+        !PyArg_ParseTuple(folders, "yy", &folder[0], &folder[1]))
         return NULL;
-    self->limits = (at_queue_limits){capacity, max_count};
-    self->max_message = at_ring_max_message(capacity);
+    HOLD(self);
+    if (!shared_or_raise(self))
+        return NULL;
+    if (self->rules || sizeof(at_queue) + home_bytes > (size_t)self->handle.memory->size)
+        return PyErr_Format(PyExc_ValueError, "a queue is shaped once, to fit its memory");
+    self->user.queue = self->handle.shared;
+    self->user.shape =
+        (at_queue_shape){home_bytes, capacity, max_count, from_version_1, {folder[0], folder[1]}};
+    self->folders = Py_NewRef(folders);
+    self->rules = Py_NewRef(rules);
     return NONE();
 }
 
-static FastPath fast_path_from(PyObject *const *args, Py_ssize_t nargs, Py_ssize_t before) {
-    if (nargs == before + 2)
-        return fast_path_for(args[before], args[before + 1]);
-    return LEAVE_TO_PYTHON;
-}
-
-static at_status begin(Queue *self, at_turn *turn, at_side side, FastPath path) {
-    at_pacer *pacer = side == AT_PRODUCER ? &self->put_pacer : &self->handle.pacer;
-    return at_queue_begin(turn, self->handle.shared, self->limits, side,
-                          path == TRY_PATIENTLY ? pacer : NULL);
-}
-
-/* None: wait for the ring. False: wait for the lock. */
-static PyObject *not_done(Queue *self, at_status status) {
-    return status == AT_WAIT   ? NONE()
-           : status == AT_BUSY ? BOOL(false)
-                               : raise_status(self, status);
-}
-
-/* Copies between the record and the parts, and finishes before it waits for the GIL again. */
-static at_status finish(Queue *self, at_turn *turn, const Py_buffer *parts, Py_ssize_t count) {
-    PyObject *memory = Py_NewRef((PyObject *)self->handle.memory);
-    bool large = turn->record.length >= LARGE_COPY_BYTES && turn->record.kind != AT_RECORD_TICKET;
-    PyThreadState *thread = large ? PyEval_SaveThread() : NULL;
-    char *place = turn->record.payload;
-    for (const Py_buffer *part = parts; part < parts + count; place += part++->len) {
-        if (turn->cursor.side == AT_PRODUCER)
-            memcpy(place, part->buf, (size_t)part->len);
-        else
-            memcpy(part->buf, place, (size_t)part->len);
-    }
-    at_status status = at_queue_finish(turn);
-    if (thread)
-        PyEval_RestoreThread(thread);
-    Py_DECREF(memory);
-    return status;
-}
-
-static PyObject *put_parts(Queue *self, at_record record, const Py_buffer *parts, Py_ssize_t count,
-                           FastPath path) {
+static bool measure(Queue *self, at_queue_fill *fill) {
     HOLD(self);
-    if (!shared_or_raise(self))
+    return queue_is_usable(self) &&
+           (at_queue_measure(&self->user, fill) == AT_QUEUE_OK || raise_status(self, AT_CORRUPT));
+}
+
+/* _measure() -> the fields of a Fill, which is in _channels/queue/chunks.py */
+static PyObject *queue_measure(Queue *self, PyObject *unused) {
+    at_queue_fill fill;
+    if (!measure(self, &fill))
         return NULL;
-    if (path == LEAVE_TO_PYTHON || record.length > self->max_message)
-        return NONE();
-    at_turn turn;
-    turn.record = record;
-    at_status status = begin(self, &turn, AT_PRODUCER, path);
-    if (status == AT_OK)
-        status = finish(self, &turn, parts, count);
-    return status == AT_OK ? BOOL(true) : not_done(self, status);
+    bool grown = fill.head.at.chunk != AT_CHUNK_HOME || fill.tail.at.chunk != AT_CHUNK_HOME;
+    typedef unsigned long long K;
+    return Py_BuildValue("KKKKNN", (K)(fill.tail.messages - fill.head.messages),
+                         (K)(fill.tail.bytes - fill.head.bytes), (K)fill.tail.bytes,
+                         (K)fill.chunk_bytes, BOOL(grown), BOOL(fill.shut));
 }
 
-static PyObject *put_parcel(Queue *self, PyObject *tuple, FastPath path) {
-    Py_ssize_t count = PyTuple_Size(tuple), held_parts = 0;
-    Py_buffer *parts = count < 0 ? NULL : PyMem_Calloc((size_t)count, sizeof *parts);
-    if (!parts)
-        return count < 0 ? NULL : PyErr_NoMemory();
-    at_record record = {.kind = AT_RECORD_PARCEL};
-    while (held_parts < count && PyObject_GetBuffer(PyTuple_GetItem(tuple, held_parts),
-                                                    &parts[held_parts], PyBUF_SIMPLE) == 0)
-        record.length += (uint64_t)parts[held_parts++].len;
-    PyObject *result = held_parts == count ? put_parts(self, record, parts, count, path) : NULL;
-    while (held_parts--)
-        PyBuffer_Release(&parts[held_parts]);
-    PyMem_Free(parts);
-    return result;
+static PyObject *queue_qsize(Queue *self, PyObject *unused) {
+    at_queue_fill fill;
+    return measure(self, &fill)
+               ? PyLong_FromUnsignedLongLong(fill.tail.messages - fill.head.messages)
+               : NULL;
 }
 
-/* _offer(payload, timeout, abort) -> True if it went in; see not_done. It never sleeps. */
-static PyObject *queue_offer(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
-    if (nargs < 1)
-        return PyErr_Format(PyExc_TypeError, "_offer() needs a payload");
-    FastPath path = fast_path_from(args, nargs, 1);
-    Py_buffer part;
-    uint64_t ticket;
-    at_record record;
-    if (PyBytes_CheckExact(args[0])) {
-        PyBytes_AsStringAndSize(args[0], (char **)&part.buf, &part.len);
-        record = (at_record){.kind = AT_RECORD_BYTES, .length = (uint64_t)part.len};
-    } else if (PyLong_CheckExact(args[0])) {
-        ticket = PyLong_AsUnsignedLongLongMask(args[0]);
-        part = (Py_buffer){.buf = &ticket, .len = sizeof ticket};
-        record = (at_record){.kind = AT_RECORD_TICKET,
-                             .length = at_ticket_length(self->limits.capacity)};
-    } else
-        return put_parcel(self, args[0], path);
-    return put_parts(self, record, &part, 1, path);
+static PyObject *queue_empty(Queue *self, PyObject *unused) {
+    at_queue_fill fill;
+    return measure(self, &fill) ? BOOL(fill.tail.messages == fill.head.messages) : NULL;
 }
 
-/* _take(timeout, abort) -> a payload; see not_done. It never sleeps. */
-static PyObject *queue_take(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
-    FastPath path = fast_path_from(args, nargs, 0);
+static PyObject *queue_full(Queue *self, PyObject *unused) {
+    at_queue_fill fill;
+    return measure(self, &fill) ? BOOL(fill.full) : NULL;
+}
+
+/* _sent() -> how many messages have ever been put */
+static PyObject *queue_sent(Queue *self, PyObject *unused) {
+    at_queue_fill fill;
+    return measure(self, &fill) ? PyLong_FromUnsignedLongLong(fill.tail.messages) : NULL;
+}
+
+/* _shrink(mode) -> an at_queue_status. Nobody needs to hear of a failure to shrink. */
+static PyObject *queue_shrink(Queue *self, PyObject *mode_object) {
+    long mode = PyLong_AsLong(mode_object);
     HOLD(self);
-    if (!shared_or_raise(self))
+    if (PyErr_Occurred() || !queue_is_usable(self))
         return NULL;
-    at_turn turn;
-    at_status status = path == LEAVE_TO_PYTHON ? AT_WAIT : begin(self, &turn, AT_CONSUMER, path);
-    if (status != AT_OK)
-        return not_done(self, status);
+    Absence absence = release_gil(self);
+    at_queue_status status = at_queue_shrink(&self->user, (at_shrink_mode)mode);
+    restore_gil(self, absence);
+    return PyLong_FromLong(status);
+}
 
-    uint64_t ticket;
-    Py_buffer part = {.len = (Py_ssize_t)turn.record.length};
-    PyObject *payload = NULL;
-    if (turn.record.kind == AT_RECORD_BYTES) {
-        if ((payload = PyBytes_FromStringAndSize(NULL, part.len)))
-            part.buf = PyBytes_AsString(payload);
-    } else if (turn.record.kind == AT_RECORD_PARCEL) {
-        if ((payload = PyByteArray_FromStringAndSize(NULL, part.len)))
-            part.buf = PyByteArray_AsString(payload);
-    } else if (turn.record.kind == AT_RECORD_TICKET && turn.record.length >= sizeof ticket)
-        part = (Py_buffer){.buf = &ticket, .len = sizeof ticket};
-    if (!part.buf) {
-        at_queue_cancel(&turn);
-        return PyErr_Occurred() ? NULL : raise_status(self, AT_CORRUPT);
-    }
-    if ((status = finish(self, &turn, &part, 1)) != AT_OK) {
-        Py_XDECREF(payload);
-        return raise_status(self, status);
-    }
-    return payload ? payload : PyLong_FromUnsignedLongLong(ticket);
+static void let_go(Queue *self) {
+    if (self->lingering && self->handle.shared && at_token_if_taken())
+        at_queue_shrink(&self->user, AT_SHRINK_NOW);
+    if (!self->calls_without_gil)
+        at_queue_leave(&self->user);
+    handle_drop_memory(&self->handle);
+}
+
+static PyObject *queue_unbind(Queue *self, PyObject *unused) {
+    HOLD(self);
+    let_go(self);
+    return NONE();
+}
+
+static void queue_dealloc(Queue *self) {
+    self->calls_without_gil = 0; /* They were those of threads that a fork has left behind. */
+    let_go(self);
+    Py_CLEAR(self->folders);
+    Py_CLEAR(self->rules);
+    handle_dealloc((PyObject *)self);
 }
 
 static PyMethodDef methods[] = {
-    METHOD("_limit", queue_limit, METH_VARARGS, NULL),
+    METHOD(
+        "put", queue_put, WITH_KEYWORDS,
+        "put($self, obj, block=True, timeout=None, *, abort=None)\n--\n\n"
+        "Pickle the object now and send it. Raises queue.Full if a bound leaves no room in time."),
+    METHOD("get", queue_get, WITH_KEYWORDS,
+           "get($self, block=True, timeout=None, *, abort=None)\n--\n\n"
+           "Return the next object. Raises queue.Empty on timeout."),
+    METHOD("qsize", queue_qsize, METH_NOARGS,
+           "qsize($self, /)\n--\n\nHow many messages wait. This is a snapshot."),
+    METHOD("empty", queue_empty, METH_NOARGS,
+           "empty($self, /)\n--\n\nWhether no message waits. This is a snapshot."),
+    METHOD("full", queue_full, METH_NOARGS,
+           "full($self, /)\n--\n\n"
+           "Whether a bound would hold back a message like the last. This is a snapshot."),
+    METHOD("_shape", queue_shape, METH_VARARGS, NULL),
+    METHOD("_measure", queue_measure, METH_NOARGS, NULL),
+    METHOD("_sent", queue_sent, METH_NOARGS, NULL),
+    METHOD("_try_put", queue_try_put, METH_FASTCALL, NULL),
     METHOD("_offer", queue_offer, METH_FASTCALL, NULL),
+    METHOD("_prepend", queue_prepend, METH_FASTCALL, NULL),
     METHOD("_take", queue_take, METH_FASTCALL, NULL),
+    METHOD("_take_into", queue_take_into, METH_FASTCALL, NULL),
+    METHOD("_shrink", queue_shrink, METH_O, NULL),
+    METHOD("_unbind", queue_unbind, METH_NOARGS, NULL),
+    METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
     {0},
 };
 
-static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
+static PyMemberDef members[] = {{"_lingering", T_BOOL, offsetof(Queue, lingering), 0, NULL}, {0}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_methods, methods},
+    {Py_tp_members, members},
+    {Py_tp_dealloc, queue_dealloc},
+    {0},
+};
 
 static PyType_Spec queue_spec = NATIVE_SPEC("Queue", Queue, slots);
 

@@ -3,13 +3,15 @@
 import queue
 from contextlib import suppress
 from functools import partial
+from itertools import count, islice
 
 import numpy as np
 
 import atomics
 from atomics import Queue
+from atomics._memory import overflow
 
-from . import Blocked, Kind, every_tenth
+from . import Blocked, Interrupted, Kind, every_tenth
 
 
 def empty_queue(method, args, result):
@@ -37,12 +39,139 @@ KINDS = {
     ),
 }
 
+STATES = {
+    "Queue": {
+        "maxsize": 5,
+        "capacity_bytes": 128,
+        "overflow_prefix": overflow.new_prefix(),
+        "messages": 1,
+        "used_bytes": 24,
+        "disk_bytes": 0,
+        "shut_down": False,
+    },
+}
+
 CALLS = {
     "Queue.get": partial(empty_queue, "get", (), "hello"),
     "Queue.get_many": partial(empty_queue, "get_many", (5,), ["hello"]),
     "Queue.put": partial(full_queue, "put", 1),
     "Queue.put, large": partial(full_queue, "put", np.zeros(999)),
     "Queue.put_many": partial(full_queue, "put_many", [1]),
+}
+
+
+def _drain(q):
+    messages = []
+    with suppress(queue.Empty):
+        while True:
+            messages += q.get_many(10_000, 0)
+    return messages
+
+
+def traffic(payload, batch, trials=300):
+    """Numbered messages go in and out by every route. Each trial may lose one, and double none."""
+    q, received, sent = Queue(), [], [0]
+
+    def numbered():
+        return ((number, payload()) for number in count(sent[0]))
+
+    def work():
+        q.put(next(numbered()))
+        sent[0] += 1
+        q.put_nowait(next(numbered()))
+        sent[0] += 1
+        q.put_many(islice(numbered(), batch))
+        sent[0] += batch
+        assert q.qsize() and not q.empty() and not q.full()
+        into = received
+        into += [q.get()]
+        into += [q.get_nowait()]
+        into += [next(q)]
+        into += q.get_many(batch)
+
+    def check():
+        numbers = [number for number, _ in received + _drain(q)]
+        assert numbers == sorted(set(numbers))
+        assert len(numbers) >= q._sent() - check.sent_before - 1
+        received.clear()
+        check.sent_before = q._sent()
+
+    check.sent_before = 0
+    return Interrupted(work, check, q.close, trials)
+
+
+def exact_sent():
+    q, reported = Queue(), []
+    messages = [1, {2}, bytes(30_000), np.zeros(3)] * 5
+
+    def work():
+        before = q.qsize()
+        try:
+            q.put_many(messages)
+        except BaseException as error:
+            reported.append((before, getattr(error, "sent", 0)))
+            raise
+
+    def check():
+        assert all(before + sent == q.qsize() for before, sent in reported)
+        reported.clear()
+        _drain(q)
+
+    return Interrupted(work, check, q.close)
+
+
+def refuse():
+    raise ValueError
+
+
+class Unloadable:
+    def __reduce__(self):
+        return refuse, ()
+
+
+def batch_with_a_bad_message():
+    q, received = Queue(), []
+
+    def work():
+        if q.empty():
+            received.clear()
+            q.put_many([*range(20), Unloadable(), *range(20, 40)])
+            return work()
+        with suppress(ValueError):
+            into = received
+            into += q.get_many(99)
+
+    def check():
+        with suppress(ValueError):
+            received.extend(q.get_many(99, 0) if q.qsize() else [])
+        while q.qsize():
+            with suppress(ValueError):
+                received.append(q.get())
+        assert received == sorted(set(received))
+        assert len(received) >= max(received, default=0)
+
+    return Interrupted(work, check, q.close)
+
+
+def whole_life():
+    def work():
+        with Queue() as q:
+            q.put_many([bytes(100_000), atomics.Counter()])
+            q.shutdown(immediate=True)
+            q.join_thread()
+            q.cancel_join_thread()
+            q.unlink()
+
+    return Interrupted(work)
+
+
+INTERRUPTED = {
+    "Queue, small messages": partial(traffic, tuple, 40),
+    "Queue, growing and shrinking": partial(traffic, partial(np.zeros, 5000), 4),
+    "Queue, shared objects": partial(traffic, atomics.Counter, 3, 150),
+    "Queue.put_many's sent": exact_sent,
+    "Queue.get_many, with a bad message": batch_with_a_bad_message,
+    "Queue, from start to shutdown": whole_life,
 }
 
 SABOTAGE = {

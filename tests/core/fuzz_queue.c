@@ -1,43 +1,104 @@
-#include "../../csrc/core/queue.h"
-#include "fuzz_ring.h"
+#include "../../csrc/core/parcel_layout.h"
+#include "../../csrc/core/queue_chunks.h"
+#include "fuzz.h"
+#include "scratch_queue.h"
 
-static void take_turn(Script *script, at_queue *queue, at_queue_limits limits, at_side side) {
-    at_turn turn = {.record = draw_record(script, limits.capacity)};
-    if (at_queue_begin(&turn, queue, limits, side, NULL) != AT_OK)
-        return;
-    use_record(script, &turn.cursor, &turn.record);
-    uint64_t ending = draw_below(script, 4);
+static char *chunk_of(const at_turn *turn) {
+    bool home = turn->place.at.chunk == AT_CHUNK_HOME;
+    return home ? (char *)(turn->user->queue + 1) : turn->user->view[turn->side].mapping;
+}
+
+static void read_as_parcel(const at_turn *turn) {
+    uint32_t count = at_parcel_count(turn->payload, turn->length);
+    at_section *sections = malloc(count * sizeof *sections);
+    if (count && at_parcel_read(turn->payload, turn->length, count, sections))
+        for (uint32_t i = 0; i < count; i++)
+            REQUIRE(sections[i].offset <= turn->length &&
+                    sections[i].length <= turn->length - sections[i].offset);
+    free(sections);
+}
+
+/* AddressSanitizer does not guard a mapping, so the bounds are checked here. */
+static void use_record(Script *script, const at_turn *turn) {
+    char *chunk = chunk_of(turn);
+    uint64_t size = at_chunk_bytes(&turn->user->shape, turn->place.at.chunk);
+    REQUIRE(turn->payload > chunk && turn->payload <= chunk + size &&
+            turn->length <= (uint64_t)(chunk + size - turn->payload));
+    if (turn->side == AT_CONSUMER)
+        return read_as_parcel(turn);
+    memset(turn->payload, 0, turn->length);
+    if (turn->length >= 8)
+        memcpy(turn->payload, (uint32_t[]){AT_PARCEL_MAGIC, (uint32_t)draw_below(script, 4)}, 8);
+}
+
+static void end_turn(Script *script, at_turn *turn) {
+    uint64_t ending = draw_below(script, 8);
     if (ending == 0)
-        scribble_on_ring(script, &queue->ring, limits.capacity);
+        scribble_in(script, turn->user->queue->end, sizeof turn->user->queue->end);
     if (ending == 1)
-        at_queue_cancel(&turn);
+        scribble_in(script, chunk_of(turn), turn->user->shape.home_bytes);
+    if (ending == 2)
+        at_queue_cancel(turn);
     else
-        at_queue_finish(&turn);
+        at_queue_finish(turn);
+}
+
+static void take_turn(Script *script, at_queue_user *user, at_side side) {
+    at_turn turn = {.user = user, .side = side, .may_be_slow = true, .prepared = true};
+    if (side == AT_PRODUCER) {
+        turn.kind = AT_QUEUE_PARCEL;
+        turn.length = draw(script, 1);
+        turn.waiting_since = draw_below(script, 3);
+        turn.growth = (at_growth){draw_below(script, 4) == 0, draw_below(script, 2)};
+    }
+    if (at_queue_begin(&turn) == AT_QUEUE_OK) {
+        use_record(script, &turn);
+        end_turn(script, &turn);
+    }
+}
+
+static void put_back(Script *script, at_queue_user *user) {
+    at_turn turn = {.user = user, .side = AT_CONSUMER, .may_be_slow = true, .growth.bytes = 1};
+    uint64_t length = draw(script, 1), bytes = at_queue_charge(&user->shape, length);
+    if (at_queue_begin_return(&turn, 1, at_queue_span(length), bytes) == AT_QUEUE_OK) {
+        memset(at_queue_add_returned(&turn, AT_QUEUE_PICKLE, length), 0, length);
+        end_turn(script, &turn);
+    }
 }
 
 static void fuzz_queue(Script *script) {
-    at_queue_limits limits = {.capacity = draw_capacity(script)};
-    limits.max_count = 1 + draw_below(script, 32);
-    at_queue *queue = calloc(1, sizeof *queue + limits.capacity);
+    at_queue_shape shape = {.home_bytes = 64 + 16 * draw_below(script, 32)};
+    shape.capacity = 64 * draw_below(script, 16);
+    shape.max_count = draw_below(script, 32);
+    shape.from_version_1 = draw_below(script, 2);
+    at_queue *queue = calloc(1, sizeof *queue + shape.home_bytes);
+    at_queue_user user = open_scratch(queue, shape);
     while (has_more(script)) {
-        uint64_t choice = draw_below(script, 16);
+        uint64_t choice = draw_below(script, 32);
         at_side side = (at_side)(choice % 2);
-        at_queue_side *shared = &queue->side[side];
+        at_lock *lock = &queue->side[side].lock;
         if (choice == 0)
             at_queue_shut(queue);
+        else if (choice == 1)
+            put_back(script, &user);
         else if (choice < 4)
-            scribble_on_ring(script, &queue->ring, limits.capacity);
+            scribble_in(script, &queue->end[side], offsetof(at_queue_end, pad));
         else if (choice < 6)
-            scribble_in(script, shared, offsetof(at_queue_side, pad));
-        else if (choice < 8) { /* another thread is in its turn, or has finished it */
-            if (at_lock_probe(&shared->lock) == AT_BUSY)
-                at_lock_release(&shared->lock);
+            scribble_in(script, &queue->side[side], offsetof(at_queue_side, pad));
+        else if (choice < 8)
+            scribble_in(script, queue + 1, shape.home_bytes);
+        else if (choice < 10) { /* Another thread is in its turn, or has finished it. */
+            if (at_lock_probe(lock) == AT_BUSY)
+                at_lock_release(lock);
             else
-                at_lock_seize(&shared->lock);
-        } else
-            take_turn(script, queue, limits, side);
-        measure(&queue->ring, limits.capacity);
+                at_lock_seize(lock);
+        } else if (choice < 13)
+            at_queue_shrink(&user, (at_shrink_mode)(choice - 10));
+        else
+            take_turn(script, &user, side);
+        at_queue_measure(&user, &(at_queue_fill){0});
     }
+    close_scratch(&user);
     free(queue);
 }
 

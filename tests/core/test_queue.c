@@ -1,76 +1,123 @@
-#include <stdlib.h>
-
-#include "../../csrc/core/queue.h"
+#include "scratch_queue.h"
 #include "support.h"
 
-enum { CAPACITY = 512, QUEUE_BYTES = sizeof(at_queue) + CAPACITY, MAX_COUNT = 5 };
-enum { PRODUCERS = 3, CONSUMERS = 3, MESSAGES = 1000, ROUNDS = 20 };
+enum { HOME = 512, QUEUE_BYTES = sizeof(at_queue) + HOME, LONGEST = 400 };
+enum { PRODUCERS = 3, CONSUMERS = 3, MESSAGES = 1000, ROUNDS = 12 };
 
-static at_status try_begin(at_turn *turn, at_queue *queue, at_side side, at_pacer *pacer) {
-    return at_queue_begin(turn, queue, (at_queue_limits){CAPACITY, MAX_COUNT}, side, pacer);
+static const at_queue_shape UNBOUNDED = {.home_bytes = HOME};
+
+static at_turn turn_for(at_queue_user *user, at_side side) {
+    return (at_turn){.user = user, .side = side, .may_be_slow = true, .kind = AT_QUEUE_PICKLE};
+}
+
+static uint64_t length_of(uint64_t number) { return 8 + scramble(number) % LONGEST; }
+
+static void fill_in(char *payload, uint64_t number) {
+    memset(payload, (int)(number % 251), length_of(number));
+    memcpy(payload, &number, 8);
+}
+
+static uint64_t number_in(const at_turn *turn) {
+    uint64_t number;
+    memcpy(&number, turn->payload, 8);
+    CHECK(turn->kind == AT_QUEUE_PICKLE && turn->length == length_of(number));
+    for (uint64_t i = 8; i < turn->length; i++)
+        CHECK((uint8_t)turn->payload[i] == number % 251);
+    return number;
 }
 
 /* Waits at whichever bell the last attempt named, as Queue does. */
-static at_status begin(at_turn *turn, at_queue *queue, at_side side) {
-    static _Thread_local at_pacer pacer;
-    at_status status = try_begin(turn, queue, side, &pacer);
-    while (status == AT_WAIT || status == AT_BUSY) {
-        at_status obstacle = status;
-        bool for_lock = obstacle == AT_BUSY;
-        AWAIT(for_lock ? &queue->side[side].lock.bell : &queue->ring.moved[at_other(side)],
-              for_lock || side == AT_CONSUMER ? AT_BELL_ONE : AT_BELL_ALL,
-              (status = try_begin(turn, queue, side, NULL)) != obstacle);
+static at_queue_status begin(at_turn *turn) {
+    at_queue *queue = turn->user->queue;
+    at_queue_status status = at_queue_begin(turn);
+    while (status == AT_QUEUE_WAIT || status == AT_QUEUE_BUSY) {
+        at_queue_status obstacle = status;
+        bool for_lock = obstacle == AT_QUEUE_BUSY;
+        AWAIT(for_lock ? &queue->side[turn->side].lock.bell : &queue->moved[!turn->side],
+              for_lock || turn->side == AT_CONSUMER ? AT_BELL_ONE : AT_BELL_ALL,
+              (status = at_queue_begin(turn)) != obstacle);
     }
     return status;
 }
 
-static at_status put(at_queue *queue, uint64_t number) {
-    at_turn turn = {.record = message_for(number, CAPACITY)};
-    at_status status = begin(&turn, queue, AT_PRODUCER);
-    if (status != AT_OK)
+static at_queue_status begin_put(at_turn *turn, at_queue_user *user, uint64_t number) {
+    *turn = turn_for(user, AT_PRODUCER);
+    turn->length = length_of(number);
+    turn->growth = (at_growth){AT_CHUNK_PAGE, number % 3 == 0};
+    at_queue_status status = begin(turn);
+    if (status == AT_QUEUE_OK)
+        fill_in(turn->payload, number);
+    return status;
+}
+
+static at_queue_status put(at_queue_user *user, uint64_t number) {
+    at_turn turn;
+    at_queue_status status = begin_put(&turn, user, number);
+    return status == AT_QUEUE_OK ? at_queue_finish(&turn) : status;
+}
+
+static at_queue_status get(at_queue_user *user, uint64_t *number) {
+    at_turn turn = turn_for(user, AT_CONSUMER);
+    at_queue_status status = begin(&turn);
+    if (status != AT_QUEUE_OK)
         return status;
-    write_message(&turn.record, number);
+    *number = number_in(&turn);
     return at_queue_finish(&turn);
 }
 
-static at_status get(at_queue *queue, uint64_t *number) {
+static at_queue_status begin_return(at_turn *turn, at_queue_user *user, uint64_t number) {
+    *turn = turn_for(user, AT_CONSUMER);
+    turn->growth.bytes = 1;
+    uint64_t length = length_of(number);
+    at_queue_status status = at_queue_begin_return(turn, 1, at_queue_span(length),
+                                                   at_queue_charge(&user->shape, length));
+    if (status == AT_QUEUE_OK)
+        fill_in(at_queue_add_returned(turn, AT_QUEUE_PICKLE, length), number);
+    return status;
+}
+
+static bool put_back(at_queue_user *user, uint64_t number) {
     at_turn turn;
-    at_status status = begin(&turn, queue, AT_CONSUMER);
-    if (status != AT_OK)
-        return status;
-    *number = read_message(&turn.record, CAPACITY);
-    return at_queue_finish(&turn);
+    return begin_return(&turn, user, number) == AT_QUEUE_OK &&
+           at_queue_finish(&turn) == AT_QUEUE_OK;
+}
+
+static void expect_range(at_queue_user *user, uint64_t first, uint64_t end) {
+    for (uint64_t number; first < end; first++)
+        CHECK(get(user, &number) == AT_QUEUE_OK && number == first);
 }
 
 typedef struct {
-    at_queue *queue;
+    at_queue_user user;
     bool sent[PRODUCERS * MESSAGES];
     int received[PRODUCERS * MESSAGES];
 } Traffic;
 
 /* The first producer to finish shuts the queue under the others. */
 static void produce(Traffic *traffic, unsigned producer) {
-    at_status status = AT_OK;
-    for (uint64_t i = 0; i < MESSAGES && status == AT_OK; i++) {
+    at_queue_status status = AT_QUEUE_OK;
+    for (uint64_t i = 0; i < MESSAGES && status == AT_QUEUE_OK; i++) {
         uint64_t number = producer * MESSAGES + i;
-        traffic->sent[number] = (status = put(traffic->queue, number)) == AT_OK;
+        traffic->sent[number] = (status = put(&traffic->user, number)) == AT_QUEUE_OK;
     }
-    CHECK(status == AT_OK || status == AT_CLOSED);
-    at_queue_shut(traffic->queue);
+    CHECK(status == AT_QUEUE_OK || status == AT_QUEUE_SHUT);
+    at_queue_shut(traffic->user.queue);
 }
 
 static void consume(Traffic *traffic) {
-    uint64_t number, least[PRODUCERS] = {0};
-    at_status status;
-    while ((status = get(traffic->queue, &number)) == AT_OK) {
+    uint64_t number, least[PRODUCERS] = {0}, bound = traffic->user.shape.max_count;
+    at_queue_status status;
+    while ((status = get(&traffic->user, &number)) == AT_QUEUE_OK) {
         CHECK(number < PRODUCERS * MESSAGES && number >= least[number / MESSAGES]);
         least[number / MESSAGES] = number + 1;
         traffic->received[number]++;
-        at_ring_fill fill;
-        CHECK(at_ring_measure(&traffic->queue->ring, CAPACITY, &fill) == AT_OK);
-        CHECK(fill.messages <= MAX_COUNT);
+        at_queue_fill fill;
+        CHECK(at_queue_measure(&traffic->user, &fill) == AT_QUEUE_OK);
+        CHECK(!bound || fill.tail.messages - fill.head.messages <= bound);
+        if (number % 4 == 0)
+            CHECK(at_queue_shrink(&traffic->user, AT_SHRINK_NOW) <= AT_QUEUE_BUSY);
     }
-    CHECK(status == AT_CLOSED);
+    CHECK(status == AT_QUEUE_SHUT);
 }
 
 static void produce_or_consume(void *traffic, unsigned index) {
@@ -82,7 +129,8 @@ static void produce_or_consume(void *traffic, unsigned index) {
 
 ORDERING_TEST(queue_delivers_exactly_what_it_accepted) {
     for (uint64_t round = 0; round < ROUNDS * scale; round++) {
-        Traffic traffic = {.queue = private_memory(QUEUE_BYTES)};
+        at_queue_shape shape = {.home_bytes = HOME, .max_count = round % 3 * 3};
+        Traffic traffic = {.user = open_scratch(private_memory(QUEUE_BYTES), shape)};
         in_threads(PRODUCERS + CONSUMERS, produce_or_consume, &traffic);
         int total = 0;
         for (int number = 0; number < PRODUCERS * MESSAGES; number++) {
@@ -90,38 +138,85 @@ ORDERING_TEST(queue_delivers_exactly_what_it_accepted) {
             total += traffic.received[number];
         }
         CHECK(total >= MESSAGES);
-        free(traffic.queue);
+        CHECK(at_queue_shrink(&traffic.user, AT_SHRINK_NOW) == AT_QUEUE_OK);
+        CHECK(close_scratch(&traffic.user) == 0);
+        free(traffic.user.queue);
     }
+}
+
+TEST(queue_keeps_order_through_growth_returns_and_shrinking) {
+    at_queue_user user = open_scratch(shared_memory(QUEUE_BYTES), UNBOUNDED);
+    for (uint64_t step = 0, sent = 0, taken = 0; step < 20000 * scale; step++) {
+        uint64_t choice = scramble(step) % 100, filling = step / 300 % 2 ? 25 : 55;
+        if (choice < filling)
+            CHECK(put(&user, sent++) == AT_QUEUE_OK);
+        else if (choice < 90 && taken < sent) {
+            expect_range(&user, taken, taken + 1);
+            taken++;
+        } else if (choice < 95)
+            CHECK((at_queue_shrink(&user, AT_SHRINK_NOW) == AT_QUEUE_OK) == (taken == sent));
+        else if (taken)
+            CHECK(put_back(&user, --taken));
+        at_queue_fill fill;
+        CHECK(at_queue_measure(&user, &fill) == AT_QUEUE_OK);
+        CHECK(fill.tail.messages == sent && fill.head.messages == taken);
+    }
+    close_scratch(&user);
 }
 
 TEST(queue_refuses_a_put_that_a_shutdown_overtook) {
-    at_queue *queue = private_memory(QUEUE_BYTES);
-    uint64_t number;
-    at_turn turn = {.record = {.kind = AT_RECORD_BYTES}};
-    CHECK(put(queue, 1) == AT_OK && begin(&turn, queue, AT_PRODUCER) == AT_OK);
-    at_queue_shut(queue);
-    CHECK(at_queue_finish(&turn) == AT_CLOSED && put(queue, 2) == AT_CLOSED);
-    CHECK(get(queue, &number) == AT_OK && number == 1 && get(queue, &number) == AT_CLOSED);
-    free(queue);
+    at_queue_user user = open_scratch(shared_memory(QUEUE_BYTES), UNBOUNDED);
+    uint64_t sent = 0, number;
+    at_turn turn;
+    while (begin_put(&turn, &user, sent) == AT_QUEUE_OK && turn.place.at.chunk == AT_CHUNK_HOME)
+        CHECK(at_queue_finish(&turn) == AT_QUEUE_OK && ++sent);
+    at_queue_shut(user.queue);
+    CHECK(at_queue_finish(&turn) == AT_QUEUE_SHUT && put(&user, 2) == AT_QUEUE_SHUT);
+    expect_range(&user, 0, sent);
+    CHECK(get(&user, &number) == AT_QUEUE_SHUT);
+    CHECK(close_scratch(&user) == 0);
 }
 
+/* Each backlog leaves the victim at another point of a chunk, so some die while they link one. */
 TEST(queue_goes_on_after_a_death_in_the_middle_of_a_turn) {
-    for (at_side side = AT_PRODUCER; side <= AT_CONSUMER; side++) {
-        at_queue *queue = shared_memory(QUEUE_BYTES);
-        at_turn turn = {.record = {.kind = AT_RECORD_BYTES}};
-        CHECK(put(queue, 1) == AT_OK);
+    enum { PUTTING, GETTING, RETURNING, DEEDS };
+    for (uint64_t trial = 0; trial < 30 * DEEDS; trial++) {
+        at_queue_user user = open_scratch(shared_memory(QUEUE_BYTES), UNBOUNDED);
+        uint64_t deed = trial % DEEDS, sent = 2 + trial / DEEDS;
+        for (uint64_t number = 0; number < sent; number++)
+            CHECK(put(&user, number) == AT_QUEUE_OK);
+        expect_range(&user, 0, sent - 1);
         pid_t child = start_child();
+        at_turn turn = turn_for(&user, deed == PUTTING ? AT_PRODUCER : AT_CONSUMER);
         if (child == 0) {
-            CHECK(begin(&turn, queue, side) == AT_OK);
+            CHECK((deed == PUTTING   ? begin_put(&turn, &user, sent)
+                   : deed == GETTING ? begin(&turn)
+                                     : begin_return(&turn, &user, sent - 2)) == AT_QUEUE_OK);
             stop_here();
         }
         await_stop(child);
-        CHECK(try_begin(&turn, queue, side, NULL) == AT_BUSY);
+        CHECK(at_queue_begin(&turn) == AT_QUEUE_BUSY);
         kill_child(child);
-        uint64_t number;
-        CHECK(put(queue, 2) == AT_OK);
-        CHECK(get(queue, &number) == AT_OK && number == 1);
-        CHECK(get(queue, &number) == AT_OK && number == 2);
-        CHECK(try_begin(&turn, queue, AT_CONSUMER, NULL) == AT_WAIT);
+        CHECK(put(&user, sent) == AT_QUEUE_OK);
+        expect_range(&user, sent - 1, sent + 1);
+        CHECK(at_queue_shrink(&user, AT_SHRINK_NOW) == AT_QUEUE_OK);
+        CHECK(close_scratch(&user) == 0);
     }
+}
+
+TEST(queue_leaves_room_for_the_sender_that_has_waited_longest) {
+    at_queue_shape shape = {.home_bytes = HOME, .max_count = 1};
+    at_queue_user user = open_scratch(shared_memory(QUEUE_BYTES), shape);
+    at_turn older = turn_for(&user, AT_PRODUCER), younger = older, newcomer = older;
+    older.waiting_since = 1;
+    younger.waiting_since = 2;
+    CHECK(put(&user, 0) == AT_QUEUE_OK);
+    CHECK(at_queue_begin(&younger) == AT_QUEUE_WAIT && at_queue_begin(&older) == AT_QUEUE_WAIT);
+    expect_range(&user, 0, 1);
+    CHECK(at_queue_begin(&newcomer) == AT_QUEUE_WAIT && at_queue_begin(&younger) == AT_QUEUE_WAIT);
+    CHECK(at_queue_begin(&older) == AT_QUEUE_OK);
+    at_queue_cancel(&older);
+    at_queue_withdraw(user.queue, older.waiting_since);
+    CHECK(at_queue_begin(&newcomer) == AT_QUEUE_OK);
+    close_scratch(&user);
 }

@@ -1,40 +1,54 @@
-"""A queue of picklable objects for any number of producers and consumers."""
+"""The Queue class. `put`, `get` and the snapshots are native, and call here for what is slow."""
 
 from __future__ import annotations
 
-import queue
+import errno
 import sys
-from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
-from pickle import loads
-from types import GenericAlias
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from ..._codec.message import Delivery, Message, Parcel, pack
-from ..._codec.old_names import loads_version_1
-from ..._errors import Closed
-from ..._memory.header import Traits
+from ..._codec.message import SharingPacker, pack
+from ..._errors import Closed, Corrupt
+from ..._memory import overflow, pins, reclaim
+from ..._memory.header import Header, Traits, map_payload
 from ..._memory.options import integer_from, whole_number
-from ..._memory.shared import ClosesOnExit, State
+from ..._memory.segments import prepare_process
+from ..._memory.shared import ClosesOnExit, Origin, State
 from ..._naming import public
-from ..._os.native import LAYOUT, core, lib, pointer
+from ..._os import disk
+from ..._os.native import core, lib, pointer
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
-from ..._wait.gates import TURN, Bell, Steps
-from ..batch import MESSAGES_PER_TURN, Progress
-from ..ring.capacity import capacity_rule, checked_capacity, damaged, measure
-from .sending import sending
-from .spill import redeem
+from ..._wait.gates import Bell, Gate, Steps
+from ..ring.capacity import capacity_rule, checked_capacity
+from . import transit, version_1
+from .receiving import Taken, load, load_batch, taking
+from .sending import frozen, offer, sending, sending_all
+from .shrinking import shrink_later
 
-DEFAULT_CAPACITY = 8 << 20
-MIN_CAPACITY = 64  # a fifth of it holds a ticket
-_SHORTEST_RECORD = 16  # a header and the pickle of None
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
 
-# A pickle, a parcel, the ticket of a spilled parcel, or the error that a batch put off.
-Payload = bytes | bytearray | int | Exception
+    T = TypeVar("T", default=Any)
+else:
+    from typing import TypeVar
 
-_pickle_plain = core.pickle_plain
+    T = TypeVar("T")
+
+HOME_BYTES = 64 << 10
+MIN_CAPACITY = 64
+
+_LAYOUT = lib.at_queue_layout
+_is_capacity = capacity_rule(MIN_CAPACITY)
+
+
+class Fill(NamedTuple):
+    messages: int
+    used_bytes: int
+    sent_bytes: int
+    chunk_bytes: int  # of the last chunk
+    grown: bool
+    shut: bool
 
 
 class _SideLock(Bell):
@@ -44,22 +58,35 @@ class _SideLock(Bell):
     overtime = 0.25
 
 
-@public
-class Queue(ClosesOnExit, core.Queue):
-    """As multiprocessing.Queue, without a feeder thread, and bounded in bytes as well.
+def _is_from_version_1(traits: Traits) -> bool:
+    return traits.get("overflow_prefix") is None
 
-    `capacity_bytes` defaults to 8 MiB, or to that of the named queue that already exists.
+
+def _home_bytes(traits: Traits) -> int:
+    if not _is_from_version_1(traits):
+        return HOME_BYTES
+    if traits.get("capacity_bytes") is None:
+        raise Corrupt("a queue has a header without a valid overflow_prefix")
+    return int(traits["capacity_bytes"])
+
+
+@public
+class Queue(ClosesOnExit, core.Queue[T]):
+    """As multiprocessing.Queue, without a feeder thread.
+
+    It has no bound but the `maxsize` and `capacity_bytes` that are stated, or that the named queue
+    has already. It grows and shrinks with its backlog, and overflows to disk.
     """
 
-    __slots__ = ("_failures",)
+    __slots__ = ()
     _kind = "Queue"
     _version = 2
     _trait_rules: ClassVar = {
         "maxsize": integer_from(0, sys.maxsize),
-        "capacity_bytes": capacity_rule(MIN_CAPACITY),
+        "capacity_bytes": lambda value: value is None or _is_capacity(value),
+        "overflow_prefix": lambda value: value is None or (value[0] == "/" and "\0" not in value),
     }
     _owns_pins = True
-    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
     def __init__(
         self,
@@ -70,210 +97,193 @@ class Queue(ClosesOnExit, core.Queue):
         persist: bool | None = None,
     ) -> None:
         stated: Traits = {}
-        if (maxsize := whole_number(maxsize, "maxsize")) > 0:
+        if (maxsize := whole_number(maxsize, "maxsize", most=sys.maxsize)) > 0:
             stated["maxsize"] = maxsize
         if capacity_bytes is not None:
             stated["capacity_bytes"] = checked_capacity(capacity_bytes, MIN_CAPACITY)
-        self._create(name, persist, stated, {"maxsize": 0, "capacity_bytes": DEFAULT_CAPACITY})
+        defaults = {"maxsize": 0, "capacity_bytes": None, "overflow_prefix": overflow.new_prefix()}
+        self._create(name, persist, stated, defaults)
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(lib.at_queue_layout.bytes + traits["capacity_bytes"])
+        return int(_LAYOUT.bytes) + _home_bytes(traits)
+
+    @classmethod
+    def _migrate(cls, payload: core.Memory, old: Header) -> None:
+        version_1.migrate(payload, _home_bytes(old.traits))
 
     def _configure(self, traits: Traits) -> None:
-        most = LAYOUT.ring_max_count
-        self._limit(self.capacity_bytes, min(self.maxsize or most, most))
-        # Errors of messages that a batch could not unpickle, each for a get of its own.
-        self._failures: deque[Exception] = deque()
+        folders = disk.fsencode(self._pins_folder), disk.fsencode(self._overflow_folder)
+        bounds = traits.get("capacity_bytes") or 0, traits["maxsize"]
+        old = _is_from_version_1(traits)
+        self._shape(_home_bytes(traits), *bounds, old, folders, SharingPacker.rules)
 
     @property
     def maxsize(self) -> int:
+        """The most messages that may wait, or 0 for no bound."""
         return int(self._origin.traits["maxsize"])
 
     @property
-    def capacity_bytes(self) -> int:
-        return int(self._origin.traits["capacity_bytes"])
+    def capacity_bytes(self) -> int | None:
+        """The most bytes that may wait, or None for no bound."""
+        return self._origin.traits.get("capacity_bytes")
 
-    def _fill(self) -> Any:
-        return measure(self, lib.at_queue_layout.ring, self.capacity_bytes)
+    @property
+    def _pins_folder(self) -> str:
+        return pins.path(self._id, 0, "").rpartition("/")[0]
+
+    @property
+    def _overflow_folder(self) -> str:
+        prefix = self._origin.traits.get("overflow_prefix") or f"{disk.DEFAULT}/atomics.1."
+        return prefix + self._id
+
+    def _fill(self) -> Fill:
+        return Fill(*self._measure())
 
     def _error(self, status: int) -> Exception:
-        return Closed("the queue has been shut down") if status == lib.AT_CLOSED else damaged()
+        if status == lib.AT_CLOSED:
+            return Closed("the queue has been shut down")
+        return Corrupt("the queue's header or next record is damaged: something else wrote over it")
+
+    def _chunk_error(self, number: int, on_disk: bool) -> Exception:
+        """Why a chunk could not be mapped. Its messages are still in the queue."""
+        reason = disk.describe(number)
+        if number in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            return OSError(number, reason)
+        if on_disk and overflow.was_ever_made(self._id):
+            return OSError(
+                number,
+                f"part of the queue is in its overflow folder, which this process cannot use "
+                f"({reason}): give it access, or discard its messages by shutdown(immediate=True)",
+                self._overflow_folder,
+            )
+        return Corrupt(f"part of the queue is damaged or gone ({reason}): see {self._pins_folder}")
 
     def _gates(self, side: int, spin: bool = False) -> tuple[Bell, Bell]:
-        """Where one side waits for the ring, and for its lock."""
-        if side == lib.AT_PRODUCER:  # not rivals: room for one message may not fit another
-            ring = Bell(self, lib.at_queue_layout.ring + LAYOUT.ring_writable, spins=spin)
-            return ring, _SideLock(self, lib.at_queue_layout.put_bell, rivals=True)
-        ring = Bell(self, lib.at_queue_layout.ring + LAYOUT.ring_readable, rivals=True, spins=spin)
-        return ring, _SideLock(self, lib.at_queue_layout.get_bell, rivals=True)
+        """Where one side waits for the other, and for its own lock."""
+        # Senders are not rivals, because room for one message may not fit another.
+        other = Bell(self, _LAYOUT.moved[1 - side], rivals=side == lib.AT_CONSUMER, spins=spin)
+        return other, _SideLock(self, _LAYOUT.lock_bell[side], rivals=True)
 
-    def put(
-        self,
-        obj: Any,
-        block: bool = True,
-        timeout: float | None = None,
-        *,
-        abort: AbortFlag | None = None,
-    ) -> None:
-        """Pickle the object now and send it. Raises queue.Full on timeout."""
-        message = _pickle_plain(obj) or pack(obj)
-        if not block:
-            timeout = 0
-        if type(message) is not bytes or not self._offer(message, timeout, abort):
-            run(sending(self, message), timeout, abort)
+    def _is_ready(self) -> bool:
+        fill = self._fill()
+        return fill.messages > 0 or fill.shut
 
-    def put_nowait(self, obj: Any) -> None:
+    def _ready_gate(self) -> Gate:
+        return Bell(self, _LAYOUT.moved[lib.AT_PRODUCER])
+
+    _shrink_later = shrink_later
+
+    def _put_slowly(self, obj: T, timeout: float | None, abort: AbortFlag | None) -> None:
+        message, tally = pack(obj), [0]
+        if not offer(self, message, tally, timeout, abort):
+            run(sending(self, message, tally), timeout, abort)
+
+    def put_nowait(self, obj: T) -> None:
+        """Send the object, or raise queue.Full if a bound leaves no room."""
         self.put(obj, False)
-
-    def _sending_frozen(self, message: Message) -> Steps[None]:
-        """Other tasks run while this one waits, and may change the arrays that it is sending."""
-        if isinstance(message, Parcel):
-            message.freeze()
-        return sending(self, message)
 
     async def put_async(
         self,
-        obj: Any,
+        obj: T,
         block: bool = True,
         timeout: float | None = None,
         *,
         abort: AbortFlag | None = None,
     ) -> None:
-        await run_async(self._sending_frozen(pack(obj)), timeout if block else 0, abort)
-
-    def _sending_all(self, objects: Iterable[Any], progress: Progress, frozen: bool) -> Steps[None]:
-        quick = isinstance(objects, list | tuple)  # an iterator may take its time
-        for obj in objects:
-            plain = _pickle_plain(obj)
-            message = plain or pack(obj)
-            if type(message) is not bytes or not self._offer(message, 0, None):
-                yield from self._sending_frozen(message) if frozen else sending(self, message)
-            progress.sent += 1
-            if not (plain and quick) or progress.sent % MESSAGES_PER_TURN == 0:
-                yield TURN
+        """As `put`."""
+        await run_async(sending(self, frozen(pack(obj)), [0]), timeout if block else 0, abort)
 
     def put_many(
-        self,
-        objects: Iterable[Any],
-        timeout: float | None = None,
-        *,
-        abort: AbortFlag | None = None,
+        self, objects: Iterable[T], timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> None:
         """Send them all, in order. If this raises, the error's `sent` says how many went."""
-        with Progress() as progress:
-            run(self._sending_all(objects, progress, frozen=False), timeout, abort)
+        tally = [0]
+        try:
+            run(sending_all(self, objects, tally, timeout, in_thread=True), timeout, abort)
+        except BaseException as error:
+            error.sent = tally[0]  # type: ignore[attr-defined]
+            raise
 
     async def put_many_async(
-        self,
-        objects: Iterable[Any],
-        timeout: float | None = None,
-        *,
-        abort: AbortFlag | None = None,
+        self, objects: Iterable[T], timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> None:
-        with Progress() as progress:
-            await run_async(self._sending_all(objects, progress, frozen=True), timeout, abort)
+        """As `put_many`."""
+        tally = [0]
+        try:
+            steps = sending_all(self, objects, tally, timeout, in_thread=False)
+            await run_async(steps, timeout, abort)
+        except BaseException as error:
+            error.sent = tally[0]  # type: ignore[attr-defined]
+            raise
 
-    def _taking(self, spin: bool = False) -> Steps[Payload]:
-        if self._failures:
-            with suppress(IndexError):  # another thread came first
-                return self._failures.popleft()
-        if payload := self._take(0, None):
-            return payload
-        ring, lock = self._gates(lib.AT_CONSUMER, spin)
-        while (yield ring if payload is None else lock):
-            if payload := self._take(0, None):
-                return payload
-        raise queue.Empty
-
-    def _receive(self, payload: bytearray | int) -> Delivery:
-        content = redeem(self._id, payload) if isinstance(payload, int) else payload
-        return Delivery(content, self._id)
-
-    def _open(self, payload: Payload) -> Any:
-        if isinstance(payload, Exception):
-            raise payload
-        if isinstance(payload, bytes):
-            return loads_version_1(payload)
-        return self._receive(payload).unpack()
-
-    def get(
-        self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
+    def _get_slowly(
+        self, taken: Taken | int, timeout: float | None, abort: AbortFlag | None
     ) -> Any:
-        """Return the next object. Raises queue.Empty on timeout."""
-        if not block:
-            timeout = 0
-        payload = None if self._failures else self._take(timeout, abort)
-        if type(payload) is bytes and b"atomics._" not in payload:
-            return loads(payload)
-        return self._open(payload or run(self._taking(), timeout, abort))
+        return load(run(taking(self), timeout, abort) if isinstance(taken, int) else taken)
 
-    def get_nowait(self) -> Any:
+    def get_nowait(self) -> T:
+        """Return the next object, or raise queue.Empty."""
         return self.get(False)
 
     async def get_async(
         self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> Any:
-        return self._open(await run_async(self._taking(), timeout if block else 0, abort))
-
-    def _open_batch(self, first: Payload, limit: int) -> list[Any]:
-        objects = [self._open(first)]
-        while len(objects) < limit:
-            try:
-                payload = self._take(0, None)
-            except Exception:
-                break  # the next call meets it again
-            if not payload:
-                break
-            try:
-                objects.append(self._open(payload))
-            except Exception as error:
-                self._failures.append(error)
-                break
-        return objects
+    ) -> T:
+        """As `get`."""
+        obj: T = load(await run_async(taking(self), timeout if block else 0, abort))
+        return obj
 
     def get_many(
         self, limit: int, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> list[Any]:
+    ) -> list[T]:
         """Wait for one object, then return up to `limit`.
 
-        A batch ends before a message that cannot be unpickled; this handle's next get raises.
+        A batch ends before a message that cannot be unpickled, so the next get raises that error.
         """
         limit = whole_number(limit, "limit", 1)
-        return self._open_batch(run(self._taking(spin=True), timeout, abort), limit)
+        return load_batch(self, run(taking(self, spin=True), timeout, abort), limit)
 
     async def get_many_async(
         self, limit: int, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> list[Any]:
+    ) -> list[T]:
+        """As `get_many`."""
         limit = whole_number(limit, "limit", 1)
-        return self._open_batch(await run_async(self._taking(), timeout, abort), limit)
+        return load_batch(self, await run_async(taking(self), timeout, abort), limit)
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> T:
         try:
-            ready = None if self._failures else self._take(None, None)
-            payload = ready or run(self._taking(), None, None)
+            if isinstance(taken := self._take(None, False), int):
+                taken = run(taking(self), None, None)
         except Closed:
             raise StopIteration from None
         try:
-            return self._open(payload)
-        except StopIteration as error:  # it would pass for the end of the queue
+            obj: T = load(taken)
+        except StopIteration as error:  # It would pass for the end of the queue.
             raise RuntimeError("unpickling a message raised StopIteration") from error
+        return obj
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Any:
+    async def __anext__(self) -> T:
         try:
-            payload = await run_async(self._taking(), None, None)
+            taken = await run_async(taking(self), None, None)
         except Closed:
             raise StopAsyncIteration from None
         try:
-            return self._open(payload)
+            obj: T = load(taken)
         except StopAsyncIteration as error:
             raise RuntimeError("unpickling a message raised StopAsyncIteration") from error
+        return obj
+
+    def _discarding(self) -> Steps[None]:
+        side_to_await = {lib.AT_QUEUE_BUSY: lib.AT_CONSUMER, lib.AT_QUEUE_WAIT: lib.AT_PRODUCER}
+        locks = {status: self._gates(side)[1] for status, side in side_to_await.items()}
+        while (status := self._shrink(lib.AT_SHRINK_DISCARDING)) in locks:
+            yield locks[status]
 
     def shutdown(self, immediate: bool = False) -> None:
         """Make every put raise Closed, and every get once the queue is empty.
@@ -282,37 +292,43 @@ class Queue(ClosesOnExit, core.Queue):
         """
         lib.at_queue_shut(pointer(self))
         if immediate:
-            self._failures.clear()
-            with suppress(Closed):
-                while True:
-                    if isinstance(payload := run(self._taking(), None, None), bytearray | int):
-                        self._receive(payload)  # frees its file and pins
-
-    def qsize(self) -> int:
-        """How many messages wait. A snapshot, as `empty` and `full` are."""
-        return int(self._fill().messages) + len(self._failures)
-
-    def empty(self) -> bool:
-        return not self.qsize()
-
-    def full(self) -> bool:
-        """Whether `maxsize` is reached, or not even the shortest message fits."""
-        fill = self._fill()
-        return bool(
-            0 < self.maxsize <= fill.messages or self.capacity_bytes - fill.bytes < _SHORTEST_RECORD
-        )
+            run(self._discarding(), None, None)
+            with transit.open_file(self) as fd:
+                reclaim.drop(transit.strays(self, fd))
 
     def join_thread(self) -> None:
         """Does nothing: a message is in the queue when `put` returns."""
 
     cancel_join_thread = join_thread
 
+    @classmethod
+    def _stray_pins(cls, fd: int, header: Header) -> list[pins.Pin]:
+        if header.version != cls._version:
+            return []
+        cls._check(header, "it")
+        prepare_process()
+        memory = map_payload(fd, header, writable=True)
+        return transit.strays(cls.__new__(cls)._bind_to(memory, Origin(header.traits, header)), fd)
+
+    def _stored_fill(self) -> Fill:
+        """As `_fill`, also before a migration."""
+        if (header := self._origin.header) is None or header.version == self._version:
+            return self._fill()
+        old = version_1.read_indices(self._memory, _home_bytes(header.traits))
+        return Fill(old.messages, old.used_bytes, 0, 0, False, old.shut)
+
     def _is_drained(self) -> bool:
-        return not self._fill().messages
+        fill = self._stored_fill()
+        return not (fill.messages or fill.grown)
 
     def _state(self) -> State:
-        fill = self._fill()
-        return {"messages": fill.messages, "used_bytes": fill.bytes, "shut_down": bool(fill.shut)}
+        fill = self._stored_fill()
+        return {
+            "messages": fill.messages,
+            "used_bytes": fill.used_bytes,
+            "disk_bytes": overflow.used_bytes(self._overflow_folder),
+            "shut_down": fill.shut,
+        }
 
     def _summary(self) -> str:
         return f"maxsize={self.maxsize} capacity_bytes={self.capacity_bytes}"

@@ -1,129 +1,117 @@
-"""Getting one message into a queue when it does not go in at once."""
+"""Getting messages into a queue when they do not go in at once, and back into it."""
 
 from __future__ import annotations
 
 import queue
-import warnings
-from time import monotonic
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
-from ..._codec.message import Message, Parcel, as_parcel
-from ..._memory import sweep
-from ..._os import folder
-from ..._os.native import lib
-from ..._wait.gates import Steps
-from .spill import Spill, write_spill
+from ..._codec.message import Message, Parcel, pack
+from ..._os.native import lib, pointer
+from ..._wait.gates import TURN, Steps
+from ..batch import MESSAGES_PER_TURN
+from . import transit
+from .growth import next_chunk_bytes, with_new_chunk
 
 if TYPE_CHECKING:
     from .queue import Queue
 
-UNREAD_WARNING_SECONDS = 5.0
-# A consumer frees a large message's file a little after the queue shows it gone.
-SPACE_PATIENCE_SECONDS = 1.0
-# A ticket takes a fifth of the ring, so one that is fuller than this has no room for another.
-CROWDED = 0.8
+Record = tuple[int, tuple[Any, ...]]
+# A list of one int. Native code raises it along with a put, so no interrupt makes it wrong.
+Tally = list[int]
+
+_OK, _PICKLE = lib.AT_QUEUE_OK, lib.AT_QUEUE_PICKLE
 
 
-def sending(target: Queue, message: Message) -> Steps[None]:
-    alarm = _UnreadAlarm(target)
-    size = message.size if isinstance(message, Parcel) else len(message)
-    if size <= lib.at_ring_max_message(target.capacity_bytes):
-        if isinstance(message, Parcel):
-            return (yield from _offering(target, message.parts, [message], alarm))
-        return (yield from _offering(target, message, [], alarm))
-    parcel = as_parcel(message)
-    spill = yield from _spilling(target, parcel, alarm)
-    try:
-        yield from _offering(target, spill.ticket, [parcel, spill], alarm)
-    finally:
-        spill.discard_if_unsent()
+def _record(message: Message) -> Record:
+    if isinstance(message, bytes):
+        return _PICKLE, (message,)
+    kind = lib.AT_QUEUE_PARCEL_WITH_FILES if message.needs_descriptors else lib.AT_QUEUE_PARCEL
+    return kind, message.parts
 
 
-def _spilling(target: Queue, parcel: Parcel, alarm: _UnreadAlarm) -> Steps[Spill]:
-    """Write the file only when its ticket can follow, so that senders who wait take no memory.
-
-    Earlier messages may be what fills /dev/shm, so lack of space is first a reason to wait too.
-    """
-    if parcel.size > folder.total_bytes():
-        raise folder.no_space(parcel.size)
-    gate, _ = target._gates(lib.AT_PRODUCER)
-    crowded_bytes = CROWDED * target.capacity_bytes
-    swept, rings_seen, give_up_at = False, None, 0.0
-    while True:
-        fill = target._fill()
-        if fill.shut:
-            raise target._error(lib.AT_CLOSED)
-        busy = fill.messages > 0
-        if not (0 < target.maxsize <= fill.messages or fill.bytes > crowded_bytes):
-            if parcel.size <= folder.free_bytes():
-                if spill := write_spill(parcel):
-                    return spill
-                busy = True  # another sender took the space meanwhile
-            elif not swept:
-                swept = True
-                sweep.sweep()
-                continue
-        # A queue that a quick consumer keeps empty shows its traffic only by its bell.
-        rings = gate.arm(False)[0][-1]
-        if busy or rings != rings_seen:
-            rings_seen, give_up_at = rings, monotonic() + SPACE_PATIENCE_SECONDS
-        elif monotonic() > give_up_at:
-            raise folder.no_space(parcel.size)
-        alarm.check()
-        if not (yield gate):
-            raise queue.Full if busy else folder.no_space(parcel.size)
+def _size(message: Message) -> int:
+    return len(message) if isinstance(message, bytes) else message.size
 
 
-def _offer(target: Queue, payload: Any, attachments: list[Any]) -> bool | None:
+def offer(target: Queue, message: Message, tally: Tally, timeout: Any, abort: Any) -> bool:
+    """Try once, unless it has shared objects. With a timeout, it may wait for a moment."""
+    if type(message) is Parcel and message.segments:
+        return False
+    return bool(target._offer(_record(message), tally, timeout, abort, 0, 0, False) == _OK)
+
+
+def _with_pins(
+    target: Queue, messages: Sequence[Message], tally: Tally, attempt: Callable[[], int]
+) -> int:
     """Pin only for the attempt, so that a sender killed while it waits leaves the queue nothing."""
-    refused = True
-    try:
-        for item in attachments:
-            item.pin(target._id)
+    parcels = [each for each in messages if isinstance(each, Parcel) and each.segments]
+    if not parcels:
+        return attempt()
+    before = tally[0]
+    with transit.open_file(target) as fd:
+        transit.announce(fd)
         try:
-            refused = False  # Ctrl-C may come right after a success, and must not unpin then
-            outcome = target._offer(payload, 0, None)
-        except Exception:
-            refused = True
-            raise
-        refused = not outcome
-        return outcome
+            for parcel in parcels:
+                parcel.pin(target._id)
+            return attempt()
+        finally:
+            if tally[0] == before:
+                for parcel in parcels:
+                    parcel.unpin(target._id)
+
+
+def _append(target: Queue, message: Message, tally: Tally, waiting_since: int) -> int:
+    attempt = partial(target._offer, _record(message), tally, 0, None, waiting_since)
+    if (status := attempt(0, False)) != lib.AT_QUEUE_NO_ROOM:
+        return status
+    preferred = next_chunk_bytes(target._fill().chunk_bytes, _size(message))
+    return with_new_chunk(target, _size(message), preferred, attempt)
+
+
+def sending(target: Queue, message: Message, tally: Tally) -> Steps[None]:
+    since = monotonic_ns()
+    append = partial(_append, target, message, tally, since)
+    room, lock = target._gates(lib.AT_PRODUCER)
+    try:
+        while (status := _with_pins(target, [message], tally, append)) != _OK:
+            if not (yield lock if status == lib.AT_QUEUE_BUSY else room):
+                raise queue.Full
     finally:
-        if refused:
-            for item in attachments:
-                item.unpin(target._id)
+        with suppress(ValueError):  # The handle has been closed, so the claim will lapse.
+            lib.at_queue_withdraw(pointer(target), since)
 
 
-def _offering(
-    target: Queue, payload: Any, attachments: list[Any], alarm: _UnreadAlarm
+def frozen(message: Message) -> Message:
+    """Other tasks run while one waits, and may change the arrays that it is sending."""
+    if isinstance(message, Parcel):
+        message.freeze()
+    return message
+
+
+def sending_all(
+    target: Queue, objects: Iterable[Any], tally: Tally, timeout: Any, in_thread: bool
 ) -> Steps[None]:
-    ring, lock = target._gates(lib.AT_PRODUCER)
-    while not (outcome := _offer(target, payload, attachments)):
-        alarm.check()
-        if not (yield ring if outcome is None else lock):
-            raise queue.Full
+    quick = isinstance(objects, list | tuple | range)  # An iterator may take its time.
+    try_put, until_turn = target._try_put, MESSAGES_PER_TURN
+    for obj in objects:
+        if try_put(obj, tally):
+            if quick and (until_turn := until_turn - 1):
+                continue
+        elif not offer(target, message := pack(obj), tally, timeout if in_thread else 0, None):
+            yield from sending(target, message if in_thread else frozen(message), tally)
+        until_turn = MESSAGES_PER_TURN
+        yield TURN
 
 
-class _UnreadAlarm:
-    """Warns, once, when a put has waited long on a queue that nobody reads."""
-
-    __slots__ = ("_target", "_warn_at")
-
-    def __init__(self, target: Queue) -> None:
-        self._target, self._warn_at = target, monotonic() + UNREAD_WARNING_SECONDS
-
-    def check(self) -> None:
-        if monotonic() > self._warn_at:
-            self._warn_at = float("inf")
-            _warn_if_unread(self._target)
-
-
-def _warn_if_unread(target: Queue) -> None:
-    if not target._fill().ever_read:
-        warnings.warn(
-            f"put has waited {UNREAD_WARNING_SECONDS:g} s on a full queue that nobody has ever "
-            f"read. It is bounded (capacity_bytes={target.capacity_bytes}, "
-            f"maxsize={target.maxsize}): start the consumers first, or raise capacity_bytes",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+def putting_back(target: Queue, messages: Sequence[Message], tally: Tally) -> Steps[None]:
+    """Put messages that have been taken in front of all others. The tally goes up by one."""
+    attempt = partial(target._prepend, tuple(map(_record, messages)), tally)
+    size = sum(map(_size, messages)) + len(messages) * lib.at_queue_layout.record_overhead
+    prepend = partial(with_new_chunk, target, size, size, attempt)
+    _, lock = target._gates(lib.AT_CONSUMER)
+    while _with_pins(target, messages, tally, prepend) != _OK:
+        yield lock

@@ -1,0 +1,91 @@
+"""How large a queue's next chunk is, and where it goes."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from ..._memory import overflow, pins, sweep
+from ..._os import disk, files, folder
+from ..._os.native import lib
+
+if TYPE_CHECKING:
+    from .queue import Queue
+
+# Each chunk is twice the last, up to this size, or up to so many of the largest messages.
+LARGEST_CHUNK = 4 << 20
+MESSAGES_PER_CHUNK = 4
+# Beyond this size, a chunk is no larger than its message.
+LARGEST_SHARED_CHUNK = 256 << 20
+LEAST_CHUNK = 256 << 10
+# Queues leave a quarter of shared memory to everything else, but no more than this.
+LARGEST_RESERVE = 1 << 30
+
+_NOT_THE_PLACES_FAULT = None, errno.EMFILE, errno.ENFILE, errno.ENOMEM
+# An empty folder is removed by whoever empties it, which can be just before we use it.
+_FOLDER_TRIES = 100
+
+# Is given a chunk's size, and whether it is to be on disk, and returns an at_queue_status.
+Attempt = Callable[[int, bool], int]
+
+
+def next_chunk_bytes(last_chunk: int, message_bytes: int) -> int:
+    # Messages that are about as large as this one have to fit as well.
+    each = message_bytes + message_bytes // 64 + int(lib.at_queue_layout.record_overhead)
+    largest = max(LARGEST_CHUNK, min(MESSAGES_PER_CHUNK * each, LARGEST_SHARED_CHUNK))
+    wanted = min(max(2 * last_chunk, LEAST_CHUNK), largest)
+    return max(wanted // each, 1) * each
+
+
+def _places(least: int, preferred: int, backlog: int) -> Iterator[tuple[int, bool]]:
+    """A backlog takes no more shared memory than it leaves, unless the disk is full."""
+    reserve = max(min(folder.total_bytes() / 4, LARGEST_RESERVE), backlog)
+    spare = folder.free_bytes() - reserve
+    yield from ((size, False) for size in (preferred, least) if size <= spare)
+    yield from ((preferred, True), (least, True), (least, False))
+
+
+def _try_place(target: Queue, size: int, on_disk: bool, attempt: Attempt) -> int:
+    path = target._overflow_folder if on_disk else target._pins_folder
+    for tries_left in reversed(range(_FOLDER_TRIES)):
+        try:
+            if on_disk:
+                overflow.make_folder(path, target._id)
+            else:
+                files.ensure_own_folder(path)
+            if size > disk.free_bytes(path):  # Trying would fill it for others, for a moment.
+                raise OSError(errno.ENOSPC, f"it has {disk.free_bytes(path)} bytes free")
+            return attempt(size, on_disk)
+        except FileNotFoundError:
+            if not tries_left:
+                raise
+        finally:
+            files.remove_folder_if_empty(path)
+            pins.tidy(target._id)
+    raise AssertionError("unreachable")
+
+
+def with_new_chunk(target: Queue, content_bytes: int, preferred: int, attempt: Attempt) -> int:
+    """Make the attempt in each place until one has room, and return its status."""
+    least = content_bytes + lib.at_queue_layout.record_overhead
+    sweep.sweep_for(least)
+    problem = ""
+    for swept in False, True:
+        if swept:
+            sweep.sweep()
+        for size, on_disk in _places(least, max(least, preferred), target._fill().used_bytes):
+            try:
+                return _try_place(target, size, on_disk, attempt)
+            except OSError as error:
+                if error.errno in _NOT_THE_PLACES_FAULT:
+                    raise
+                if on_disk:
+                    problem = error.strerror or ""
+    raise OSError(
+        errno.ENOSPC,
+        f"the queue needs {least} more bytes, but shared memory ({folder.path()}) has "
+        f"{folder.free_bytes()} free, and its overflow folder on disk ({target._overflow_folder}) "
+        f"cannot take them either ({problem}): make room in one, or bound the queue. TMPDIR, where "
+        "a queue is created, chooses the disk",
+    )

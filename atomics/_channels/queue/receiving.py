@@ -1,0 +1,146 @@
+"""Taking messages from a queue and loading them, one at a time or in a batch."""
+
+from __future__ import annotations
+
+import errno
+import queue
+import warnings
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from ..._codec.message import Message
+from ..._codec.parcel import Parcel, load_sections, take_over_pins
+from ..._errors import Closed
+from ..._os import files
+from ..._os.native import core, lib
+from ..._wait.drivers import run
+from ..._wait.gates import Steps
+from ..batch import MESSAGES_PER_TURN
+from . import transit, version_1
+from .sending import putting_back
+
+if TYPE_CHECKING:
+    from .queue import Queue
+
+# A pickle; or a parcel's kind, its sections, and then any shared objects that it holds.
+Taken = bytes | tuple[Any, ...]
+
+# Attaching to a shared object, or fetching a connection, has up to this many files open at once.
+_DESCRIPTORS_TO_LOAD = 3
+
+_unpickle = core.unpickle
+
+
+def load(taken: Taken) -> Any:
+    return _unpickle(taken) if type(taken) is bytes else load_sections(taken[1])  # type: ignore[arg-type]
+
+
+def _take_with_files(source: Queue) -> Taken | int:
+    """If descriptors are short, this raises before the message is taken."""
+    with transit.open_file(source) as fd:
+        transit.announce(fd)
+        with ExitStack() as spare:
+            for _ in range(_DESCRIPTORS_TO_LOAD):
+                spare.enter_context(transit.open_file(source))
+        taken: Taken | int = source._take(0, True)
+        if not isinstance(taken, tuple):
+            return taken
+        kind, sections = taken
+        if kind < lib.AT_QUEUE_SKIP:
+            kind, sections = lib.AT_QUEUE_PARCEL_WITH_FILES, version_1.sections(source._id, *taken)
+        return kind, sections, *take_over_pins(sections, source._id)
+
+
+def taking(source: Queue, spin: bool = False) -> Steps[Taken]:
+    gates = None
+    while True:
+        taken: Taken | int = source._take(0, False)
+        if isinstance(taken, int) and taken == lib.AT_QUEUE_UNPREPARED:
+            taken = _take_with_files(source)
+        if not isinstance(taken, int):
+            return taken
+        message, lock = gates = gates or source._gates(lib.AT_CONSUMER, spin)
+        if not (yield lock if taken == lib.AT_QUEUE_BUSY else message):
+            raise queue.Empty
+
+
+def _take_more(source: Queue, batch: list[Taken], length: int) -> None:
+    while source._take_into(batch, length) == lib.AT_QUEUE_UNPREPARED:
+        try:
+            taken = _take_with_files(source)
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                return  # The next call meets it again.
+            raise
+        except Closed:
+            return
+        if isinstance(taken, int):
+            return
+        batch.append(taken)
+
+
+def _repack(taken: Taken) -> Message:
+    if isinstance(taken, bytes):
+        return taken
+    kind, (_, pickle, *buffers), *held = taken
+    return Parcel([pickle], buffers, held, kind == lib.AT_QUEUE_PARCEL_WITH_FILES)
+
+
+def _put_back(source: Queue, batch: list[Taken], start: int) -> bool:
+    """Return the batch's messages from `start` on to the queue. False if there is no room."""
+    tally = [0]
+    try:
+        with files.ignoring_failure:
+            run(putting_back(source, [*map(_repack, batch[start:])], tally), None, None)
+    finally:
+        if tally[0]:
+            del batch[start:]
+    return bool(tally[0])
+
+
+def _require_unloadable(taken: Taken, error: Exception) -> None:
+    """Raise what a signal handler has raised, if anything. Only a message's own error repeats."""
+    errors = [error]
+    while len(set(map(type, errors))) == len(errors):
+        try:
+            load(taken)
+        except Exception as again:
+            errors.append(again)
+        else:
+            raise error
+    for earlier in errors:
+        if type(earlier) is not type(errors[-1]):
+            raise earlier
+
+
+def _load_rest(source: Queue, batch: list[Taken], objects: list[Any]) -> bool:
+    """False if a message cannot be loaded. It goes back to the queue, and so do those after it."""
+    while len(objects) < len(batch):
+        try:
+            for taken in batch[len(objects) :]:
+                objects.append(load(taken))
+        except Exception as error:
+            if len(objects) == len(batch):
+                raise
+            _require_unloadable(batch[len(objects)], error)
+            if _put_back(source, batch, len(objects)):
+                return False
+            del batch[len(objects)]
+            warnings.warn(f"a message could not be unpickled: {error!r}", RuntimeWarning, 4)
+    return True
+
+
+def load_batch(source: Queue, first: Taken, limit: int) -> list[Any]:
+    """Whatever this has taken and does not return goes back to the front of the queue."""
+    objects, batch = [load(first)], [first]
+    try:
+        while len(batch) < limit:
+            length = min(limit, len(batch) + MESSAGES_PER_TURN)
+            _take_more(source, batch, length)
+            if not _load_rest(source, batch, objects) or len(batch) < length:
+                break
+        return objects
+    except BaseException as error:
+        if not source.closed and not _put_back(source, batch, 0):
+            error.add_note(f"{len(batch)} messages could not be returned to the queue")
+        raise

@@ -1,0 +1,183 @@
+/* Records into a queue: at the tail, or back at the head. */
+#include "fast_pickle.h"
+#include "queue.h"
+
+typedef struct {
+    at_queue_kind kind;
+    uint64_t length;
+    Py_ssize_t count;
+    Py_buffer *parts;
+} Record;
+
+static void copy_parts(char *payload, const Record *record) {
+    for (const Py_buffer *part = record->parts; part < record->parts + record->count; part++) {
+        memcpy(payload, part->buf, (size_t)part->len);
+        payload += part->len;
+    }
+}
+
+static void release_record(Record *record) {
+    while (record->count)
+        PyBuffer_Release(&record->parts[--record->count]);
+    PyMem_Free(record->parts);
+}
+
+/* The record has to be released even if this fails. */
+static bool read_record(PyObject *pair, Record *record) {
+    int kind;
+    PyObject *parts;
+    *record = (Record){0};
+    if (!PyArg_ParseTuple(pair, "iO!", &kind, &PyTuple_Type, &parts))
+        return false;
+    record->kind = (at_queue_kind)kind;
+    if (!(record->parts = PyMem_Calloc((size_t)PyTuple_Size(parts), sizeof(Py_buffer))))
+        return PyErr_NoMemory();
+    for (; record->count < PyTuple_Size(parts); record->count++) {
+        Py_buffer *part = &record->parts[record->count];
+        if (PyObject_GetBuffer(PyTuple_GetItem(parts, record->count), part, PyBUF_SIMPLE) < 0)
+            return false;
+        record->length += (uint64_t)part->len;
+    }
+    return true;
+}
+
+static at_queue_status append(at_turn *turn, const Record *record) {
+    at_queue_status status = at_queue_begin(turn);
+    if (status != AT_QUEUE_OK)
+        return status;
+    copy_parts(turn->payload, record);
+    return at_queue_finish(turn);
+}
+
+/* It never waits for long. The caller has set the turn's options. */
+static at_queue_status offer(Queue *self, at_turn *turn, const Record *record, FastPath path) {
+    if (path == LEAVE_TO_PYTHON)
+        return AT_QUEUE_WAIT;
+    turn->user = &self->user;
+    turn->side = AT_PRODUCER;
+    turn->kind = record->kind;
+    turn->length = record->length;
+    turn->pacer = path == TRY_PATIENTLY ? &self->put_pacer : NULL;
+    if (record->length < LARGE_COPY_BYTES && !turn->growth.bytes) {
+        at_queue_status status = append(turn, record);
+        if (status != AT_QUEUE_SLOW)
+            return status;
+    }
+    at_pacer pacer = self->put_pacer;
+    turn->pacer = turn->pacer ? &pacer : NULL;
+    turn->may_be_slow = true;
+    Absence absence = release_gil(self);
+    at_queue_status status = append(turn, record);
+    restore_gil(self, absence);
+    self->put_pacer = pacer;
+    return status;
+}
+
+/* 1 if the pickle went in, 0 if that takes Python, or -1 with an exception. */
+static int offer_plain(Queue *self, PlainPickle *pickle, FastPath path) {
+    HOLD(self);
+    if (!queue_is_usable(self))
+        return -1;
+    Py_buffer part;
+    part.buf = pickle->bytes;
+    part.len = (Py_ssize_t)pickle->used;
+    at_turn turn = {0};
+    Record record = {AT_QUEUE_PICKLE, pickle->used, 1, &part};
+    return offer(self, &turn, &record, path) == AT_QUEUE_OK;
+}
+
+static int put_plain(Queue *self, PyObject *object, PyObject *timeout, PyObject *abort) {
+    PlainPickle pickle;
+    if (pickle_plain(&pickle, object, self->rules, NULL))
+        return offer_plain(self, &pickle, fast_path_for(timeout, abort));
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+PyObject *queue_put(Queue *self, ARGS) {
+    static const Signature signature = {"put", 1, 3, {"obj", "block", "timeout", "abort"}};
+    PyObject *given[MAX_PARAMETERS] = {NULL, Py_True, Py_None, Py_None}, *timeout;
+    if (!bind(&signature, args, nargs, kwnames, given) ||
+        !(timeout = effective_timeout(given[1], given[2])))
+        return NULL;
+    int sent = put_plain(self, given[0], timeout, given[3]);
+    if (sent)
+        return sent > 0 ? NONE() : NULL;
+    return PyObject_CallMethod((PyObject *)self, "_put_slowly", "OOO", given[0], timeout, given[3]);
+}
+
+/* A tally is a list of one int. It is raised here, where no interrupt can part it from the put. */
+static bool raise_tally(PyObject *tally) {
+    PyObject *old = PyList_GetItem(tally, 0), *count = old ? PyNumber_Add(old, small_one) : NULL;
+    return count && PyList_SetItem(tally, 0, count) == 0;
+}
+
+/* _try_put(obj, tally) -> whether it is plain, and went in at once. */
+PyObject *queue_try_put(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
+    int sent = expect_arguments(nargs, 2) ? put_plain(self, args[0], small_zero, Py_None) : -1;
+    return sent < 0 || (sent && !raise_tally(args[1])) ? NULL : BOOL(sent);
+}
+
+/* _offer(record, tally, timeout, abort, waiting_since, chunk_bytes, on_disk) -> an at_queue_status.
+ * The timeout only says whether it may wait briefly. */
+PyObject *queue_offer(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
+    at_turn turn = {0};
+    if (!expect_arguments(nargs, 7))
+        return NULL;
+    turn.waiting_since = PyLong_AsUnsignedLongLongMask(args[4]);
+    if (!read_growth(args + 5, &turn.growth))
+        return NULL;
+    Record record;
+    PyObject *result = NULL;
+    if (read_record(args[0], &record)) {
+        FastPath path = fast_path_for(args[2], args[3]);
+        HOLD(self);
+        if (queue_is_usable(self)) {
+            at_queue_status status = offer(self, &turn, &record, path);
+            if (status != AT_QUEUE_OK || raise_tally(args[1]))
+                result = queue_outcome(self, &turn, status);
+        }
+    }
+    release_record(&record);
+    return result;
+}
+
+static at_queue_status prepend(at_turn *turn, const Record *records, Py_ssize_t count) {
+    uint64_t spans = 0, bytes = 0;
+    for (const Record *record = records; record < records + count; record++) {
+        spans += at_queue_span(record->length);
+        bytes += at_queue_charge(&turn->user->shape, record->length);
+    }
+    at_queue_status status = at_queue_begin_return(turn, (uint64_t)count, spans, bytes);
+    if (status != AT_QUEUE_OK)
+        return status;
+    for (const Record *record = records; record < records + count; record++)
+        copy_parts(at_queue_add_returned(turn, record->kind, record->length), record);
+    return at_queue_finish(turn);
+}
+
+/* _prepend(a tuple of records, tally, chunk_bytes, on_disk) -> an at_queue_status */
+PyObject *queue_prepend(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
+    at_turn turn = {.user = &self->user, .side = AT_CONSUMER, .may_be_slow = true};
+    Py_ssize_t count, read = 0;
+    if (!expect_arguments(nargs, 4) || !read_growth(args + 2, &turn.growth) ||
+        (count = PyTuple_Size(args[0])) < 0)
+        return NULL;
+    Record *records = PyMem_Calloc((size_t)count, sizeof *records);
+    if (!records)
+        return PyErr_NoMemory();
+    while (read < count && read_record(PyTuple_GetItem(args[0], read), &records[read]))
+        read++;
+    PyObject *result = NULL;
+    HOLD(self);
+    if (read == count && queue_is_usable(self)) {
+        Absence absence = release_gil(self);
+        at_queue_status status = prepend(&turn, records, count);
+        restore_gil(self, absence);
+        if (status != AT_QUEUE_OK || raise_tally(args[1]))
+            result = queue_outcome(self, &turn, status);
+    }
+    while (count--)
+        release_record(&records[count]);
+    PyMem_Free(records);
+    return result;
+}

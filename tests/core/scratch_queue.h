@@ -1,0 +1,52 @@
+/* A queue for the C tests and the fuzzer, with a folder of its own for the chunks. */
+#pragma once
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../../csrc/core/queue.h"
+
+/* The core removes a folder that it has emptied, and leaves making it again to Python. */
+#define PLACEHOLDER ".keep"
+
+static inline char *make_chunk_folder(void) {
+    char *path = mkdtemp(strdup("/dev/shm/queue-test-XXXXXX"));
+    int folder = path ? open(path, O_RDONLY) : -1;
+    if (folder < 0)
+        abort();
+    close(openat(folder, PLACEHOLDER, O_CREAT | O_RDWR, 0600));
+    close(folder);
+    return path;
+}
+
+/* Returns how many chunks there were. With `destroy` it removes them, and the folder. */
+static inline int list_chunks(const char *path, bool destroy) {
+    DIR *folder = opendir(path);
+    int count = 0;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        count += entry->d_name[0] != '.';
+        if (destroy)
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    }
+    closedir(folder);
+    if (destroy)
+        rmdir(path);
+    return count;
+}
+
+/* `memory` is zeroes, with room for the home chunk. */
+static inline at_queue_user open_scratch(void *memory, at_queue_shape shape) {
+    shape.folder[0] = shape.folder[1] = make_chunk_folder();
+    return (at_queue_user){.queue = memory, .shape = shape};
+}
+
+/* Returns how many chunks were left. */
+static inline int close_scratch(at_queue_user *user) {
+    at_queue_leave(user);
+    int count = list_chunks(user->shape.folder[0], true);
+    free((char *)user->shape.folder[0]);
+    return count;
+}
