@@ -5,6 +5,9 @@ PYTHON314T ?= python3.14t
 
 OTHER_CC ?= $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)-linux-gnu-gcc
 
+# Tests of an installed package run in a copy, where the checkout's package is out of reach.
+copy_suite = rm -rf $(1); mkdir -p $(1); cp -r tests examples docs README.md pyproject.toml $(1)
+
 .PHONY: dist test-dist cross
 
 # The abi3 wheel is built on the oldest Python: newer headers inline code that 3.11 cannot run.
@@ -21,7 +24,7 @@ dist: $(VENV)/.group-release
 # The whole suite against the wheels in dist/, from a folder outside the checkout.
 test-dist:
 	set -e; folder=$$(mktemp -d); trap 'rm -rf $$folder' EXIT; \
-	cp -r tests examples docs README.md pyproject.toml $$folder; cd $$folder; \
+	$(call copy_suite,$$folder); cd $$folder; \
 	for python in $(PYTHON311) $(PYTHON313) $(PYTHON314T); do \
 		$$python -m venv --clear venv; \
 		venv/bin/python -m pip install --quiet 'pip>=25.1'; \

@@ -26,10 +26,15 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+# Under an emulator or a sandbox, this lists what the tests themselves cannot use.
+HOST_LACKS = set(os.environ.get("HOST_LACKS", "").split())
+if os.geteuid() != 0:
+    HOST_LACKS.add("users")  # Only root can act as another user.
+
+
 def pytest_runtest_setup(item):
-    """Under an emulator or a sandbox, HOST_LACKS lists what the tests themselves cannot use."""
     for marker in item.iter_markers("needs"):
-        if lacking := set(marker.args) & set(os.environ.get("HOST_LACKS", "").split()):
+        if lacking := set(marker.args) & HOST_LACKS:
             pytest.skip(f"this host lacks {', '.join(lacking)}")
 
 

@@ -12,7 +12,8 @@ test-threads:
 	$(PYTHON314T) -m venv build/threads
 	build/threads/bin/python -m pip install --quiet 'pip>=25.1'
 	build/threads/bin/python -m pip install --quiet --group test .
-	build/threads/bin/python -P -m pytest -q -k thread $(TESTS)
+	$(call copy_suite,build/threads/suite)
+	cd build/threads/suite && ../bin/python -m pytest -q -k thread $(TESTS)
 
 test-previous: $(VENV)/.built $(VENV)/.group-test build/previous/.installed
 	PREVIOUS_PYTHON=$(abspath build/previous/bin/python) \
@@ -40,4 +41,5 @@ test-gvisor: $(VENV)/.built $(VENV)/.group-test
 test-qemu:
 	$(call require,QEMU,a static qemu-user for the other architecture)
 	$(call require,OTHER_PYTHON,a CPython for the other architecture)
+	$(call copy_suite,build/qemu/suite)
 	OTHER_CC=$(OTHER_CC) sh tests/qemu.sh $(QEMU) $(OTHER_PYTHON) $(TESTS)

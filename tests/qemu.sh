@@ -21,7 +21,8 @@ printf '%s' ":other:M:16:\\x02\\x00$machine\\x00:\\xfe\\xff\\xff\\xff:$qemu:F" \
     >/proc/sys/fs/binfmt_misc/register
 
 venv=build/qemu
-[ -d $venv ] || "$python" -m venv $venv
+[ -d $venv/bin ] || "$python" -m venv $venv
 $venv/bin/python -m pip install --quiet 'pip>=25.1'
 CC=$OTHER_CC LDSHARED="$OTHER_CC -shared" $venv/bin/python -m pip install --quiet --group test .
-HOST_LACKS="seccomp speed" $venv/bin/python -P -m pytest -q --timeout 600 "$@"
+cd $venv/suite
+HOST_LACKS="seccomp users" ../bin/python -m pytest -q --timeout 600 "$@"

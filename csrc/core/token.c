@@ -21,15 +21,22 @@ static void close_if_ours(at_os_kept kept) {
         at_os_close(kept.fd);
 }
 
-/* The inherited descriptors would make a dead parent look alive. */
-static void forget_parents_token(void) {
-    if (atomic_exchange_explicit(&at_own_token, 0, memory_order_relaxed)) {
-        close_if_ours(folder);
-        if (roster_page)
-            close_if_ours(roster);
+/* Returns whether this process was on the roster. */
+static bool close_roster(void) {
+    void *page = roster_page;
+    if (page) {
+        close_if_ours(roster);
+        at_os_unmap(page, 1);
     }
-    roster.fd = -1;
     roster_page = NULL;
+    return page != NULL;
+}
+
+/* The inherited locks would make a dead parent look alive. */
+static void forget_parents_token(void) {
+    if (atomic_exchange_explicit(&at_own_token, 0, memory_order_relaxed))
+        close_if_ours(folder);
+    close_roster();
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
@@ -105,12 +112,7 @@ uint64_t at_token_take(void) {
 
 __attribute__((destructor)) static void leave_roster(void) {
     at_os_hold_forks();
-    bool joined = roster_page != NULL;
-    if (joined) {
-        close_if_ours(roster);
-        at_os_unmap(roster_page, 1);
-        roster_page = NULL;
-    }
+    bool joined = close_roster();
     at_os_release_forks();
     if (joined)
         at_reclaim(roster_path);

@@ -127,12 +127,8 @@ int at_os_keep_locks(int fd, void **page) {
     void *mapped = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
     if (mapped == MAP_FAILED)
         return -errno;
-    int result = or_errno(madvise(mapped, 1, MADV_DONTFORK));
-    if (result < 0)
-        munmap(mapped, 1);
-    else
-        *page = mapped;
-    return result;
+    *page = mapped;
+    return 0;
 }
 
 /* Open-file-description locks last until the last descriptor or mapping of that description goes,

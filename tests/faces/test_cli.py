@@ -156,7 +156,9 @@ def test_looking_changes_nothing(name, processes):
     run_quietly([*COMMAND, "show", name + "-copy"])
     assert everything() == before
     ours = [entry for entry in listed if name in entry["segment"]]
-    assert [(entry["held"], entry["problem"]) for entry in ours] == [(False, None)] * 12
+    assert [(entry["held"], entry["problem"]) for entry in ours] == [(False, None)] * (
+        len(KINDS) + 1
+    )
 
 
 def scribble(path, offset, data):
@@ -188,13 +190,18 @@ def test_a_damaged_file_is_listed_as_such_and_can_be_removed(harm, problem, name
 
 
 def give_away(path):
-    if os.geteuid() != 0:
-        pytest.skip("only root can give a file to another user")
     path.touch()
     os.chown(path, 65534, 65534)
 
 
-@pytest.mark.parametrize("plant", [os.mkfifo, lambda path: path.symlink_to("missing"), give_away])
+@pytest.mark.parametrize(
+    "plant",
+    [
+        os.mkfifo,
+        lambda path: path.symlink_to("missing"),
+        pytest.param(give_away, marks=pytest.mark.needs("users")),
+    ],
+)
 def test_a_foreign_file_is_listed_as_such_and_left_alone(plant, name, cli):
     plant(file_of(name))
     assert cli("show", name, "--json")["problem"].startswith("foreign: ")

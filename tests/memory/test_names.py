@@ -184,11 +184,10 @@ def test_the_segment_is_private_whatever_the_umask(umask, name):
         assert stat.S_IMODE(Path(FOLDER, shared.segment_name).stat().st_mode) == 0o600
 
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 NOBODY = 65534
 
 
-@needs_root
+@pytest.mark.needs("users")
 def test_another_users_segment_is_refused_even_if_it_can_be_opened(name):
     Counter(name=name).close()
     os.chown(file_of(name), NOBODY, NOBODY)
@@ -199,7 +198,7 @@ def test_another_users_segment_is_refused_even_if_it_can_be_opened(name):
         os.chown(file_of(name), 0, 0)
 
 
-@needs_root
+@pytest.mark.needs("users")
 @pytest.mark.skipif(not FOLDER.stat().st_mode & stat.S_IWOTH, reason="only we can write there")
 def test_another_user_is_told_why_and_works_beside_us(name, processes):
     ours = Counter(1, name=name)

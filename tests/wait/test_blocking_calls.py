@@ -186,6 +186,7 @@ def test_cancelling_loses_nothing_even_when_the_wake_up_has_come(call, loop):
 
 
 @pytest.mark.parametrize("error_number", [errno.ENOSYS, errno.EPERM], ids=errno.errorcode.get)
+@pytest.mark.needs("seccomp")
 def test_abort_and_twins_where_futex_waitv_is_refused(processes, error_number):
     def check_all():
         refuse_futex_waitv(error_number)
