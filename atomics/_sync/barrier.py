@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
+from functools import partial
 from threading import BrokenBarrierError, get_ident
+from time import monotonic
 from typing import Any, ClassVar
 
 from .._errors import Corrupt
@@ -17,7 +21,10 @@ from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async, seconds
 from .._wait.gates import Bell, Steps
 from .claim import current_task, record
+from .lock import Lock
 
+# A full round whose action nobody has been running for this long has lost its last party.
+_ACTION_START_SECONDS = 0.5
 _MOST_PARTIES = 0xFFFF
 NO_ROUND = -1
 PASSED, FAILED = lib.AT_ROUND_PASSED, lib.AT_ROUND_FAILED
@@ -33,6 +40,13 @@ def _party(task: object) -> Party:
     return getpid(), task or get_ident()
 
 
+class _UntimedBell(Bell):
+    """All parties have come in time, so no timeout applies while the action runs."""
+
+    __slots__ = ()
+    overtime = math.inf
+
+
 @public
 class Barrier(ClosesOnExit, core.Barrier):
     """As multiprocessing.Barrier. A party that is aborted, cancelled or interrupted withdraws.
@@ -40,9 +54,11 @@ class Barrier(ClosesOnExit, core.Barrier):
     If its round was already full, it has been counted, and its next wait finishes that round.
     """
 
-    __slots__ = ("_action", "_last_passed", "_timeout", "_unfinished")
+    __slots__ = ("_acting", "_action", "_last_passed", "_timeout", "_unfinished")
     _kind = "Barrier"
     _trait_rules: ClassVar = {"parties": integer_from(1, _MOST_PARTIES)}
+    # Whoever runs the action holds this, which shows the others that it lives.
+    _acting: Lock | None
 
     def __init__(
         self,
@@ -58,6 +74,8 @@ class Barrier(ClosesOnExit, core.Barrier):
         seconds(timeout)
         self._create(name, persist, {"parties": whole_number(parties, "parties", 1, _MOST_PARTIES)})
         self._action, self._timeout = action, timeout
+        if action is not None and name is None:  # Handles opened by name would not share it.
+            self._acting = Lock()
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
@@ -66,13 +84,14 @@ class Barrier(ClosesOnExit, core.Barrier):
     def _configure(self, traits: Traits) -> None:
         self._parties = traits["parties"]
         self._action = self._timeout = None
+        self._acting = None
         # The arrivals of waits that ended too late to withdraw.
         self._unfinished: dict[Arrival, Party] = {}
         self._last_passed: Arrival = NO_ROUND, 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         restore, arguments, attributes = super().__reduce__()
-        options = {"_action": self._action, "_timeout": self._timeout}
+        options = {"_action": self._action, "_acting": self._acting, "_timeout": self._timeout}
         return restore, arguments, (attributes, options)
 
     @property
@@ -91,14 +110,13 @@ class Barrier(ClosesOnExit, core.Barrier):
         A retry may come from a new task or thread. So any caller is taken for that party, unless
         several parties share this handle, as another's passing of the same round shows.
         """
-        for left, leaver in self._unfinished.copy().items():
-            number = left[0]
-            was_reset = self._next_outcome(number) == FAILED and not self.broken
+        entries = sorted(self._unfinished.copy().items(), key=lambda entry: entry[1] != party)
+        for left, leaver in entries:
+            was_reset = self._next_outcome(left[0]) == FAILED and not self.broken
+            is_shared = self._last_passed[0] == left[0] and self._last_passed != left
             if leaver[0] != party[0] or was_reset:
                 self._unfinished.pop(left, None)
-                continue
-            is_shared = self._last_passed[0] == number and self._last_passed != left
-            if leaver == party or not is_shared:
+            elif leaver == party or not is_shared:
                 # Nothing can come between these statements, and only one thread gets the entry.
                 (found,) = map(self._unfinished.pop, (left,), (None,))
                 if found:
@@ -107,44 +125,63 @@ class Barrier(ClosesOnExit, core.Barrier):
 
     def _complete(self, number: int) -> None:
         assert self._action is not None
-        self._action()
-        self._end(number, PASSED, False)
+        with self._acting.recover() if self._acting else nullcontext():
+            self._action()
+            self._end(number, PASSED, False)
 
-    def _keeps_waiting(self, in_time: int) -> bool:
-        """Whether a party goes on waiting after a sleep, or breaks the barrier."""
-        return bool(in_time)
+    def _waiting(self, is_blocked: Callable[[], bool]) -> Steps[bool]:
+        """Gives False on timeout, or if the party that was to run the action has died."""
+        gate = usual = Bell(self, LAYOUT.state_bell, spins=True)
+        give_up = math.inf
+        while is_blocked():
+            if self._acting is None or self.n_waiting < self._parties:
+                gate, give_up = usual, math.inf
+            else:
+                gate = _UntimedBell(self, LAYOUT.state_bell) if gate is usual else gate
+                if self._acting._probe() == lib.AT_BUSY:
+                    give_up = math.inf
+                elif monotonic() > (give_up := min(give_up, monotonic() + _ACTION_START_SECONDS)):
+                    return False
+            if not (yield gate):
+                return False
+        return True
+
+    def _is_open(self, number: int) -> bool:
+        return bool(self._outcome(number) == OPEN)
 
     def _passing(self, arrival: list[Arrival | None], party: Party) -> Steps[int]:
-        gate, number = Bell(self, LAYOUT.state_bell, spins=True), NO_ROUND
-        has_action = self._action is not None
+        number, has_action = NO_ROUND, self._action is not None
         if self._unfinished:
             self._resume(arrival, party)
         while True:
             while not (place := arrival[0] or record(arrival, self._arrive, number, has_action)):
-                if not self._keeps_waiting((yield gate)):  # The last round's action still runs.
+                # The last round's action is still running.
+                if not (yield from self._waiting(lambda: self.n_waiting == self._parties)):
                     self.abort()
             number, index = place
-            if index == self._parties - 1 and has_action and self._outcome(number) == OPEN:
+            if index == self._parties - 1 and has_action and self._is_open(number):
                 self._complete(number)
-            while (outcome := self._outcome(number)) == OPEN:
-                if not self._keeps_waiting((yield gate)):
-                    self._end(number, FAILED, True)
-            if outcome == PASSED:
+            if not (yield from self._waiting(partial(self._is_open, number))):
+                self._end(number, FAILED, True)
+            if (outcome := self._outcome(number)) == PASSED:
                 self._last_passed = place
                 return index
             arrival[0] = None
             if outcome == FAILED:
                 raise BrokenBarrierError
 
-    def _withdraw(self, arrival: Arrival | None, party: Party) -> None:
-        if arrival is None or self.closed:
+    def _withdraw(self, memory: core.Memory, arrival: Arrival | None, party: Party) -> None:
+        if arrival is None:
             return
+        word = core.Barrier()  # This handle may have been closed.
+        word._bind(memory)
+        word._parties = self._parties
         number, index = arrival
         if index == self._parties - 1:  # The others depend on this party's action.
-            self._end(number, FAILED, True)
-        elif self._end(number, REGROUPED, False):
+            word._end(number, FAILED, True)
+        elif word._end(number, REGROUPED, False):
             return
-        if self._outcome(number) in (PASSED, OPEN):
+        if word._outcome(number) in (PASSED, OPEN):
             self._leave_unfinished(arrival, party)
 
     def _leave_unfinished(self, arrival: Arrival, party: Party) -> None:
@@ -153,20 +190,23 @@ class Barrier(ClosesOnExit, core.Barrier):
     def wait(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> int:
         """Wait for all parties; return a different index to each. A timeout breaks the barrier."""
         arrival: list[Arrival | None] = [None]
-        party = _party(None)
+        memory, party = self._memory, _party(None)
         timeout = self._timeout if timeout is None else timeout
         try:
             return run(self._passing(arrival, party), timeout, abort)
         except BaseException:
-            self._withdraw(arrival[0], party)
+            self._withdraw(memory, arrival[0], party)
+            del memory  # Otherwise the traceback would keep it.
             raise
 
     async def _wait_as(self, party: Party, timeout: float | None, abort: AbortFlag | None) -> int:
         arrival: list[Arrival | None] = [None]
+        memory = self._memory
         try:
             return await run_async(self._passing(arrival, party), timeout, abort)
         except BaseException:
-            self._withdraw(arrival[0], party)
+            self._withdraw(memory, arrival[0], party)
+            del memory  # Otherwise the traceback would keep it.
             raise
 
     def wait_async(

@@ -15,64 +15,12 @@ from .._naming import public
 from .._os.native import core, lib
 from .._values.abort import AbortFlag
 from .._wait.drivers import deadline_for, run, run_async
-from .._wait.gates import Bell, Steps
-from .claim import Forwarded, record
-from .lock import BaseLock, Recovery, owner_died
+from .claim import Forwarded
+from .condition_wait import Wait
+from .lock import BaseLock, Recovery
 from .rlock import RLock
 
 T = TypeVar("T")
-
-
-class _Wait:
-    """One wait. Each list is empty until its step has been made, so `retake` can start anywhere."""
-
-    __slots__ = ("_condition", "_died", "_hold", "_lock", "_notified", "_place", "_released")
-
-    def __init__(self, condition: Condition) -> None:
-        self._condition, self._lock = condition, condition._lock
-        self._hold = condition._require_lock("wait")
-        self._place: list[int] = []
-        self._released: list[bool] = []
-        self._notified: list[bool] = []
-        self._died: list[bool | None] = [None]
-
-    def sleeping(self) -> Steps[bool]:
-        """Gives False on timeout."""
-        condition = self._condition
-        place = record(self._place, condition._join)
-        record(self._released, self._lock._suspend)
-        gate = Bell(condition, condition._bell_offset(place), spins=True)
-        while (yield gate):
-            # A holder of the lock that has died may have been about to notify.
-            if condition._is_notified(place) or self._lock._probe() == lib.AT_LOST:
-                return True
-        return False
-
-    def leave(self) -> None:
-        if self._place and not self._notified and not self._condition.closed:
-            record(self._notified, self._condition._leave, self._place[0])
-
-    def retake(self) -> bool:
-        """Leave the waiters, and try once to hold the lock as before."""
-        self.leave()
-        if not self._released or self._died[0] is not None:
-            return True
-        return record(self._died, self._lock._resume, *self._hold) is not None
-
-    def retaking(self) -> Steps[None]:
-        gate = self._lock._gate()
-        while not self.retake():
-            yield gate
-
-    def result(self, in_time: bool) -> bool:
-        if self._died[0]:
-            raise owner_died()
-        return in_time or self._notified[0]
-
-    def pass_on(self) -> None:
-        """The caller gets an exception, and will not act on a notification."""
-        if any(self._notified):
-            self._condition._notify(1)
 
 
 @public
@@ -167,42 +115,44 @@ class Condition(Shared, core.Condition):
             return hold
         raise self._not_held_error(f"acquire the condition's lock before you {verb}")
 
+    def _new_wait(self) -> Wait:
+        return Wait(self, self._lock, self._require_lock("wait"))
+
     def wait(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> bool:
         """Release the lock until notified; False on timeout. However it ends, it holds it again."""
-        wait = _Wait(self)
+        wait = self._new_wait()
         try:
             in_time = run(wait.sleeping(), timeout, abort)
             if not wait.retake():
                 run(wait.retaking(), None, None)
             return wait.result(in_time)
-        except BaseException:
-            run(wait.retaking(), None, None)
-            wait.pass_on()
-            raise
+        except BaseException as error:
+            wait.error = error
+        while not wait.is_over:
+            try:
+                run(wait.retaking(), None, None)
+            except BaseException as error:
+                wait.error = error
+        raise wait.give_up()
 
     async def wait_async(
         self, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> bool:
         """The awaitable twin of `wait`. A cancellation comes out once the lock is held again."""
-        from asyncio import CancelledError  # It is slow to import.
-
-        wait = _Wait(self)
+        wait = self._new_wait()
         try:
             in_time = await run_async(wait.sleeping(), timeout, abort)
             if not wait.retake():
                 await run_async(wait.retaking(), None, None)
             return wait.result(in_time)
-        except GeneratorExit:  # The coroutine is being discarded, and can await no more.
-            wait.retake()
-            raise
-        except BaseException:
-            while not wait.retake():
-                try:
-                    await run_async(wait.retaking(), None, None)
-                except CancelledError:
-                    continue
-            wait.pass_on()
-            raise
+        except BaseException as error:
+            wait.error = error
+        while not wait.is_over:
+            try:
+                await run_async(wait.retaking(), None, None)
+            except BaseException as error:
+                wait.error = error
+        raise wait.give_up()
 
     def wait_for(
         self,

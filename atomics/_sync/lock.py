@@ -17,12 +17,6 @@ from .._wait.gates import Bell
 from .claim import Claim, Forwarded
 
 
-def owner_died() -> OwnerDied:
-    return OwnerDied(
-        "this lock's holder died with it: repair what it guards inside `with lock.recover():`"
-    )
-
-
 class BaseLock(SafeEntry, Shared, core.Lock):
     """What Lock and RLock share."""
 
@@ -39,7 +33,12 @@ class BaseLock(SafeEntry, Shared, core.Lock):
         return 0
 
     def _error(self, status: int) -> Exception:
-        return owner_died() if status == lib.AT_LOST else self._not_held(status == lib.AT_OK)
+        if status == lib.AT_LOST:
+            return OwnerDied(
+                "this lock's holder died with it: repair what it guards inside "
+                "`with lock.recover():`"
+            )
+        return self._not_held(status == lib.AT_OK)
 
     def _not_held(self, is_free: bool) -> Exception:
         """Why the caller may not release it."""

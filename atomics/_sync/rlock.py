@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._memory.header import Traits
 from .._naming import public
 from .._os.native import lib
+from .._values.abort import AbortFlag
 from .claim import current_task
 from .lock import BaseLock
 
@@ -29,6 +30,15 @@ class RLock(BaseLock):
     def _task(self) -> int:
         task = current_task()
         return 0 if task is None else id(task)
+
+    def _acquire_slowly(self, block: bool, timeout: float | None, abort: AbortFlag | None) -> bool:
+        hold = self._hold()
+        if hold and hold[0] not in (0, self._task()) and block and timeout is None:
+            raise RuntimeError(
+                "another task of this thread holds the lock, and cannot run while this call "
+                "blocks: use `async with` or `acquire_async`"
+            )
+        return super()._acquire_slowly(block, timeout, abort)
 
     def _not_held(self, is_free: bool) -> Exception:
         whose = "is not held" if is_free else "belongs to another thread or process"

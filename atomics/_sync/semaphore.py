@@ -83,12 +83,9 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
         return await self._claim(owned=True).wait_async()
 
     def get_value(self) -> int:
-        """How many permits are free. A snapshot."""
+        """How many permits are free, counting those of the dead. A snapshot."""
         free, _, of_the_dead = self._census()
-        if not of_the_dead:
-            return free
-        self._reap()
-        return self._census()[0]
+        return free + of_the_dead
 
     def locked(self) -> bool:
         """Whether no permit is free. A snapshot."""
@@ -97,8 +94,7 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
     def _state(self) -> State:
         if self._memory.size == LAYOUT.state_bytes:  # Version 1 has only its count.
             return {"value": memoryview(self._memory).cast("Q")[0]}
-        free, _, of_the_dead = self._census()
-        return {"value": free + of_the_dead}
+        return {"value": self.get_value()}
 
     def _summary(self) -> str:
         return f"value={self._state()['value']}"

@@ -60,7 +60,10 @@ class Context(standard.BaseContext):
         return Event()
 
     def Barrier(
-        self, parties: int, action: Callable[..., object] | None = None, timeout: float | None = None
+        self,
+        parties: int,
+        action: Callable[..., object] | None = None,
+        timeout: float | None = None,
     ) -> Any:
         """A barrier."""
         from ._locks import Barrier

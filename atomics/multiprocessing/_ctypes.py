@@ -44,7 +44,7 @@ class _Arena:
         if size > _ARENA_BYTES:
             return _new_segment(size), 0
         with self._lock:
-            segment = self._segment and self._segment()
+            segment = self._segment() if self._segment else None
             if segment is None or self._used + size > _ARENA_BYTES:
                 segment = _new_segment(_ARENA_BYTES)
                 self._segment, self._used = weakref.ref(segment), 0
@@ -57,7 +57,7 @@ program.register_at_fork(after_in_child=_arena.forget)
 
 
 def _describe(ctype: Any) -> Any:
-    """A picklable form of a type, since those made by `element * length` have no importable name."""
+    """A picklable form of a type, since those made by `element * length` cannot be imported."""
     if issubclass(ctype, ctypes.Array) and ctype is ctype._type_ * ctype._length_:
         return _describe(ctype._type_), ctype._length_
     return ctype
@@ -166,7 +166,7 @@ class SynchronizedArray(SynchronizedBase, standard.SynchronizedArray):  # type: 
 
 
 @_public
-class SynchronizedString(SynchronizedArray, standard.SynchronizedString):  # type: ignore[misc]
+class SynchronizedString(SynchronizedArray, standard.SynchronizedString):
     """An array of bytes."""
 
     value: Any = _field("value")
@@ -190,7 +190,7 @@ def synchronized(obj: Any, lock: Any = None, ctx: Any = None) -> Any:
         return (SynchronizedString if obj._type_ is ctypes.c_char else SynchronizedArray)(obj, lock)
     if not hasattr(obj, "_fields_"):
         raise AttributeError(f"{type(obj).__name__} has no _fields_ to synchronize")
-    return _wrapper_for(type(obj))(obj, lock)
+    return _wrapper_for(obj.__class__)(obj, lock)
 
 
 def _behind(lock: Any, obj: Any) -> Any:

@@ -55,7 +55,7 @@ class _SemLock:
 
 
 @_public
-class Lock(TupleState, lock.Lock, standard.Lock):  # type: ignore[misc]
+class Lock(TupleState, lock.Lock, standard.Lock):
     """Any process may release it, so one that exits normally after `acquire()` leaves it held.
 
     If its holder is killed, waiting for it raises OwnerDied until `release()` or `recover()`.
@@ -73,7 +73,7 @@ class Lock(TupleState, lock.Lock, standard.Lock):  # type: ignore[misc]
 
 
 @_public
-class RLock(TupleState, rlock.RLock, standard.RLock):  # type: ignore[misc]
+class RLock(TupleState, rlock.RLock, standard.RLock):
     """If its holder dies, waiting for it raises OwnerDied until `recover()`."""
 
     _semlock = property(_SemLock)
@@ -90,7 +90,7 @@ class RLock(TupleState, rlock.RLock, standard.RLock):  # type: ignore[misc]
 
 
 @_public
-class Semaphore(TupleState, semaphore.Semaphore, standard.Semaphore):  # type: ignore[misc]
+class Semaphore(TupleState, semaphore.Semaphore, standard.Semaphore):
     """A permit taken by `with` comes back if its process dies."""
 
     _semlock = property(_SemLock)
@@ -102,7 +102,7 @@ class Semaphore(TupleState, semaphore.Semaphore, standard.Semaphore):  # type: i
 
 
 @_public
-class BoundedSemaphore(Semaphore, standard.BoundedSemaphore):  # type: ignore[misc]
+class BoundedSemaphore(Semaphore, standard.BoundedSemaphore):
     """A semaphore whose `release` raises ValueError rather than exceed the first value."""
 
     def _configure(self, traits: Traits) -> None:
@@ -116,7 +116,7 @@ class BoundedSemaphore(Semaphore, standard.BoundedSemaphore):  # type: ignore[mi
 
 
 @_public
-class Condition(TupleState, condition.Condition, standard.Condition):  # type: ignore[misc]
+class Condition(TupleState, condition.Condition, standard.Condition):
     """`notify` waits for nobody, and passes over dead waiters."""
 
     _own_lock_type: ClassVar = RLock
@@ -142,11 +142,8 @@ class Event(TupleState, event.Event, standard.Event):
 
 
 @_public
-class Barrier(TupleState, barrier.Barrier, standard.Barrier):  # type: ignore[misc]
-    """No timeout runs during the action, and the barrier breaks if the action's process dies.
-
-    A party that is interrupted leaves its round for good.
-    """
+class Barrier(TupleState, barrier.Barrier, standard.Barrier):
+    """A party that is interrupted leaves its round for good."""
 
     def __init__(
         self,
@@ -157,22 +154,6 @@ class Barrier(TupleState, barrier.Barrier, standard.Barrier):  # type: ignore[mi
         ctx: object = None,
     ) -> None:
         super().__init__(parties, action, timeout)
-        self._acting = None if action is None else lock.Lock()
 
     def _leave_unfinished(self, arrival: barrier.Arrival, party: barrier.Party) -> None:
-        pass
-
-    def _complete(self, number: int) -> None:
-        assert self._acting is not None
-        with self._acting.recover():
-            super()._complete(number)
-
-    def _keeps_waiting(self, in_time: int) -> bool:
-        if self._acting is None or self.n_waiting < self.parties:
-            return bool(in_time)
-        try:
-            # This waits for the action, as the standard library's parties do.
-            with self._acting.recover(None if not in_time else 0) as died:
-                return not died and (bool(in_time) or self.n_waiting < self.parties)
-        except TimeoutError:
-            return True
+        """The next wait joins the next round."""

@@ -34,10 +34,15 @@ static at_place overflow_place(at_condition *condition) {
 static bool make_room(at_condition *condition) {
     uint32_t reach = reach_of(condition);
     bool freed = false;
+    uint64_t unused_notifications = 0;
     for (at_waiter *waiter = condition->waiters; waiter < condition->waiters + reach; waiter++) {
         uint64_t state = state_of(waiter);
-        freed |= !at_token_alive(state >> 1) && change_state(waiter, state, 0);
+        if (!at_token_alive(state >> 1) && change_state(waiter, state, 0)) {
+            freed = true;
+            unused_notifications += state & AT_WAITER_NOTIFIED;
+        }
     }
+    at_condition_notify(condition, unused_notifications);
     if (!freed && reach < AT_CONDITION_WAITERS)
         atomic_store_explicit(&condition->reach, reach ? 2 * reach : FIRST_REACH,
                               memory_order_relaxed);
@@ -69,6 +74,24 @@ bool at_condition_is_notified(at_condition *condition, at_place place) {
                                         : place != overflow_place(condition);
 }
 
+bool at_condition_inherit(at_condition *condition, at_place place) {
+    for (uint32_t other = 0, reach = reach_of(condition); other < reach; other++) {
+        at_waiter *waiter = &condition->waiters[other];
+        uint64_t state = state_of(waiter);
+        bool was_waiting = place >= AT_CONDITION_WAITERS ||
+                           (int32_t)(read_guarded(&waiter->arrival) -
+                                     read_guarded(&condition->waiters[place].arrival)) > 0;
+        if (state & AT_WAITER_NOTIFIED && was_waiting && !at_token_alive(state >> 1) &&
+            change_state(waiter, state, 0)) {
+            uint64_t waiting = at_token_if_taken() << 1;
+            if (place < AT_CONDITION_WAITERS)
+                change_state(&condition->waiters[place], waiting, waiting | AT_WAITER_NOTIFIED);
+            return true;
+        }
+    }
+    return false;
+}
+
 bool at_condition_leave(at_condition *condition, at_place place) {
     if (place >= AT_CONDITION_WAITERS)
         return at_condition_is_notified(condition, place);
@@ -79,9 +102,11 @@ bool at_condition_leave(at_condition *condition, at_place place) {
     return change_state(waiter, waiting | AT_WAITER_NOTIFIED, 0);
 }
 
-static bool wake(at_waiter *waiter, uint64_t state) {
+static bool wake(at_condition *condition, at_waiter *waiter, uint64_t state) {
     if (!is_waiting(state) || !change_state(waiter, state, state | AT_WAITER_NOTIFIED))
         return false;
+    atomic_store_explicit(&waiter->arrival, read_guarded(&condition->arrivals),
+                          memory_order_relaxed);
     at_bell_ring(&waiter->bell);
     return true;
 }
@@ -103,12 +128,12 @@ void at_condition_notify(at_condition *condition, uint64_t count) {
     uint32_t reach = reach_of(condition);
     if (count > reach) { /* There is enough for everyone, so neither age nor death matters. */
         for (at_waiter *waiter = condition->waiters; waiter < condition->waiters + reach; waiter++)
-            count -= wake(waiter, state_of(waiter));
+            count -= wake(condition, waiter, state_of(waiter));
     } else {
         for (at_waiter *waiter; count && (waiter = oldest_waiter(condition));) {
             uint64_t state = state_of(waiter);
             if (at_token_alive(state >> 1))
-                count -= wake(waiter, state);
+                count -= wake(condition, waiter, state);
             else
                 change_state(waiter, state, 0);
         }

@@ -3,7 +3,9 @@
  * A waiter takes a place in a table before it releases the lock, and sleeps on that place's bell. A
  * notifier marks the oldest places, and waits for nobody. Marking and leaving are one
  * compare-exchange each on the same word, so a notification reaches a waiter that learns of it, or
- * goes to the next. A place names its process, so none is spent on the dead.
+ * goes to the next. A place names its process, so none is spent on the dead. A notified waiter
+ * keeps its place until it has the lock again. If it dies before that, another that was waiting at
+ * the time takes over the notification.
  *
  * Waiters that find the table full share one overflow place. A notification that the table cannot
  * use wakes them all. Joining and notifying need the lock, and leaving does not. */
@@ -17,6 +19,9 @@ typedef uint64_t at_place;
 at_place at_condition_join(at_condition *condition, uint64_t token);
 at_bell *at_condition_bell(at_condition *condition, at_place place);
 bool at_condition_is_notified(at_condition *condition, at_place place);
+
+/* Takes over a notification from the dead, if there is one. This makes system calls. */
+bool at_condition_inherit(at_condition *condition, at_place place);
 
 /* Returns whether the waiter was notified. */
 bool at_condition_leave(at_condition *condition, at_place place);

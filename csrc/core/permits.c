@@ -97,11 +97,18 @@ static inline at_status move(at_semaphore *semaphore, const at_permits *own, uin
     return status;
 }
 
-static bool a_lane_names(at_semaphore *semaphore, uint32_t index) {
-    for (uint32_t lane = 0; lane < AT_SEMAPHORE_LANES; lane++)
-        if ((load(&semaphore->lanes[lane].record) & AT_LANE_HOLDER) == index + 1)
-            return true;
-    return false;
+/* The lane whose record names that holder, or AT_SEMAPHORE_LANES. */
+static uint32_t lane_naming(at_semaphore *semaphore, uint32_t index) {
+    uint32_t lane = 0;
+    for (at_lane *entry = semaphore->lanes; lane < AT_SEMAPHORE_LANES; lane++, entry++)
+        if ((load(&entry->record) & AT_LANE_HOLDER) == index + 1 && load(&entry->owner))
+            break;
+    return lane;
+}
+
+static uint32_t reach_of(at_semaphore *semaphore, const at_permits *own) {
+    uint64_t reach = load(&semaphore->reach);
+    return reach < own->holders ? (uint32_t)reach : own->holders;
 }
 
 at_status at_permits_reap(at_semaphore *semaphore, const at_permits *own) {
@@ -109,10 +116,10 @@ at_status at_permits_reap(at_semaphore *semaphore, const at_permits *own) {
     if (!token)
         return AT_NO_TOKEN;
     reap_lanes(semaphore, own, token);
-    for (uint32_t index = 0; index < own->holders; index++) {
+    for (uint32_t index = 0, reach = reach_of(semaphore, own); index < reach; index++) {
         at_holder *holder = &semaphore->holders[index];
         uint64_t owner = atomic_load_explicit(&holder->owner, memory_order_relaxed);
-        if (!owner || at_token_alive(owner) || a_lane_names(semaphore, index) ||
+        if (!owner || at_token_alive(owner) || lane_naming(semaphore, index) < AT_SEMAPHORE_LANES ||
             !swap(&holder->owner, owner, token))
             continue;
         uint64_t held = load(&holder->held);
@@ -138,7 +145,11 @@ static void notice_fork(at_permits *own, uint64_t token) {
 static inline bool claim_holder(at_semaphore *semaphore, at_permits *own) {
     for (uint32_t tries = own->holders; tries--; own->index = (own->index + 1) % own->holders) {
         _Atomic uint64_t *owner = &semaphore->holders[own->index].owner;
-        if (!atomic_load_explicit(owner, memory_order_relaxed) && swap(owner, 0, own->token))
+        if (atomic_load_explicit(owner, memory_order_relaxed))
+            continue;
+        for (uint64_t reach; (reach = load(&semaphore->reach)) <= own->index;)
+            swap(&semaphore->reach, reach, own->index + 1);
+        if (swap(owner, 0, own->token))
             return true;
     }
     return false;
@@ -211,18 +222,27 @@ at_status at_permit_return(at_semaphore *semaphore, at_permits *own) {
     return status;
 }
 
+/* What a dead holder will have once its last move has been finished. */
+static uint64_t held_by_the_dead(at_semaphore *semaphore, uint32_t index) {
+    uint32_t lane = lane_naming(semaphore, index);
+    uint64_t record = lane < AT_SEMAPHORE_LANES ? load(&semaphore->lanes[lane].record) : 0;
+    return record && (record >> AT_LANE_BIT_SHIFT & 1) == bit_of(semaphore, lane)
+               ? record >> AT_LANE_HELD_SHIFT
+               : load(&semaphore->holders[index].held);
+}
+
 at_status at_permits_count(at_semaphore *semaphore, const at_permits *own,
                            at_permit_census *census) {
     *census = (at_permit_census){0};
     if (read_free(semaphore, load(&semaphore->word), &census->free) == AT_CORRUPT)
         return AT_CORRUPT;
-    for (uint32_t index = 0; index < own->holders; index++) {
+    for (uint32_t index = 0, reach = reach_of(semaphore, own); index < reach; index++) {
         at_holder *holder = &semaphore->holders[index];
         uint64_t owner = atomic_load_explicit(&holder->owner, memory_order_relaxed);
         if (!owner)
             continue;
         bool lives = at_token_alive(owner);
-        uint64_t held = load(&holder->held);
+        uint64_t held = lives ? load(&holder->held) : held_by_the_dead(semaphore, index);
         if (owner == load(&holder->owner)) /* Otherwise it left, and only then exited. */
             *(lives ? &census->of_the_living : &census->of_the_dead) += held;
     }

@@ -39,7 +39,7 @@ typedef struct {
     at_bell bell;
     uint32_t unused;
     _Atomic uint64_t word;
-    uint64_t pad;
+    _Atomic uint64_t reach; /* no holder lies beyond this many */
     at_lane lanes[AT_SEMAPHORE_LANES];
     at_holder holders[];
 } at_semaphore;
@@ -48,8 +48,8 @@ typedef struct {
 #define AT_WAITER_NOTIFIED UINT64_C(1)
 
 typedef struct {
-    _Atomic uint64_t state; /* 0 if vacant */
-    _Atomic uint32_t arrival;
+    _Atomic uint64_t state;   /* 0 if vacant */
+    _Atomic uint32_t arrival; /* `arrivals` when it joined, or when it was notified */
     at_bell bell;
 } at_waiter;
 

@@ -34,6 +34,13 @@ static PyObject *is_notified(Handle *self, PyObject *argument) {
     return condition ? BOOL(at_condition_is_notified(condition, place)) : NULL;
 }
 
+static PyObject *inherit(Handle *self, PyObject *argument) {
+    HOLD(self);
+    at_place place;
+    at_condition *condition = with_number(self, argument, &place);
+    return condition ? BOOL(at_condition_inherit(condition, place)) : NULL;
+}
+
 static PyObject *leave(Handle *self, PyObject *argument) {
     HOLD(self);
     at_place place;
@@ -61,6 +68,7 @@ static PyMethodDef methods[] = {
     METHOD("_join", join, METH_NOARGS, NULL),
     METHOD("_bell_offset", bell_offset, METH_O, NULL),
     METHOD("_is_notified", is_notified, METH_O, NULL),
+    METHOD("_inherit", inherit, METH_O, NULL),
     METHOD("_leave", leave, METH_O, NULL),
     METHOD("_notify", notify, METH_O, NULL),
     METHOD("_count_waiters", count_waiters, METH_NOARGS, NULL),

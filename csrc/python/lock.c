@@ -114,8 +114,7 @@ PyObject *release_lock(PyObject *self, PyObject *unused) { return release((Lock 
 
 /* The interpreter has a shortcut for bound METH_FASTCALL methods. */
 static PyObject *release_quickly(Lock *self, PyObject *const *args, Py_ssize_t nargs) {
-    return nargs ? PyErr_Format(PyExc_TypeError, "release() takes no arguments")
-                 : release(self);
+    return nargs ? PyErr_Format(PyExc_TypeError, "release() takes no arguments") : release(self);
 }
 
 static PyObject *leave(Lock *self, PyObject *const *args, Py_ssize_t nargs) {

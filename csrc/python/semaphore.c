@@ -7,6 +7,7 @@
 typedef struct {
     Handle handle;
     at_permits own;
+    Memory *kept; /* Blocks that are open keep the memory, so that they can end after close(). */
 } Semaphore;
 
 /* True, None if no permit is free, or NULL with an exception. The reference is borrowed. */
@@ -17,6 +18,8 @@ static inline PyObject *take(Semaphore *self, bool owned, bool patient) {
         return NULL;
     at_status status =
         at_permit_take(semaphore, &self->own, owned, patient ? &self->handle.pacer : NULL);
+    if (self->own.held && !self->kept)
+        self->kept = (Memory *)Py_NewRef((PyObject *)self->handle.memory);
     return status == AT_OK ? Py_True : status == AT_WAIT ? Py_None : raise_status(self, status);
 }
 
@@ -46,11 +49,13 @@ static PyObject *take_once(Semaphore *self, PyObject *owned) {
 
 static inline PyObject *give(Semaphore *self, bool owned) {
     HOLD(self);
-    at_semaphore *semaphore = shared_or_raise(self);
+    void *semaphore = owned && self->kept ? self->kept->start : shared_or_raise(self);
     if (!semaphore)
         return NULL;
     at_status status =
         owned ? at_permit_return(semaphore, &self->own) : at_permit_add(semaphore, &self->own);
+    if (!self->own.held)
+        Py_CLEAR(self->kept);
     return status == AT_OK ? NONE() : raise_status(self, status);
 }
 
@@ -86,9 +91,16 @@ static PyObject *census(Semaphore *self, PyObject *unused) {
     at_status status = at_permits_count(semaphore, &self->own, &found);
     if (status != AT_OK)
         return raise_status(self, status);
+    if (found.of_the_dead) /* The next attempt must find what has been counted. */
+        self->own.next_reap_ns = 0;
     return Py_BuildValue("KKK", (unsigned long long)found.free,
                          (unsigned long long)found.of_the_living,
                          (unsigned long long)found.of_the_dead);
+}
+
+static void dealloc(PyObject *self) {
+    Py_CLEAR(((Semaphore *)self)->kept);
+    handle_dealloc(self);
 }
 
 static PyMethodDef methods[] = {
@@ -111,6 +123,7 @@ static PyMemberDef members[] = {
     {0},
 };
 
-static PyType_Slot slots[] = {{Py_tp_methods, methods}, {Py_tp_members, members}, {0}};
+static PyType_Slot slots[] = {
+    {Py_tp_methods, methods}, {Py_tp_members, members}, {Py_tp_dealloc, dealloc}, {0}};
 
 PyType_Spec semaphore_spec = NATIVE_SPEC("Semaphore", Semaphore, slots);

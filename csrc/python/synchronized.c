@@ -6,8 +6,9 @@ static PyObject *lock_name, *object_name;
 
 /* Any other object with `acquire` and `release` may be the lock too. */
 static bool call(PyObject *lock, PyCFunction native, const char *method) {
-    PyObject *result = PyObject_TypeCheck(lock, lock_type) ? native(lock, NULL)
-                                                           : PyObject_CallMethod(lock, method, NULL);
+    PyObject *result = PyObject_TypeCheck(lock, lock_type)
+                           ? native(lock, NULL)
+                           : PyObject_CallMethod(lock, method, NULL);
     Py_XDECREF(result);
     return result != NULL;
 }

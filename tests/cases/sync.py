@@ -260,6 +260,11 @@ def seize_silently(lock, *_):
     return lock.recover().__enter__() or True
 
 
+def count_one_less(semaphore, count=Semaphore.get_value):
+    return count(semaphore) - 1
+
+
 SABOTAGE = {
     "hid a death": ("locks", (Lock, "_acquire_slowly", seize_silently)),
+    "permits were miscounted": ("semaphores", (Semaphore, "get_value", count_one_less)),
 }

@@ -4,6 +4,7 @@ import asyncio
 import os
 import pickle
 import signal
+import time
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import product
 from threading import BrokenBarrierError
@@ -64,14 +65,14 @@ def test_each_of_a_burst_of_permits_wakes_a_sleeper(processes, no_rechecks):
     assert semaphore.locked()
 
 
-def test_a_permit_dies_with_its_holder(processes):
+def test_a_permit_taken_by_acquire_has_no_owner(processes):
     semaphore = Semaphore(2)
     processes.join(processes.start(lambda: semaphore.acquire() and die()), exitcode=-9)
     assert [semaphore.acquire(timeout=0.01) for _ in range(2)] == [True, False]
 
 
-def test_a_party_that_dies_in_the_action_is_found_by_timeout(processes):
-    barrier = Barrier(2, die)
+def test_a_death_in_a_named_barriers_action_is_found_by_timeout(processes, name):
+    barrier = Barrier(2, die, name=name)
     last = processes.start(lambda: eventually(lambda: barrier.n_waiting) and barrier.wait())
     with pytest.raises(BrokenBarrierError):
         barrier.wait(0.5)
@@ -177,3 +178,89 @@ def test_a_reset_right_after_a_withdrawal_reaches_those_who_still_wait():
         assert not barrier.broken
 
     asyncio.run(main())
+
+
+def test_the_others_learn_that_the_actions_process_died(processes):
+    barrier = Barrier(2, die)
+    last = processes.start(lambda: eventually(lambda: barrier.n_waiting) and barrier.wait())
+    with pytest.raises(BrokenBarrierError):
+        barrier.wait()
+    processes.join(last, exitcode=-9)
+
+
+def test_no_timeout_runs_during_the_action(processes):
+    barrier = Barrier(2, lambda: time.sleep(0.7))
+    processes.start(lambda: eventually(lambda: barrier.n_waiting) and barrier.wait())
+    assert barrier.wait(0.6) == 0
+    processes.join()
+
+
+async def cancel_as_the_round_fills(barrier, waits):
+    while barrier.n_waiting < len(waits):
+        await asyncio.sleep(0)
+    pickle.loads(pickle.dumps(barrier)).wait()
+    for wait in waits:
+        wait.cancel()
+    await asyncio.wait(waits)
+
+
+def test_a_wait_cancelled_too_late_is_finished_by_the_next():
+    barrier = Barrier(2)
+
+    async def attempt():
+        return await barrier.wait_async(timeout=0.01)
+
+    async def main():
+        await cancel_as_the_round_fills(barrier, [asyncio.create_task(barrier.wait_async())])
+        assert await asyncio.create_task(attempt()) == 0
+        with pytest.raises(BrokenBarrierError):
+            await attempt()
+
+    asyncio.run(main())
+
+
+def test_parties_that_share_a_handle_finish_only_their_own_waits():
+    barrier = Barrier(3)
+
+    async def party(delay):
+        with suppress(asyncio.CancelledError):
+            await barrier.wait_async()
+        await asyncio.sleep(delay)
+        index = await barrier.wait_async()
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(barrier.wait_async(), 0.001)
+        return index
+
+    async def main():
+        parties = [asyncio.create_task(party(delay)) for delay in (0.05, 0)]
+        await cancel_as_the_round_fills(barrier, parties)
+        assert [each.result() for each in parties] == [0, 1]
+
+    asyncio.run(main())
+
+
+def test_a_reset_forgets_an_unfinished_wait():
+    barrier = Barrier(2)
+
+    async def main():
+        await cancel_as_the_round_fills(barrier, [asyncio.create_task(barrier.wait_async())])
+
+    asyncio.run(main())
+    barrier.reset()
+    with pytest.raises(BrokenBarrierError):
+        barrier.wait(0.01)
+
+
+def test_a_party_whose_handle_is_closed_withdraws():
+    barrier = Barrier(2)
+    other = pickle.loads(pickle.dumps(barrier))
+
+    async def main():
+        wait = asyncio.create_task(other.wait_async())
+        await asyncio.sleep(0.01)
+        other.close()
+        with pytest.raises(ValueError, match="closed"):
+            await wait
+
+    asyncio.run(main())
+    assert barrier.n_waiting == 0
