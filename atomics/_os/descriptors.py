@@ -2,17 +2,18 @@
 
 import errno
 import select
-from collections.abc import Iterable
 
 from .native import checked, lib
 
 
 class Descriptors:
-    def __init__(self, numbers: Iterable[int]) -> None:
-        self._numbers = list(numbers)
-        self._poll = select.poll()
-        for number in self._numbers:
-            self._poll.register(number, select.POLLIN)
+    __slots__ = ("_numbers", "_poll")
+
+    def __init__(self, numbers: list[int]) -> None:
+        self._numbers = numbers
+        self._poll = poll = select.poll()
+        for number in numbers:
+            poll.register(number, select.POLLIN)
 
     def readable(self, seconds: float = 0) -> set[int]:
         """Those that have data, have ended or have failed, waiting this long for the first."""

@@ -16,7 +16,7 @@ from .._naming import public
 from .._os.descriptors import Descriptors
 from .._os.native import core, ffi, lib
 from . import drivers
-from .drivers import Abort, run, run_async
+from .drivers import Abort, deadline_for, run, run_async
 from .gates import Gate, until
 from .watcher import Watches
 
@@ -46,6 +46,10 @@ def _is_asyncio_future(item: object) -> bool:
 def _is_future(item: object) -> bool:
     futures = sys.modules.get("concurrent.futures")
     return (futures is not None and isinstance(item, futures.Future)) or _is_asyncio_future(item)
+
+
+def _is_watchable(item: object) -> bool:
+    return hasattr(item, "_ready_gate") or hasattr(item, "fileno") or _is_future(item)
 
 
 def _ring_when_done(future: Any, in_thread: bool) -> None:
@@ -89,41 +93,41 @@ class _Selection(Gate):
 
     __slots__ = ("_checks", "_descriptors", "_futures", "_shared", "in_thread", "longest_sleep")
 
-    def __init__(self, objects: Iterable[Any], in_thread: bool) -> None:
-        if hasattr(objects, "_ready_gate") or hasattr(objects, "fileno") or _is_future(objects):
+    def __init__(self, objects: Iterable[Any], in_thread: bool, is_bounded: bool) -> None:
+        if type(objects) is not list and _is_watchable(objects):
             # Iterating would take its messages or lines.
             raise TypeError(f"wait() takes a list of objects, not one {type(objects).__name__}")
-        self.in_thread = in_thread
-        self._shared: list[Any] = []
-        self._futures: list[Any] = []
-        self._checks: list[tuple[Any, Callable[[], bool] | None, int]] = []
-        numbers = []
+        # Each object has either a function that says whether it is ready, or a descriptor.
+        checks: list[tuple[Any, Callable[[], bool] | None, int]] = []
+        shared, futures, numbers = [], [], []
         for item in objects:
-            if hasattr(type(item), "_ready_gate"):
-                self._shared.append(item)
-                self._checks.append((item, item._is_ready, -1))
-            elif type(item) is not int and _is_future(item):
-                self._futures.append(item)
-                self._checks.append((item, item.done, -1))
+            if type(item) is int and 0 <= item <= _MOST_DESCRIPTOR:
+                numbers.append(item)
+                checks.append((item, None, item))
+            elif hasattr(item, "_ready_gate"):
+                shared.append(item)
+                checks.append((item, item._is_ready, -1))
+            elif _is_future(item):
+                futures.append(item)
+                checks.append((item, item.done, -1))
             else:
                 numbers.append(_descriptor_of(item))
-                self._checks.append((item, None, numbers[-1]))
-        self._descriptors = Descriptors(numbers) if numbers else None
-
-    def require_an_end(self, timeout: float | None, abort: Abort | None) -> None:
-        if not self._checks and timeout is None and abort is None:
+                checks.append((item, None, numbers[-1]))
+        if not checks and not is_bounded:
             raise ValueError("there is nothing to wait on, and no timeout or abort to end the wait")
+        self._checks, self._shared, self._futures = checks, shared, futures
+        self._descriptors = Descriptors(numbers) if numbers else None
+        self.in_thread = in_thread
+
+    def has_shared_objects(self) -> bool:
+        return bool(self._shared)
 
     def has_only_descriptors(self) -> bool:
         return bool(self._descriptors and not self._shared and not self._futures)
 
     def ready(self, seconds: float = 0) -> list[Any]:
         readable = self._descriptors.readable(seconds) if self._descriptors else ()
-        return [
-            item
-            for item, check, number in self._checks
-            if (check() if check else number in readable)
-        ]
+        return [item for item, check, fd in self._checks if (check() if check else fd in readable)]
 
     def arm(self, may_wake_one: bool) -> Watches:
         watches: list[Any] = []
@@ -142,14 +146,12 @@ class _Selection(Gate):
         return tuple(watches)
 
 
-def _poll(selection: _Selection, timeout: float | None) -> list[Any]:
+def _poll(selection: _Selection, deadline: float) -> list[Any]:
     """With no word to watch, the kernel can do the waiting without a thread in between."""
-    left = max(core.seconds(timeout), 0)
-    deadline = monotonic() + left
-    while not (ready := selection.ready(min(left, drivers.RECHECK_SECONDS))):
-        if (left := deadline - monotonic()) <= 0:
-            break
-    return ready
+    while (left := deadline - monotonic()) > 0:
+        if ready := selection.ready(min(left, drivers.RECHECK_SECONDS)):
+            return ready
+    return []
 
 
 @public
@@ -162,11 +164,15 @@ def wait(
     `fileno()`. An end that would raise Closed or PeerLost is ready. On timeout the list is empty.
     Nothing is taken from the objects.
     """
-    selection = _Selection(objects, True)
-    selection.require_an_end(timeout, abort)
+    deadline = deadline_for(timeout, abort)
+    selection = _Selection(objects, True, timeout is not None or abort is not None)
+    if (ready := selection.ready()) or deadline <= monotonic():
+        return ready
     if abort is None and selection.has_only_descriptors():
-        return _poll(selection, timeout)
-    return run(until(selection.ready, selection), timeout, abort)
+        return _poll(selection, deadline)
+    if selection.has_shared_objects() and (soon := core.spin_until(selection.ready)):
+        return soon
+    return run(until(selection.ready, selection), deadline - monotonic(), abort)
 
 
 @public
@@ -174,6 +180,5 @@ async def wait_async(
     objects: Iterable[T], timeout: float | None = None, *, abort: Abort | None = None
 ) -> list[T]:
     """As `wait`, without blocking the event loop. Cancelling it cancels none of the objects."""
-    selection = _Selection(objects, False)
-    selection.require_an_end(timeout, abort)
+    selection = _Selection(objects, False, timeout is not None or abort is not None)
     return await run_async(until(selection.ready, selection), timeout, abort)

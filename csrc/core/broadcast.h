@@ -27,6 +27,10 @@
 #include "broadcast_layout.h"
 #include "role.h"
 
+/* A step that goes out to several processes and comes back takes longer than one round trip. If the
+ * spins do not outlast it, all of them fall asleep at every step. */
+#define AT_SPIN_FAN_OUT_NS 60000
+
 /* The publisher fills in kind and length; a subscriber is told them. */
 typedef struct {
     uint8_t kind;

@@ -59,6 +59,7 @@ at_status at_subscriber_join(at_subscriber *subscriber, at_broadcast *shared, ui
         .member = member,
         .cut_reported = atomic_load_explicit(&shared->cut, memory_order_seq_cst),
         .is_latest = latest,
+        .pacer.extra_ns = latest ? 0 : AT_SPIN_FAN_OUT_NS,
         .latest.number = atomic_load_explicit(&shared->count, memory_order_relaxed),
     };
     atomic_store_explicit(&seat->unfenced, 0, memory_order_seq_cst);

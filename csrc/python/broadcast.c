@@ -95,7 +95,8 @@ PyTypeObject *subscriber_type;
 
 bool install_broadcast(PyObject *module) {
     PyTypeObject *end_type = add_type(module, &end_spec, handle_type);
-    return end_type && add_type(module, &publisher_spec, end_type) &&
+    return end_type && PyModule_AddFunctions(module, spin_functions) == 0 &&
+           add_type(module, &publisher_spec, end_type) &&
            (subscriber_type = add_type(module, &subscriber_spec, end_type)) &&
            add_type(module, &loan_spec, NULL);
 }

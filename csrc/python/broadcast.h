@@ -19,6 +19,7 @@ typedef struct {
 } BroadcastEnd;
 
 extern PyType_Spec publisher_spec, subscriber_spec, loan_spec;
+extern PyMethodDef spin_functions[];
 extern PyTypeObject *subscriber_type;
 
 bool await_usable_slowly(BroadcastEnd *self);

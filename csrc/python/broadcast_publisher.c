@@ -116,7 +116,7 @@ static PyMethodDef methods[] = {
            "Raises queue.Full if an ordinary subscriber leaves no room for it in time."),
     METHOD("put_nowait", put_nowait, METH_O,
            "put_nowait($self, message, /)\n--\n\nSend now, or raise queue.Full."),
-    METHOD("_claim", claim, METH_O, NULL),
+    METHOD("_attach", claim, METH_O, NULL),
     METHOD("_send", send_packed, METH_VARARGS, NULL),
     {0},
 };

@@ -185,7 +185,7 @@ static PyMethodDef methods[] = {
            "Raises queue.Empty on timeout, or Closed or PeerLost."),
     METHOD("get_nowait", get_nowait, METH_NOARGS,
            "get_nowait($self)\n--\n\nReturn a message now, or raise queue.Empty."),
-    METHOD("_join", join, METH_VARARGS, NULL),
+    METHOD("_attach", join, METH_VARARGS, NULL),
     METHOD("_receive", receive_or_explain, METH_NOARGS, NULL),
     METHOD("_is_ready", is_ready, METH_NOARGS, NULL),
     {0},

@@ -9,7 +9,7 @@ from ..._memory.options import integer_from, whole_number
 from ..._memory.shared import ClosesOnExit, State
 from ..._naming import public
 from ..._os.native import lib
-from ..ring.ring import _ROLE_STATES
+from ..roles import ROLE_STATES
 from .end import LAYOUT, survey
 from .publisher import Publisher
 from .subscriber import Subscriber
@@ -81,7 +81,7 @@ class Broadcast(ClosesOnExit):
         return {
             "published": found.published,
             "unread_bytes": found.unread_bytes,
-            "publisher": _ROLE_STATES[found.publisher],
+            "publisher": ROLE_STATES[found.publisher],
             "subscribers": found.ordinary + found.latest,
             "latest": found.latest,
         }

@@ -34,9 +34,14 @@ def survey(handle: core.Handle) -> Any:
 class End(Native, core.BroadcastEnd):
     __slots__ = ()
 
-    def __init__(self, channel: Broadcast) -> None:
+    def __init__(self, channel: Broadcast, *options: object) -> None:
         self._bind(channel._memory)
         self._origin = channel._origin
+        try:
+            self._attach(channel.capacity_bytes, *options)
+        except BaseException as error:  # An interrupt's traceback would keep the role or seat.
+            self.__exit__(type(error))
+            raise
 
     def _after_close(self) -> None:
         watcher.release_dropped_words()

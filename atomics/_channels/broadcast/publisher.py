@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import queue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._codec.message import pack_viewable
 from ..._errors import RoleTaken
@@ -15,9 +15,6 @@ from ..._wait.drivers import run, run_async
 from ..._wait.gates import Bell, Steps, until
 from ..._wait.unfenced import UnfencedBell
 from .end import LAYOUT, End, damaged, label, survey
-
-if TYPE_CHECKING:
-    from .broadcast import Broadcast
 
 Packed = tuple[int, tuple[Any, ...]]
 
@@ -37,10 +34,6 @@ class Publisher(End, core.Publisher):
     """From `Broadcast.publisher()`. It waits only for ordinary subscribers that live."""
 
     __slots__ = ()
-
-    def __init__(self, channel: Broadcast) -> None:
-        super().__init__(channel)
-        self._claim(channel.capacity_bytes)
 
     def _error(self, status: int) -> Exception:
         if status == lib.AT_BUSY:

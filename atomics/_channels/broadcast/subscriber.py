@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import queue
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from ..._codec.message import loads
 from ..._codec.parcel import load_sections
@@ -13,26 +13,20 @@ from ..._naming import public
 from ..._os.native import core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
-from ..._wait.gates import Gate, Steps, until
+from ..._wait.gates import Gate, Steps
 from ..._wait.unfenced import UnfencedBell
+from ..roles import AwaitsPeer
 from .end import LAYOUT, End, damaged, label, survey
 from .loan import Loan
-
-if TYPE_CHECKING:
-    from .broadcast import Broadcast
 
 T = TypeVar("T")
 
 
 @public
-class Subscriber(End, core.Subscriber):
+class Subscriber(End, AwaitsPeer, core.Subscriber):
     """From `Broadcast.subscriber()`. Iterating gives messages, and ends at Closed."""
 
     __slots__ = ()
-
-    def __init__(self, channel: Broadcast, latest: bool) -> None:
-        super().__init__(channel)
-        self._join(channel.capacity_bytes, latest)
 
     def _error(self, status: int) -> Exception:
         channel = label(self._origin)
@@ -91,24 +85,8 @@ class Subscriber(End, core.Subscriber):
         except Closed:
             raise StopAsyncIteration from None
 
-    def _meeting(self) -> Steps[bool]:
-        before = survey(self)
-        known = self._reported_peer or (before.generation if before.publisher == lib.AT_LOST else 0)
+    def _probe_peer(self) -> tuple[int, int]:
+        found = survey(self)
+        return found.publisher, found.generation
 
-        def publisher_came() -> bool:
-            now = survey(self)  # One that has gone again counts, unless that is known already.
-            return bool(now.publisher == lib.AT_BUSY or now.generation != known)
-
-        return until(publisher_came, self._ready_gate())
-
-    def wait_for_peer(
-        self, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> bool:
-        """True once there is a publisher, or after Closed or PeerLost, a new one."""
-        return run(self._meeting(), timeout, abort)
-
-    async def wait_for_peer_async(
-        self, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> bool:
-        """The awaitable twin of `wait_for_peer`."""
-        return await run_async(self._meeting(), timeout, abort)
+    _peer_gate = _ready_gate
