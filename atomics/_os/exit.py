@@ -14,7 +14,8 @@ class ExitHook:
     """Calls `action` at the normal exit of this process and of every process forked from it.
 
     Children of multiprocessing skip atexit but run its finalizers, as the main process does too.
-    Those of negative priority run after child processes have been joined.
+    Those of negative priority run after child processes have been joined. An interrupted `install`
+    is done again, so the action has to be safe to repeat.
     """
 
     def __init__(self, action: Callable[[], object], priority: int) -> None:
@@ -25,11 +26,11 @@ class ExitHook:
     def install(self) -> None:
         if self._installed:
             return
-        self._installed = True
         self._register()
         os.register_at_fork(after_in_child=self._register)
         # multiprocessing forgets a child's finalizers after the fork hooks have run.
         cpython.after_multiprocessing_fork(self, ExitHook._register)
+        self._installed = True
 
     def _register(self) -> None:
         cpython.add_finalizer(self._action, self._priority)

@@ -1,21 +1,16 @@
 """A supervised pool of worker processes.
 
-     caller's thread                                                  worker processes
-    submit -> Dispatcher ------- tickets (Queue) ------------------> claim on the Board, run
+     callers' threads                                                 worker processes
+    submit -> Dispatcher ------- offers (Queue) -------------------> claim on the Board, run
                  |  ^                                                    |
     TaskFuture <-+  Manager thread <------- reports (Queue) -------------+
-                       |   ^
-                       |   +------- large messages, in chunks (two Rings a worker)
-                       +-> Seats: start, watch, kill and replace the workers
+    map, stream <------+   ^
+                       |   +------- large messages, in pieces (two Rings a worker)
+                       +-> Supervisor: start, watch, kill and replace the workers
 
-All workers take tickets from one queue, so no task waits while a worker is idle. A ticket only
-invites: a task starts when a worker wins its word on the Board. So the parent can cancel a task by
-winning first, and can send tickets again after a death without any task running twice.
+All workers take offers from one queue, so no task waits while a worker is idle. A task starts only
+when a worker wins its word on the Board. So the parent can cancel a task by winning first, and can
+offer tasks again after a death without any running twice.
+
+Every worker imports this package, so it imports nothing itself.
 """
-
-from .dispatch import PoolStatistics
-from .executor import ProcessPool
-from .future import TaskFuture
-from .worker import task_flag
-
-__all__ = ["PoolStatistics", "ProcessPool", "TaskFuture", "task_flag"]

@@ -1,35 +1,107 @@
-"""A future's condition that a Ctrl-C cannot leave locked, which would hang the pool's thread."""
+"""How the parent's threads, greenlets and coroutines wait for the pool's thread.
+
+threading.Condition takes and frees its lock in Python code, where a Ctrl-C would leave it locked.
+The drivers of _wait/ sleep in the kernel, which under gevent would stop the pool's own greenlet.
+"""
+
+from __future__ import annotations
 
 import math
-from _thread import LockType, allocate_lock, get_ident
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from .._os.mutex import Mutex
+from .._values.abort import AbortFlag
 from .._wait.drivers import RECHECK_SECONDS
+
+if TYPE_CHECKING:
+    from asyncio import Future
+
+_ABORT_CHECK_SECONDS = 0.01
+
+
+def _wake(future: Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+def wake_from_thread(future: Future[None], *_: object) -> None:
+    with suppress(RuntimeError):  # Its loop has closed.
+        future.get_loop().call_soon_threadsafe(_wake, future)
 
 
 class Condition(Mutex):  # type: ignore[misc]
-    """What a Future needs of threading.Condition, which takes and frees its lock in Python code."""
+    """`ready` is called with the lock held, and the wait returns at once if it gives true."""
 
-    _sleepers: tuple[LockType, ...] = ()
-
-    def wait(self, timeout: float | None = None) -> None:
-        deadline = math.inf if timeout is None else monotonic() + timeout
-        sleeper, held_once = allocate_lock(), (1, get_ident())
-        sleeper.acquire()
-        self._sleepers += (sleeper,)
-        try:
-            self.release()
-            # In naps, since a signal that comes just before one, or to another thread, ends none.
-            while (left := deadline - monotonic()) > 0:
-                if sleeper.acquire(True, min(left, RECHECK_SECONDS)):
-                    break
-        finally:
-            self._acquire_restore(held_once)  # type: ignore[attr-defined]  # signals wait for it
-            if self._sleepers:
-                self._sleepers = tuple(each for each in self._sleepers if each is not sleeper)
+    wakers: dict[Callable[[], object], None] | None = None
 
     def notify_all(self) -> None:
-        sleepers, self._sleepers = self._sleepers, ()
-        for sleeper in sleepers:
-            sleeper.release()
+        with self:
+            wakers, self.wakers = self.wakers, None
+            for wake in [*(wakers or ())]:
+                wake()
+
+    def _next_nap(
+        self, ready: Callable[[], object], wake: Callable[[], object], abort: AbortFlag | None
+    ) -> float:
+        """0 if it is ready. Naps are short, because a signal for another thread ends none."""
+        if abort is not None:
+            abort.check()
+        with self:
+            if ready():
+                return 0
+            if self.wakers is None:
+                self.wakers = {}
+            self.wakers[wake] = None
+        return RECHECK_SECONDS if abort is None else _ABORT_CHECK_SECONDS
+
+    def _forget(self, wake: Callable[[], object]) -> None:
+        if wakers := self.wakers:
+            wakers.pop(wake, None)
+
+    def wait_until(
+        self,
+        ready: Callable[[], object],
+        deadline: float = math.inf,
+        abort: AbortFlag | None = None,
+    ) -> bool:
+        while True:
+            sleeper = threading.Lock()
+            sleeper.acquire()
+            wake = sleeper.release
+            try:
+                if not (nap := self._next_nap(ready, wake, abort)):
+                    return True
+                if (left := deadline - monotonic()) <= 0:
+                    return False
+                sleeper.acquire(True, min(left, nap))
+            finally:
+                self._forget(wake)
+
+    async def wait_until_async(
+        self,
+        ready: Callable[[], object],
+        deadline: float = math.inf,
+        abort: AbortFlag | None = None,
+    ) -> bool:
+        from asyncio import get_running_loop  # It is slow to import.
+
+        loop = get_running_loop()
+        while True:
+            woken, timer = loop.create_future(), None
+            wake = partial(wake_from_thread, woken)
+            try:
+                if not (nap := self._next_nap(ready, wake, abort)):
+                    return True
+                if (left := deadline - monotonic()) <= 0:
+                    return False
+                timer = loop.call_later(min(left, nap), _wake, woken)
+                await woken
+            finally:
+                self._forget(wake)
+                if timer is not None:
+                    timer.cancel()

@@ -1,7 +1,7 @@
-"""The parent's record of every unfinished task: admitting, posting, aborting and ending them.
+"""The parent's record of every unfinished task: admitting, offering and ending them.
 
-Whoever takes a task out of the record, under the lock, completes its future, outside the lock. So
-each task ends exactly once, and callbacks may use the pool.
+Whoever takes a task out of the record, under the lock, tells its sink, outside the lock. So each
+task ends exactly once, and callbacks may use the pool.
 
 Ctrl-C and signal handlers come into the caller's thread at calls and at the turns of loops. So
 changes that belong together have neither between them, and every other step can be repeated.
@@ -9,131 +9,103 @@ changes that belong together have neither between them, and every other step can
 
 from __future__ import annotations
 
-import copy
-import math
-import os
+import logging
 import queue
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from itertools import count
-from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._codec.message import Parcel
-from .._errors import Aborted, TaskTimeout
-from .._naming import public
-from .._os.mutex import Mutex
-from .._values.abort import AbortFlag
+from .._codec.message import as_parcel
+from .._os import program
 from .._values.counter import Counter
-from .._wait.gates import Steps
-from . import board as states
-from .board import TASK_SHIFT
-from .channels import EXTRA_SPIN_NS, POKE, Channels, Payload
-from .future import TaskFuture
+from .board import CLAIMED, TASK_SHIFT, WorkerWords
+from .condition import Condition
+from .protocol import EXTRA_SPIN_NS, NUDGE, POKE, Channels, Offer
+from .statistics import PoolStatistics, Tally
+from .task import Job, Sink, Task
 
 # Arguments are copied at submit, so the queue is also full when their copies come to this much.
 MAX_QUEUED_BYTES = 1 << 30
 # A task whose mere arrival kills workers, for lack of memory say, must not do so for ever.
 MAX_DELIVERIES = 3
 
+Outcome = tuple[int, Any, bool]  # These are a task, its result or exception, and whether it failed.
 
-Outcome = tuple[int, Any, bool]  # a task, its result or exception, and whether it failed
-
-
-@public
-class PoolStatistics(NamedTuple):
-    """A snapshot of a pool."""
-
-    queued: int
-    running: int
-    completed: int  # with a result
-    failed: int  # with any exception
-    cancelled: int
-    workers: int  # alive and initialised
-    restarts: int  # replacements of workers that died or were killed
-    utilisation: float  # the share of all workers' time since the start that went to tasks
-
-
-class Task:
-    slot: int | None = None
-    flags: tuple[AbortFlag, ...] = ()  # a process that the task forks may make another
-    verdict: Aborted | TaskTimeout | None = None  # how it ends, whatever the worker reports
-    deliveries = 0
-
-    def __init__(
-        self,
-        future: TaskFuture[Any],
-        payload: Payload,
-        parcel: Parcel | None,
-        timeout: float | None,
-    ) -> None:
-        self.future, self.payload, self.parcel, self.timeout = future, payload, parcel, timeout
-        self.id = future._task_id
-        self.size = payload if isinstance(payload, int) else len(payload)
+log = logging.getLogger("concurrent.futures")
 
 
 class Dispatcher:
-    def __init__(self, channels: Channels, workers: int, max_queue: int, grace: float) -> None:
-        self._channels, self._board = channels, channels.board
-        self._workers, self._limit, self._grace = workers, workers + max_queue, grace
-        self._pid = os.getpid()
-        self._lock = Mutex()
-        self._ids = count(1)
-        self._tasks: dict[int, Task] = {}
+    def __init__(self, channels: Channels, max_queue: int) -> None:
+        self._channels, self.board = channels, channels.board
+        self.workers = self.board.workers
+        self.words = [WorkerWords(self.board, worker) for worker in range(self.workers)]
+        self._limit = self.workers + max_queue
+        self.pid = program.getpid()
+        self.lock = Condition()
+        self.ids = count(1)
+        self.tasks: dict[int, Task] = {}
+        self.jobs: dict[Job, None] = {}
+        self.jobs_to_tend: dict[Job, None] = {}
+        # This says when a running task times out, or its grace ends.
+        self.alarms: dict[int, float] = {}
+        self.tally = Tally(self.board)
+        self.refusal: Callable[[], BaseException] | None = None
         self._unposted: OrderedDict[int, Task] = OrderedDict()
-        self._free_slots = list(range(self._board.slots))
-        self._alarms: dict[int, float] = {}  # when a running task times out, or its grace ends
+        self._addressed: defaultdict[int, dict[int, Task]] = defaultdict(dict)
+        self._nudges_owed = 0
+        self._free_slots = list(self.board.slots)
         self._bytes = 0
         self._changes = Counter.from_buffer(bytearray(Counter.buffer_size()))
         self._changes._extra_spin_ns = channels.reports._extra_spin_ns = EXTRA_SPIN_NS
-        self._refusal: Callable[[], BaseException] | None = None
-        self._completed = self._failed = self._cancelled = 0
-        self._began = monotonic()
-        self._final_utilisation: float | None = None
 
     @property
     def is_ours(self) -> bool:
-        return self._pid == os.getpid()
+        return self.pid == program.getpid()
 
     @property
     def is_interrupted(self) -> bool:
         """Whether the caller is a signal handler that has come in while the lock was held."""
-        return bool(self._lock._is_owned())  # type: ignore[attr-defined]
+        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
 
     @property
     def finished(self) -> bool:
-        if self._refusal is None:
+        if self.refusal is None:
             return False
-        with self._lock:  # a signal handler may have refused in the middle of an admission
-            return not self._tasks
-
-    @property
-    def next_alarm(self) -> float:
-        if not self._alarms:
-            return math.inf
-        with self._lock:
-            return min(self._alarms.values(), default=math.inf)
+        with self.lock:  # A signal handler may have refused in the middle of an admission.
+            return not self.tasks and not self.jobs
 
     def poke(self) -> None:
         """Wake the manager. If the queue is full or closed, it is awake or gone."""
         with suppress(queue.Full, ValueError):
             self._channels.reports.put_nowait((POKE, 0, 0, None))
 
-    def new_future(self) -> TaskFuture[Any]:
-        if self._pid != os.getpid():
-            raise RuntimeError("this pool was inherited by fork: make a new one in this process")
-        return TaskFuture(self, next(self._ids))
+    def linger(self) -> None:
+        """Spin, where that has been paying, until some task ends: sleeping takes longer."""
+        changes = self._changes
+        changes._spin(changes._memory, 0, changes.value & 0xFFFFFFFF)
+
+    def require_open(self) -> None:
+        if self.refusal is not None:
+            raise self.refusal()
+
+    def refuse(self, refusal: Callable[[], BaseException]) -> None:
+        """Accept no more tasks. The first reason given stays."""
+        with self.lock:
+            self.refusal = self.refusal or refusal
+            self.lock.notify_all()
+        self.poke()
 
     def admit(self, task: Task, beyond_limit: bool = False) -> bool:
-        """False if there is no room."""
-        with self._lock:
-            if self._refusal is not None:
-                raise self._refusal()
-            tasks = self._tasks
+        """False if there is no room. The chunks of a map that was accepted are never refused."""
+        with self.lock:
+            if self.refusal is not None and task.is_counted:
+                raise self.refusal()
+            tasks = self.tasks
             full = len(tasks) >= self._limit or self._bytes + task.size > MAX_QUEUED_BYTES
-            if full and len(tasks) >= self._workers and not beyond_limit:
+            if full and len(tasks) >= self.workers and not beyond_limit:
                 return False
             self._bytes += task.size
             tasks[task.id] = self._unposted[task.id] = task
@@ -141,253 +113,170 @@ class Dispatcher:
                 self.post()
         return True
 
-    def admitting(self, task: Task) -> Steps[None]:
-        while True:
-            seen = self._changes.value
-            if self.admit(task):
-                return
-            if not (yield from self._changes._reaching(seen + 1)):
-                raise queue.Full
+    def admit_addressed(self, task: Task, worker: int) -> None:
+        """Admit a task that only this worker may run. It asks for it, so there is no offer."""
+        if task.parcel is None:
+            task.parcel = as_parcel(task.payload)  # type: ignore[arg-type]
+        task.addressee, task.payload, waiting = worker, task.parcel.size, self._addressed[worker]
+        with self.lock:
+            self.require_open()
+            self._bytes += task.size
+            self.tasks[task.id] = waiting[task.id] = task
+            self._nudges_owed += 1
+            self.board.store(self.words[worker].addressed, min(waiting))
+            self.post()
 
-    def reject(self, future: TaskFuture[Any], error: Exception) -> None:
+    def offer_addressed(self, worker: int, latest: int) -> Offer | None:
+        with self.lock:
+            waiting, words, offer = self._addressed[worker], self.words[worker], None
+            if waiting and min(waiting) <= latest:
+                task = waiting.pop(min(waiting))
+                task.slot = words.own_slot
+                self.board.post(task.slot, task.id)
+                offer = task.id, task.slot, task.mode, task.reports_start, task.payload
+            self.board.store(words.addressed, min(waiting, default=0))
+            return offer
+
+    def reject(self, sink: Sink, error: BaseException) -> None:
         """End a task that could not be pickled."""
-        with self._lock:
-            if self._refusal is not None:
-                raise self._refusal()
-            self._failed += 1
-        future.set_exception(error)
+        with self.lock:
+            self.require_open()
+            self.tally.failed += 1
+        sink.set_exception(error)
 
     def post(self) -> None:
-        """Send tickets, in order, while there is room. After a Ctrl-C here one may go twice."""
-        if not self._unposted:
+        """Send offers, in order, while there is room. After a Ctrl-C here one may go twice."""
+        if not self._unposted and not self._nudges_owed:
             return
-        with self._lock:
-            unposted = self._unposted
-            while unposted:
-                for task in unposted.values():  # noqa: B007 - the first, with no call after it
-                    break
-                else:
-                    return
-                if task.slot is None:
-                    if not self._free_slots:
+        with self.lock:
+            unposted, put = self._unposted, self._channels.offers.put
+            try:
+                while unposted:
+                    for task in unposted.values():  # noqa: B007 - No call may follow the choice.
+                        break
+                    else:
                         return
-                    task.slot = self._free_slots[-1]
-                    del self._free_slots[-1]
-                    self._board.store(task.slot, task.id << TASK_SHIFT)  # post(), without a call
-                ticket = task.id, task.slot, task.timeout is not None, task.payload
-                try:
-                    self._channels.tickets.put(ticket, False)
-                except queue.Full:
-                    return
-                unposted.pop(task.id, None)
+                    if task.slot is None:
+                        if not self._free_slots:
+                            return
+                        task.slot = self._free_slots[-1]
+                        del self._free_slots[-1]
+                        self.board.store(task.slot, task.id << TASK_SHIFT)
+                    put((task.id, task.slot, task.mode, task.reports_start, task.payload), False)
+                    unposted.pop(task.id, None)
+                while self._nudges_owed > 0:
+                    put((next(self.ids), 0, NUDGE, False, b""), False)
+                    self._nudges_owed -= 1
+            except queue.Full:
+                pass
 
-    def linger(self) -> None:
-        """Spin, where that has been paying, until some task ends: sleeping takes longer."""
-        changes = self._changes
-        changes._spin(changes._memory, 0, changes.value & 0xFFFFFFFF)
+    def add_job(self, job: Job) -> None:
+        with self.lock:
+            self.require_open()
+            self.jobs[job] = None
 
-    def find(self, task_id: int) -> Task | None:
-        return self._tasks.get(task_id)
+    def wake(self, job: Job, poke: bool = True) -> None:
+        """Have the manager tend the job."""
+        if job not in self.jobs_to_tend and self.is_ours:
+            self.jobs_to_tend[job] = None
+            if poke:
+                self.poke()
+
+    def holder(self, task: Task) -> int | None:
+        """The worker that has the task. The lock has to be held."""
+        return None if task.slot is None else self.board.holder(task.slot)
 
     def has_started(self, task_id: int) -> bool:
-        """Also true of a task that has left the record."""
-        with self._lock:
-            task = self._tasks.get(task_id)
-            return task is None or self._seat_of(task) is not None
+        """This is also true of a task that has left the record."""
+        with self.lock:
+            task = self.tasks.get(task_id)
+            return task is None or self.holder(task) is not None
 
-    def _seat_of(self, task: Task) -> int | None:
-        return None if task.slot is None else self._board.seat(task.slot)
-
-    def _remove(self, task: Task) -> bool:
-        if task.id not in self._tasks:
+    def remove(self, task: Task) -> bool:
+        """The lock has to be held."""
+        id = task.id
+        if id not in self.tasks:
             return False
-        del self._tasks[task.id]
-        if task.slot is not None:
+        del self.tasks[id]
+        if task.addressee is not None:
+            if id in self._addressed[task.addressee]:
+                del self._addressed[task.addressee][id]
+        elif task.slot is not None:
             self._free_slots += (task.slot,)
-        if task.id in self._unposted:
-            del self._unposted[task.id]
-        if task.id in self._alarms:
-            del self._alarms[task.id]
+        if id in self._unposted:
+            del self._unposted[id]
+        if id in self.alarms:
+            del self.alarms[id]
         self._bytes -= task.size
-        self._changes += 1
         return True
 
     def end(self, outcomes: Iterable[Outcome]) -> None:
-        """Many under one hold of the lock: taking turns at it with a submitter is slow for both."""
-        ended = []
-        with self._lock:
-            for task_id, value, is_error in outcomes:
-                if (task := self._tasks.get(task_id)) is None or not self._remove(task):
+        """This ends many under one hold of the lock, since taking turns at it is slow for all."""
+        ended, tasks, tally = [], self.tasks, self.tally
+        with self.lock:
+            for task_id, value, failed in outcomes:
+                if (task := tasks.get(task_id)) is None or not self.remove(task):
                     continue
                 if task.verdict is not None:
-                    value, is_error = task.verdict, True
-                self._failed += is_error
-                self._completed += not is_error
-                ended.append((task.future, value, is_error))
-        interruption = None
-        for outcome in ended:
+                    value, failed = task.verdict, True
+                if failed:
+                    tally.failed += task.is_counted
+                    ended.append((task.sink.set_exception, value))
+                else:
+                    tally.completed += task.is_counted
+                    ended.append((task.sink.set_result, value))
+            if self.lock.wakers:
+                self.lock.notify_all()
+        for tell, value in ended:
             try:
-                _complete(*outcome)
-            except BaseException as error:  # from a callback; the other futures must still end
-                interruption = error
-        if interruption is not None:
-            raise interruption
+                tell(value)
+            except InvalidStateError:  # Its owner has completed the future by hand.
+                pass
+            except BaseException:  # A callback's SystemExit must not end the pool's thread.
+                log.exception("exception calling a pool's callback")
+        self._changes += 1
 
-    def stop(self, task_id: int | None, reason: str | None) -> bool:
-        """Abort one task or all, or without a reason cancel them. False if that changes nothing."""
-        if not self.is_ours:  # a forked child shares the board, but not the record
-            return False
-        taken: list[Task] = []
-        try:
-            return self._stop(task_id, reason, taken)
-        except BaseException:
-            self._stop(task_id, reason, taken)
-            raise
-
-    def _stop(self, task_id: int | None, reason: str | None, taken: list[Task]) -> bool:
-        """`taken` has the tasks that have left the record and whose futures have yet to end."""
-        asked = False
-        with self._lock:
-            ids = [*self._tasks] if task_id is None else [task_id]
-            # All at once and newest first, or a worker that is freed would start one of them.
-            for task in filter(None, map(self._tasks.get, reversed(ids))):
-                if self._take_back(task) and self._remove(task):
-                    taken += (task,)
-                    task.future._withdrawn = reason is None
-                    self._cancelled += reason is None
-                    self._failed += reason is not None
-            if reason is not None:
-                for task in filter(None, map(self._tasks.get, ids)):
-                    asked |= self._ask_to_stop(task, Aborted(reason))
-        changed = asked or bool(taken)
-        if asked or (taken and self._refusal is not None):
-            self.poke()
-        while taken:
-            if reason is None:
-                taken[-1].future._mark_cancelled()
-            else:
-                _complete(taken[-1].future, Aborted(reason), True)
-            del taken[-1]
-        return changed
-
-    def _take_back(self, task: Task) -> bool:
-        """Keep workers from starting the task; False if one has."""
-        if task.slot is None:
-            return True
-        self._board.claim(task.slot, task.id, 0, states.FREE)
-        return self._board.state(task.slot) == states.FREE
-
-    def _ask_to_stop(self, task: Task, verdict: Aborted | TaskTimeout) -> bool:
-        """False if it has a verdict already, which stays."""
-        assert task.slot is not None
-        due = monotonic() + self._grace
-        if is_first := task.verdict is None:
-            task.verdict, self._alarms[task.id] = verdict, due
-        for state in states.CLAIMED, states.RUNNING:  # in the order that a worker goes through
-            self._board.move(task.slot, state, states.ABORTING)
-        for flag in task.flags:
-            flag.set(str(task.verdict))
-        return is_first
-
-    def note_flag(self, task_id: int, flag: AbortFlag) -> None:
-        with self._lock:
-            if (task := self._tasks.get(task_id)) is not None:
-                task.flags += (flag,)
-                if task.verdict is not None:
-                    flag.set(str(task.verdict))
-
-    def note_start(self, task_id: int, when: float) -> None:
-        with self._lock:
-            task = self._tasks.get(task_id)
-            if task is not None and task.timeout is not None and task.verdict is None:
-                self._alarms[task_id] = when + task.timeout
-
-    def sound_alarms(self) -> list[int]:
-        """Time out the tasks that are due; return the seats whose workers must now be killed."""
-        doomed, unreported = [], []
-        with self._lock:
-            now = monotonic()
-            for task in [self._tasks[id_] for id_, due in [*self._alarms.items()] if due <= now]:
-                del self._alarms[task.id]
-                assert task.slot is not None
-                if task.verdict is not None:
-                    self._ask_to_stop(task, task.verdict)  # if Ctrl-C cut the first time short
-                    if self._board.move(task.slot, states.ABORTING, states.DOOMED):
-                        doomed.append(self._board.seat(task.slot) or 0)
-                    else:  # its worker has left it, and the result is not worth waiting for
-                        unreported.append(task)
-                elif self._board.state(task.slot) != states.FINISHED:
-                    text = f"the task ran for longer than its task_timeout of {task.timeout:g} s"
-                    self._ask_to_stop(task, TaskTimeout(text))
-        self.end((task.id, task.verdict, True) for task in unreported)
-        return doomed
-
-    def recover(self, seat: int, error: BaseException) -> None:
-        """After a worker's death: fail what it had started, and offer again what it had not."""
+    def recover(self, worker: int, error: BaseException) -> None:
+        """After a worker's death, fail what it had started, and offer again what it had not."""
         lost, again = [], []
-        with self._lock:
-            for task in [*self._tasks.values()]:
+        with self.lock:
+            for task in [*self.tasks.values()]:
                 if task.slot is None:
                     continue
-                holder = self._board.seat(task.slot)
-                if holder == seat:
+                holder = self.board.holder(task.slot)
+                if holder == worker:
                     task.deliveries += 1
-                    started = self._board.state(task.slot) != states.CLAIMED
+                    started = self.board.state(task.slot) != CLAIMED
                     if started or task.verdict is not None or task.deliveries >= MAX_DELIVERIES:
                         lost.append(task.id)
                         continue
-                    self._board.post(task.slot, task.id)
-                if holder in (seat, None):  # it may have died with the ticket in its hand
-                    again.append((task.id, task))
+                    self.board.post(task.slot, task.id)
+                if task.addressee == worker:
+                    task.slot, self._addressed[worker][task.id] = None, task
+                    self.board.store(self.words[worker].addressed, min(self._addressed[worker]))
+                elif task.addressee is None and holder in (worker, None):
+                    again.append((task.id, task))  # It may have died with the offer in its hand.
             self._unposted = OrderedDict([*again, *self._unposted.items()])
         self.end((task_id, error, True) for task_id in lost)
 
-    def refuse(self, refusal: Callable[[], BaseException]) -> None:
-        """Accept no more tasks. The first reason given stays."""
-        with self._lock:
-            self._refusal = self._refusal or refusal
-            self._changes += 1
-        self.poke()
-
-    def abort_all(self, reason: str) -> None:
-        self.refuse(lambda: Aborted(reason))
-        self.stop(None, reason)
-
-    def fail_all(self, error: BaseException) -> None:
-        """For when no worker is left, or will be."""
-
-        def fresh() -> BaseException:
-            twin = copy.copy(error)
-            twin.__cause__ = error.__cause__
-            return twin
-
-        self.refuse(fresh)
-        self.end((task_id, fresh(), True) for task_id in [*self._tasks])
-
-    def _utilisation(self) -> float:
-        if self._final_utilisation is not None:
-            return self._final_utilisation
-        return min(self._board.busy_seconds() / (monotonic() - self._began) / self._workers, 1.0)
+    def fail(self, error: Callable[[], BaseException], addressee: int | None = None) -> None:
+        """End everything, or what is addressed to one worker, because nobody is there to run it."""
+        if addressee is None:
+            for job in [*self.jobs]:
+                job.stop(error())
+        doomed = self.tasks if addressee is None else self._addressed[addressee]
+        self.end([(task_id, error(), True) for task_id in [*doomed]])
 
     def statistics(self, workers: int, restarts: int) -> PoolStatistics:
-        with self._lock:
-            running = sum(self._seat_of(task) is not None for task in [*self._tasks.values()])
-            ended = self._completed, self._failed, self._cancelled
-            queued = len(self._tasks) - running
-            return PoolStatistics(queued, running, *ended, workers, restarts, self._utilisation())
+        with self.lock:
+            tasks = [*self.tasks.values()]
+            running = [task for task in tasks if self.holder(task) is not None]
+            queued = sum(task.is_counted for task in tasks) - len(running)
+            queued += sum(job.waiting() for job in [*self.jobs])
+            return self.tally.snapshot(max(queued, 0), len(running), workers, restarts)
 
     def close(self) -> None:
-        with self._lock:
-            self._final_utilisation = self._utilisation()
+        with self.lock:
+            self.tally.close()
             for channel in self._channels:
                 channel.close()
-
-
-def _complete(future: TaskFuture[Any], value: Any, is_error: bool) -> None:
-    try:
-        if is_error:
-            future.set_exception(value)
-        else:
-            future.set_result(value)
-    except InvalidStateError:  # its owner has completed it by hand
-        pass

@@ -4,75 +4,42 @@ from __future__ import annotations
 
 import math
 import multiprocessing
-import os
+import queue
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from functools import cached_property, partial
+from functools import partial
 from multiprocessing.context import BaseContext
-from typing import Any, ParamSpec, Self, TypeVar
+from multiprocessing.process import BaseProcess
+from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 
+from .._codec.message import Message
 from .._errors import summarize
 from .._memory.options import whole_number
 from .._naming import public
-from .._os.exit import ExitHook
+from .._os import cpus, launch
 from .._os.mutex import Mutex
+from .._os.program import getpid
 from .._values.abort import AbortFlag
-from .._wait.drivers import check_abort, require_flag, run, run_async, seconds
-from . import mapping
-from .board import MAX_SEATS
-from .channels import enclose
-from .dispatch import Dispatcher, PoolStatistics, Task
-from .functions import pack_call
+from .._wait import watcher
+from .._wait.drivers import deadline_for, require_flag, seconds
+from . import ending, mapping
+from .board import MOST_WORKERS
+from .calls import Unpicklable
+from .catalog import Unanswered
 from .future import TaskFuture
 from .manager import Manager
-from .seat import Recipe
+from .map_input import Copy, IteratorInput, input_of
+from .map_results import Callbacks, Results
+from .spec import WorkerSpec
+from .statistics import PoolStatistics
+from .stream import StreamTask, TaskStream
+from .supervisor import CannotStart
+from .task import Sink, Task
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_managers: weakref.WeakSet[Manager] = weakref.WeakSet()
-
-
-def _shut_down() -> RuntimeError:
-    return RuntimeError("cannot schedule new futures after shutdown")
-
-
-def _stop_accepting(manager: Manager) -> None:
-    if manager.dispatcher.is_ours:
-        manager.dispatcher.refuse(_shut_down)
-
-
-def _join(manager: Manager) -> None:
-    """Wait for the workers to go. Being interrupted in that aborts their work."""
-    if manager.dispatcher.is_interrupted:  # the pool's thread needs the lock that this one holds
-        return
-    if manager.thread.is_alive() and manager.thread is not threading.current_thread():
-        try:
-            manager.stopped.wait()
-        except BaseException as error:
-            manager.abort_all(summarize(error))
-            raise
-        finally:
-            manager.stopped.wait()
-            manager.thread.join()
-
-
-def _finish_all() -> None:
-    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    managers = [manager for manager in _managers if manager.dispatcher.is_ours]
-    for manager in managers:
-        _stop_accepting(manager)
-        if interrupted:
-            manager.abort_all("KeyboardInterrupt")
-    for manager in managers:
-        _join(manager)
-
-
-# Before multiprocessing waits for its children, which the workers are.
-_exit_hook = ExitHook(_finish_all, priority=20)
 
 
 def _checked_task_timeout(task_timeout: float | None) -> float | None:
@@ -82,11 +49,26 @@ def _checked_task_timeout(task_timeout: float | None) -> float | None:
 
 
 def _checked_context(mp_context: BaseContext | str | None) -> BaseContext:
-    if mp_context is None or isinstance(mp_context, str):
-        return multiprocessing.get_context("forkserver" if mp_context is None else mp_context)
+    if mp_context is None:
+        return launch.FreshContext()
+    if isinstance(mp_context, str):
+        return multiprocessing.get_context(mp_context)
     if not hasattr(mp_context, "Process"):
         raise TypeError(f"mp_context must be a multiprocessing context, not {mp_context!r}")
     return mp_context
+
+
+def _packed(manager: Manager, pack: Callable[..., Message], *what: Any) -> Message:
+    """Wait, if need be, for the first worker to say what it has."""
+    try:
+        return pack(*what)
+    except Unanswered:
+        pass
+    try:
+        manager.dispatcher.lock.wait_until(manager.supervisor.ask_for_manifest())
+    except CannotStart as error:
+        raise Unpicklable(error) from None
+    return pack(*what)
 
 
 @public
@@ -96,6 +78,10 @@ class ProcessPool(Executor):
     Leaving its `with` block normally finishes the queued work. Leaving it by an exception, or
     setting the `abort` flag, aborts all of it.
     """
+
+    # A subclass may set these, which protocol.Link and calls.CallPacker explain.
+    _unpicklable_result: ClassVar[Callable[[Exception, object], Exception] | None] = None
+    _copies_inherited: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -111,8 +97,8 @@ class ProcessPool(Executor):
         abort: AbortFlag | None = None,
     ) -> None:
         if max_workers is None:
-            max_workers = len(os.sched_getaffinity(0))
-        self._max_workers = whole_number(max_workers, "max_workers", 1, MAX_SEATS)
+            max_workers = cpus.usable()
+        self._max_workers = whole_number(max_workers, "max_workers", 1, MOST_WORKERS)
         if initializer is not None and not callable(initializer):
             raise TypeError(f"initializer must be callable, not {type(initializer).__name__}")
         if not isinstance(initargs, Iterable):
@@ -121,88 +107,110 @@ class ProcessPool(Executor):
             max_tasks_per_child = whole_number(
                 max_tasks_per_child, "max_tasks_per_child", 1, sys.maxsize
             )
-        max_queue = whole_number(max_queue, "max_queue", 1)
+        self._max_queue = whole_number(max_queue, "max_queue", 1)
         self._task_timeout = _checked_task_timeout(task_timeout)
         if not 0 <= seconds(grace, "grace") < math.inf:
             raise ValueError(f"grace must be a finite number of seconds, 0 or more, not {grace}")
         if abort is not None:
             require_flag(abort)
-            # A handle of our own, since the caller may close theirs.
+            # The pool has a handle of its own, since the caller may close theirs.
             abort = AbortFlag.__new__(AbortFlag)._bind_to(abort._memory, abort._origin)
-        self._abort = abort
-        context = _checked_context(mp_context)
-        recipe = Recipe(context, initializer, tuple(initargs), max_tasks_per_child)
-        recipe.rehearse()
-
-        self._new_manager = partial(
-            Manager, recipe, self._max_workers, max_queue, float(grace), abort
-        )
-        self._started = False
+        self._grace, self._abort = float(grace), abort
+        kind = type(self)
+        self._spec = WorkerSpec(
+            _checked_context(mp_context), initializer, tuple(initargs), max_tasks_per_child,
+            kind._make_process, kind._unpicklable_result, kind._copies_inherited,
+        )  # fmt: skip
+        self._spec.check_picklable()
+        # Nothing is made until first use: a pool at the top of a module is made again in every
+        # worker that imports the module, and may be inherited by a pre-forking server's workers.
+        self._manager: Manager | None = None
+        self._is_shut_down = False
         self._starting = Mutex()
 
-    # Made on first use: a pool at the top of a module is made again in every worker that imports
-    # the module, and may be inherited by the workers of a pre-forking server.
-    @cached_property
-    def _manager(self) -> Manager:
-        with self._starting:  # cached_property lets two threads in at once
-            if "_manager" not in vars(self):
-                self._manager = self._new_manager()
-            return self._manager
+    @staticmethod
+    def _make_process(
+        context: Any, target: Callable[..., None], args: tuple[Any, ...], name: str
+    ) -> BaseProcess:
+        # It is no daemon, so that tasks may start processes.
+        return context.Process(target=target, args=args, name=name, daemon=False)  # type: ignore[no-any-return]
 
-    @cached_property
-    def _dispatcher(self) -> Dispatcher:
-        return self._manager.dispatcher
-
-    def _start(self) -> None:
-        with self._starting:
-            if not self._started:
-                _exit_hook.install()
-                _managers.add(manager := self._manager)
-                weakref.finalize(self, _stop_accepting, manager).atexit = False
-                try:
-                    self._started = True
-                    manager.start()
-                except BaseException:
-                    _stop_accepting(manager)
-                    raise
-
-    def _prepare(
-        self, call: tuple[Any, ...], task_timeout: float | None
-    ) -> tuple[TaskFuture[Any], Task | None]:
-        """The future, and its task unless that has failed already."""
+    def _start(self) -> Manager:
+        """Start every worker, unless that has been done, and check that the pool takes work."""
         if self._abort is not None:
             self._abort.check()
-        if not self._started:
-            self._start()
-        future = self._dispatcher.new_future()
-        try:
-            payload, parcel = enclose(pack_call(*call))
-        except Exception as error:
-            self._dispatcher.reject(future, error)
-            return future, None
-        if parcel is not None and isinstance(payload, int):
-            parcel.freeze()
-        return future, Task(future, payload, parcel, task_timeout)
+        if (manager := self._manager) is None:
+            with self._starting:
+                manager = self._manager or self._start_workers()
+        if manager.dispatcher.pid != getpid():
+            raise RuntimeError("this pool was inherited by fork: make a new one in this process")
+        return manager
 
-    def _schedule(
+    def _start_workers(self) -> Manager:
+        if self._is_shut_down:
+            raise ending.after_shutdown()
+        if launch.is_importing_main():
+            raise RuntimeError(
+                "a worker imports the main script, and that has started a pool of its own: put the "
+                'code that uses the pool under if __name__ == "__main__":'
+            )
+        manager = Manager(self._spec, self._max_workers, self._max_queue, self._grace, self._abort)
+        manager.start()
+        try:
+            ending.end_with(self, manager)
+            self._manager = manager
+        except BaseException:
+            ending.stop_accepting(manager)
+            raise
+        if self._is_shut_down:  # A signal handler has come in meanwhile.
+            ending.stop_accepting(manager)
+        return manager
+
+    def _post(
         self,
-        call: tuple[Any, ...],
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        sink: Sink,
+    ) -> None:
+        """As `submit`, but the sink is told how the task ends."""
+        manager = self._start()
+        self._queue(
+            manager, next(manager.dispatcher.ids), sink, fn, args, kwargs, self._task_timeout
+        )
+
+    def _queue(
+        self,
+        manager: Manager,
+        task_id: int,
+        sink: Sink,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
         task_timeout: float | None,
-        timeout: float | None = None,
+        deadline: float = math.inf,
         abort: AbortFlag | None = None,
-    ) -> TaskFuture[Any]:
-        future, task = self._prepare(call, task_timeout)
-        if task is not None and not self._dispatcher.admit(task):
-            if threading.current_thread() is self._manager.thread:
-                # A done-callback: it runs in the very thread that would have to make room.
-                self._dispatcher.admit(task, beyond_limit=True)
-            else:
-                run(self._dispatcher.admitting(task), timeout, abort)
-        return future
+    ) -> None:
+        dispatcher = manager.dispatcher
+        try:
+            message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
+        except Unpicklable as unpicklable:
+            return dispatcher.reject(sink, unpicklable.args[0])
+        task = Task(task_id, sink, message, task_timeout)
+        if dispatcher.admit(task):
+            return
+        if threading.current_thread() is manager.thread:
+            # This is a done-callback, in the very thread that would have to make room.
+            dispatcher.admit(task, beyond_limit=True)
+        elif not dispatcher.lock.wait_until(partial(dispatcher.admit, task), deadline, abort):
+            raise queue.Full
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> TaskFuture[T]:
         """Pickle the call now and queue it, waiting while the queue is full."""
-        return self._schedule((fn, args, kwargs), self._task_timeout)
+        manager = self._start()
+        future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(manager.dispatcher.ids))
+        self._queue(manager, id, future, fn, args, kwargs, self._task_timeout)
+        return future
 
     def _timeout_for(self, task_timeout: float | None) -> float | None:
         return self._task_timeout if task_timeout is None else _checked_task_timeout(task_timeout)
@@ -218,10 +226,11 @@ class ProcessPool(Executor):
         abort: AbortFlag | None = None,
     ) -> TaskFuture[T]:
         """As `submit`, with options. `timeout` and `abort` apply to the wait for room."""
-        seconds(timeout)
-        check_abort(abort)
-        call = fn, tuple(args), dict(kwargs or {})
-        return self._schedule(call, self._timeout_for(task_timeout), timeout, abort)
+        deadline, limit = deadline_for(timeout, abort), self._timeout_for(task_timeout)
+        call, manager = (fn, tuple(args), dict(kwargs or {})), self._start()
+        future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(manager.dispatcher.ids))
+        self._queue(manager, id, future, *call, limit, deadline, abort)
+        return future
 
     async def schedule_async(
         self,
@@ -233,15 +242,30 @@ class ProcessPool(Executor):
         timeout: float | None = None,
         abort: AbortFlag | None = None,
     ) -> TaskFuture[T]:
-        call = fn, tuple(args), dict(kwargs or {})
-        future, task = self._prepare(call, self._timeout_for(task_timeout))
-        if task is not None:
-            await run_async(self._dispatcher.admitting(task), timeout, abort)
+        """As `schedule`, but the event loop runs while this waits."""
+        deadline, limit = deadline_for(timeout, abort), self._timeout_for(task_timeout)
+        call, manager = (fn, tuple(args), dict(kwargs or {})), self._start()
+        dispatcher = manager.dispatcher
+        future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(dispatcher.ids))
+        try:
+            try:
+                message = manager.packer.pack_call(*call)
+            except Unanswered:
+                await dispatcher.lock.wait_until_async(manager.supervisor.ask_for_manifest())
+                message = manager.packer.pack_call(*call)
+        except (Unpicklable, CannotStart) as error:
+            dispatcher.reject(future, error.args[0] if isinstance(error, Unpicklable) else error)
+            return future
+        admit = partial(dispatcher.admit, Task(id, future, message, limit))
+        await watcher.take_turns()
+        if not admit() and not await dispatcher.lock.wait_until_async(admit, deadline, abort):
+            raise queue.Full
         return future
 
     async def submit_async(
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> TaskFuture[T]:
+        """As `submit`, but the event loop runs while this waits."""
         return await self.schedule_async(fn, args, kwargs)
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -252,61 +276,166 @@ class ProcessPool(Executor):
         finally:
             future.abort("the await was cancelled")
 
+    def run_on_each(
+        self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> list[TaskFuture[T]]:
+        """Run the call once in each worker, and return a future for each, in order of index.
+
+        A worker runs it after the tasks that were submitted earlier, and before any later one.
+        """
+        manager, futures = self._start(), []
+        dispatcher, message = manager.dispatcher, None
+        for worker in range(self._max_workers):
+            future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(dispatcher.ids))
+            futures.append(future)
+            try:
+                if message is None or getattr(message, "needs_descriptors", False):
+                    message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
+            except Unpicklable as unpicklable:
+                dispatcher.reject(future, unpicklable.args[0])
+            else:
+                dispatcher.admit_addressed(Task(id, future, message, self._task_timeout), worker)
+        return futures
+
+    def stream(
+        self, fn: Callable[P, Iterable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> TaskStream[T]:
+        """Run a generator in a worker, which pauses when it is far enough ahead of the reader."""
+        manager = self._start()
+        try:
+            message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
+        except Unpicklable as unpicklable:
+            raise unpicklable.args[0] from None
+        task = StreamTask(manager, message, self._task_timeout)
+        stream: TaskStream[T] = TaskStream(task)
+        task.start()
+        return stream
+
     def map(
         self,
         fn: Callable[..., T],
         *iterables: Iterable[Any],
         timeout: float | None = None,
-        chunksize: int = 1,
+        chunksize: int | None = None,
         buffersize: int | None = None,
+        ordered: bool = True,
     ) -> Iterator[T]:
-        """Results in order. With `buffersize`, only that many chunks are submitted ahead."""
-        chunksize = whole_number(chunksize, "chunksize", 1)
+        """Return an iterator of the results at once. Everything runs, even if it is never read.
+
+        Chunks size themselves, unless `chunksize` is given. With `buffersize`, only that many items,
+        or chunks of the given size, are taken ahead of the results that have been read.
+        """
+        deadline, window = deadline_for(timeout, None), None
+        if chunksize is not None:
+            chunksize = whole_number(chunksize, "chunksize", 1)
         if buffersize is not None:
-            buffersize = whole_number(buffersize, "buffersize", 1)
+            window = min(whole_number(buffersize, "buffersize", 1) * (chunksize or 1), sys.maxsize)
+        job = self._mapping(fn, iterables, len(iterables) != 1, chunksize, window is not None)
+        return Results(job, ordered, window, deadline).start()
 
-        def schedule(chunk: mapping.Chunk, wait: float | None) -> TaskFuture[list[T]]:
-            return self._schedule((mapping.run_chunk, (fn, chunk), {}), self._task_timeout, wait)
+    def _map(
+        self,
+        fn: Callable[..., Any],
+        iterable: Iterable[Any],
+        star: bool,
+        chunksize: int | None,
+        deliver: Callable[[int, list[Any], BaseException | None], None],
+        finish: Callable[[int, BaseException | None], None],
+    ) -> None:
+        """As `map`, but the pool's thread calls these, which mapping.Recipient describes."""
+        Callbacks(deliver, finish).start(self._mapping(fn, (iterable,), star, chunksize, False))
 
-        return mapping.results(schedule, iterables, timeout, chunksize, buffersize)
+    def _mapping(
+        self,
+        fn: Callable[..., Any],
+        iterables: tuple[Iterable[Any], ...],
+        star: bool,
+        chunksize: int | None,
+        lazily: bool,
+    ) -> mapping.Mapping:
+        manager = self._start()
+        pack = partial(_packed, manager, manager.packer.pack)
+        if self._spec.max_tasks is not None:  # Each item counts as one of a worker's tasks.
+            chunksize = chunksize or 1
+        source, failure = input_of(iterables, lazily, pack), None
+        if manager.packer.name(fn) is None:
+            try:
+                message = pack(fn)
+                if not getattr(
+                    message, "needs_descriptors", False
+                ):  # That could load only once.
+                    fn = Copy(message)  # type: ignore[assignment]
+            except Unpicklable as unpicklable:
+                failure = unpicklable.args[0]
+
+        def call(items: Any) -> Message:
+            return manager.packer.pack_call(fn, (star, items), {}, unwrap=False)
+
+        job = mapping.Mapping(manager, call, source, chunksize, self._task_timeout)
+        job.stop_error = failure
+        if isinstance(source, IteratorInput):
+            source.enough, source.on_enough = chunksize or 1, job.wake
+        return job
 
     def statistics(self) -> PoolStatistics:
+        """A snapshot of the pool's counts."""
+        if self._manager is None:
+            return PoolStatistics(0, 0, 0, 0, 0, 0, 0, 0.0)
         return self._manager.statistics()
+
+    def _processes(self) -> list[BaseProcess]:
+        workers = self._manager.supervisor.workers if self._manager else []
+        return [process for worker in workers if (process := worker.process) is not None]
+
+    def _linger(self) -> None:
+        if self._manager is not None:
+            self._manager.dispatcher.linger()
+
+    def _manager_to_end(self) -> Manager | None:
+        with self._starting:
+            self._is_shut_down, manager = True, self._manager
+        return manager if manager is not None and manager.dispatcher.is_ours else None
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Accept no more tasks, and let the workers go once the accepted ones have ended."""
-        if not self._dispatcher.is_ours:
+        if (manager := self._manager_to_end()) is None:
             return
-        _stop_accepting(self._manager)
-        with self._starting:
-            if not self._started:
-                self._started = True
-                self._manager.close()
+        if cancel_futures or not wait:
+            ending.stop_accepting(manager)
         if cancel_futures:
-            self._dispatcher.stop(None, None)
+            manager.stopper.stop_all(None)
         if wait:
-            _join(self._manager)
+            ending.shut_down_and_wait(manager)
 
     async def shutdown_async(self, *, cancel_futures: bool = False) -> None:
         """Cancelling this await aborts the remaining work."""
         self.shutdown(wait=False, cancel_futures=cancel_futures)
-        try:
-            await self._manager.stopped.wait_async()
-        except BaseException as error:
-            self._abort_for(error)
-            raise
+        if (manager := self._manager_to_end()) is not None:
+            try:
+                await manager.stopping.wait_until_async(manager.has_stopped)
+            except BaseException as error:
+                self._abort_all(summarize(error))
+                raise
 
-    def _abort_for(self, error: BaseException | None) -> None:
-        if error is not None and self._dispatcher.is_ours:
-            _stop_accepting(self._manager)
-            self._manager.abort_all(summarize(error))
+    def _abort_all(self, reason: str, grace: float | None = None) -> None:
+        if (manager := self._manager_to_end()) is not None:
+            ending.stop_accepting(manager)
+            manager.abort_all(reason, grace)
+
+    def _terminate(self, reason: str) -> None:
+        """Kill the workers now, fail what is left with Aborted, and wait for the pool to go."""
+        self._abort_all(reason, grace=0)
+        self.shutdown()
 
     def __enter__(self) -> Self:
-        self._start()
+        if self._manager is None and not self._is_shut_down:
+            with self._starting:
+                self._manager or self._start_workers()
         return self
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
-        self._abort_for(error)
+        if error is not None:
+            self._abort_all(summarize(error))
         self.shutdown()
 
     async def __aenter__(self) -> Self:
@@ -315,5 +444,6 @@ class ProcessPool(Executor):
     async def __aexit__(
         self, error_type: object, error: BaseException | None, traceback: object
     ) -> None:
-        self._abort_for(error)
+        if error is not None:
+            self._abort_all(summarize(error))
         await self.shutdown_async()

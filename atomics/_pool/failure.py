@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
-import traceback
-from concurrent.futures.process import BrokenProcessPool
-from typing import NamedTuple
+import pickle
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from .._errors import WorkerDied, summarize
+from .._errors import summarize
 
 
 class RemoteTraceback(Exception):
     """The cause of a task's exception: where in the worker it was raised."""
 
 
-class CannotStart(WorkerDied, BrokenProcessPool):
-    """Every worker has failed to start, again and again."""
-
-
 class Failure(NamedTuple):
-    """An exception as text."""
+    """An exception as text, which always arrives, and as a message of its own, which may not."""
 
     summary: str
     traceback: str
+    pickled: bytes | bytearray = b""
 
     @classmethod
-    def of(cls, error: BaseException) -> Failure:
-        return cls(summarize(error), "".join(traceback.format_exception(error)))
+    def of(cls, error: BaseException, pickled: bytes | bytearray = b"") -> Failure:
+        import traceback  # It is slow to import.
+
+        return cls(summarize(error), "".join(traceback.format_exception(error)), pickled)
+
+    def exception(self, load: Callable[[bytes | bytearray], Any]) -> BaseException:
+        try:
+            error = load(self.pickled)
+        except BaseException as why:
+            error = summarize(why)
+        if not isinstance(error, BaseException):
+            text = f"the task raised {self.summary}, which cannot be unpickled: {error}"
+            error = pickle.UnpicklingError(text)
+        return self.explain(error)
 
     def explain(self, error: BaseException) -> BaseException:
         cause = RemoteTraceback(f"in the worker:\n{self.traceback.rstrip()}")
-        object.__setattr__(error, "__cause__", cause)  # it may be a frozen dataclass
+        object.__setattr__(error, "__cause__", cause)  # It may be a frozen dataclass.
         return error

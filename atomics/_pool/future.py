@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from concurrent.futures import Future
-from concurrent.futures._base import CANCELLED, PENDING
+import math
+import sys
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError, Future
+from concurrent.futures._base import CANCELLED, FINISHED, PENDING
 from contextlib import suppress
+from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._naming import public
-from .condition import Condition
+from .condition import Condition, wake_from_thread
 
 if TYPE_CHECKING:
-    from .dispatch import Dispatcher
+    from asyncio import AbstractEventLoop
+
+    from .stopping import Stopper
 
 T = TypeVar("T")
+
+
+def _call_in_loop(loop: AbstractEventLoop, callback: Callable[[Any], object], future: Any) -> None:
+    with suppress(RuntimeError):  # The loop has closed.
+        loop.call_soon_threadsafe(callback, future)
 
 
 @public
@@ -22,39 +33,71 @@ class TaskFuture(Future[T]):
     """A Future that can also be awaited, and aborted while it runs."""
 
     _withdrawn = False
+    _condition: Any
 
-    def __init__(self, dispatcher: Dispatcher, task_id: int) -> None:
+    def __init__(self, stopper: Stopper, task_id: int) -> None:
         # Workers start tasks without asking, so whether one has is the dispatcher's to say.
-        self._dispatcher, self._task_id = dispatcher, task_id
-        # As Future.__init__, but for the condition.
-        self._condition = Condition()  # type: ignore[assignment]
+        self._stopper, self._task_id = stopper, task_id
+        # The rest is as in Future.__init__, but for the condition.
+        self._condition = Condition()
         self._state = PENDING
         self._result = self._exception = None
         self._waiters = []
         self._done_callbacks: list[Any] = []
 
+    def set_result(self, result: T) -> None:
+        """As in Future."""
+        with (condition := self._condition):
+            if is_plain := self._state is PENDING and not self._waiters:
+                self._result, self._state = result, FINISHED
+                if condition.wakers:
+                    condition.notify_all()
+        if not is_plain:
+            super().set_result(result)
+        elif self._done_callbacks:
+            self._invoke_callbacks()  # type: ignore[attr-defined]
+
     def cancel(self) -> bool:
         """Cancel the task if it has not started."""
-        if not self._dispatcher.stop(self._task_id, None) and self._withdrawn:
-            self._mark_cancelled()  # the thread that came first may not have got this far
+        if not self._stopper.stop(self._task_id, None) and self._withdrawn:
+            self._mark_cancelled()  # The thread that came first may not have got this far.
         return self.cancelled()
 
     def _mark_cancelled(self) -> None:
         super().cancel()
         with self._condition:
             if self._state == CANCELLED:
-                self.set_running_or_notify_cancel()  # tells wait() and as_completed()
+                self.set_running_or_notify_cancel()  # This tells wait() and as_completed().
+
+    def _wait(self, timeout: float | None) -> None:
+        if self._state is PENDING and (timeout is None or timeout > 0):
+            self._stopper.dispatcher.linger()
+        if self._state is not FINISHED:
+            deadline = math.inf if timeout is None else monotonic() + timeout
+            if not self._condition.wait_until(self.done, deadline):
+                raise TimeoutError
+            if self._state is not FINISHED:
+                raise CancelledError
 
     def result(self, timeout: float | None = None) -> T:
+        """Wait for the task, and return its result or raise its exception."""
+        if self._state is not FINISHED:
+            self._wait(timeout)
+        if self._exception is None:
+            return self._result  # type: ignore[return-value]
         try:
-            if self._state == PENDING and (timeout is None or timeout > 0):
-                self._dispatcher.linger()
-            return super().result(timeout)
+            raise self._exception
         finally:
-            del self  # or an exception and its traceback would keep each other
+            del self  # Otherwise the exception and its traceback would keep each other.
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Wait for the task, and return its exception or None."""
+        self._wait(timeout)
+        return self._exception
 
     def running(self) -> bool:
-        started = self._dispatcher.has_started(self._task_id)
+        """Whether a worker has the task."""
+        started = self._stopper.dispatcher.has_started(self._task_id)
         return started and not self._withdrawn and not self.done()
 
     def abort(self, reason: str = "") -> bool:
@@ -64,29 +107,37 @@ class TaskFuture(Future[T]):
         """
         if not isinstance(reason, str):
             raise TypeError(f"reason must be a str, not {type(reason).__name__}")
-        return self._dispatcher.stop(self._task_id, reason)
+        return self._stopper.stop(self._task_id, reason)
+
+    def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
+        """As in Future. Callbacks run in the pool's thread, but asyncio.wait's runs in its loop."""
+        if getattr(fn, "__module__", None) == "asyncio.tasks":
+            fn = partial(_call_in_loop, sys.modules["asyncio"].get_running_loop(), fn)
+        super().add_done_callback(fn)
+
+    def remove_done_callback(self, fn: Callable[[Future[T]], object]) -> int:
+        """As in asyncio's futures, which asyncio.wait takes this for."""
+
+        def is_other(each: Any) -> bool:
+            relayed = type(each) is partial and each.func is _call_in_loop
+            return bool((each.args[1] if relayed else each) != fn)
+
+        with self._condition:
+            before = self._done_callbacks
+            self._done_callbacks = [*filter(is_other, before)]
+            return len(before) - len(self._done_callbacks)
 
     def __await__(self) -> Generator[Any, None, T]:
-        from asyncio import CancelledError, get_running_loop  # slow to import
+        import asyncio  # It is slow to import.
 
-        # Only the end is passed on: an asyncio future would hang on a task's StopIteration.
-        loop = get_running_loop()
-        ended = loop.create_future()
-
-        def wake() -> None:
-            if not ended.done():
-                ended.set_result(None)
-
-        def relay(_: object) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(wake)
-
-        self.add_done_callback(relay)
+        # Only the end is passed on, since an asyncio future would hang on a task's StopIteration.
+        ended = asyncio.get_running_loop().create_future()
+        self.add_done_callback(partial(wake_from_thread, ended))
         try:
             yield from ended
-        except CancelledError:
+        except asyncio.CancelledError:
             self.cancel()
             raise
         if self.cancelled():
-            raise CancelledError
+            raise asyncio.CancelledError
         return self.result()

@@ -1,234 +1,234 @@
-"""The pool's one thread in the parent: it hears the workers' reports and watches their lives."""
+"""The pool's one thread in the parent, which reads the workers' reports and keeps time."""
 
 from __future__ import annotations
 
+import math
 import pickle
 import queue
 import threading
+from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from time import monotonic
 from typing import Any
 
-from .._errors import Aborted, WorkerDied, summarize
+from .._errors import Aborted, summarize
+from .._os.launch import Snapshot
+from .._os.native import core
+from .._os.threads import letting_greenlets_run
 from .._values.abort import AbortFlag
-from . import channels as said
-from .channels import Channels
-from .dispatch import Dispatcher, Outcome, PoolStatistics
-from .failure import CannotStart, Failure
-from .seat import START_ATTEMPTS, Recipe, Seat
-from .transfer import Incoming, Outgoing
+from . import protocol
+from .calls import CallPacker
+from .catalog import Catalog
+from .condition import Condition
+from .dispatch import Dispatcher, Outcome
+from .failure import Failure
+from .process import Origins, WorkerProcess
+from .protocol import CANNOT_START, ITEM, RESULT, Channels
+from .spec import WorkerSpec
+from .statistics import PoolStatistics
+from .stopping import Stopper
+from .supervisor import WATCH_SECONDS, Supervisor, twin_of
+from .transfer import Incoming
 
-WATCH_SECONDS = 0.1  # how soon a death is noticed
-CLOSE_WATCH_SECONDS = 0.002  # while one is expected
-EXIT_SECONDS = 5.0  # for a worker's own clean-up once it has been told to go
-BATCH = 256  # reports between two postings of tickets
+_BATCH = 256  # It posts more offers after at most this many reports.
 
 
 class Manager:
     def __init__(
-        self, recipe: Recipe, workers: int, max_queue: int, grace: float, abort: AbortFlag | None
+        self, spec: WorkerSpec, workers: int, max_queue: int, grace: float, abort: AbortFlag | None
     ) -> None:
-        self._channels = Channels.create(workers)
-        self.dispatcher = Dispatcher(self._channels, workers, max_queue, grace)
-        self._seats = [Seat(index, self._channels, recipe) for index in range(workers)]
-        self._grace, self._abort = grace, abort
-        self._exit_seconds = max(EXIT_SECONDS, grace)
-        self._arriving: dict[int, tuple[int, Failure | None]] = {}  # large results, by seat
-        self._outcomes: list[Outcome] = []  # heard, and not yet given to the dispatcher
-        self._restarts = 0
-        self._closing = False
-        self._watch_at = 0.0
-        self._duty = threading.Lock()  # to close: Ctrl-C in start() may or may not leave a thread
-        self.stopped = AbortFlag.from_buffer(bytearray(AbortFlag.buffer_size()))
+        snapshot, channels = Snapshot(), Channels.create(workers)
+        catalog = Catalog(snapshot, spec.method == "fork")
+        self.packer = CallPacker(catalog, spec.copies_inherited)
+        self.dispatcher = Dispatcher(channels, max_queue)
+        self.stopper = Stopper(self.dispatcher, grace)
+        lifeline = channels.board.lifeline()
+        origins = Origins(spec, snapshot, catalog, self.packer, channels, lifeline)
+        self.supervisor = Supervisor(origins, self.dispatcher)
+        self._workers, self._reports = self.supervisor.workers, channels.reports
+        self._abort = abort
+        self._arriving: dict[
+            int, tuple[int, int]
+        ] = {}  # This is each large report's kind and task.
+        self._outcomes: list[Outcome] = []  # The dispatcher has not been given these yet.
+        self._watch_at = self._watch_jobs_at = 0.0
+        # Whoever takes this closes the pool: after a Ctrl-C in start(), there may be no thread.
+        self._closer = threading.Lock()
+        self._stopped = False
+        self.stopping = Condition()
         self.thread = threading.Thread(target=self._run, name="atomics-pool", daemon=True)
 
     def start(self) -> None:
         try:
-            for seat in self._seats:
-                seat.start()
+            self.supervisor.start()
             self.thread.start()
         except BaseException as error:
-            if self._duty.acquire(blocking=False):
-                self.close()
+            if self._closer.acquire(blocking=False):
+                self._close()
             else:
                 self.abort_all(summarize(error))
-                self.stopped.wait()
+                self.stopping.wait_until(self.has_stopped)
             raise
 
-    def abort_all(self, reason: str) -> None:
-        self._exit_seconds = self._grace
-        self.dispatcher.abort_all(reason)
+    def has_stopped(self) -> bool:
+        return self._stopped
+
+    def abort_all(self, reason: str, grace: float | None = None) -> None:
+        if grace is not None:
+            self.stopper.grace = grace
+        self.supervisor.exit_seconds = self.stopper.grace
+        self.stopper.stop_all(reason)
 
     def statistics(self) -> PoolStatistics:
-        workers = sum(seat.ready for seat in self._seats)
-        return self.dispatcher.statistics(workers, self._restarts)
+        ready = sum(worker.ready for worker in self._workers)
+        return self.dispatcher.statistics(ready, self.supervisor.restarts)
 
-    def close(self) -> None:
+    def _close(self) -> None:
         try:
-            for seat in self._seats:
-                seat.close()
+            self.supervisor.close()
             self.dispatcher.close()
         finally:
-            self._abort = None
-            self.stopped.set()
+            self._abort, self._stopped = None, True
+            self.stopping.notify_all()
 
     def _run(self) -> None:
-        if not self._duty.acquire(blocking=False):
+        if not self._closer.acquire(blocking=False):
             return
         try:
-            while not self._closing or any(seat.occupied for seat in self._seats):
-                self._listen(min(self._watch_at, self.dispatcher.next_alarm) - monotonic())
-                self.dispatcher.post()
-                now = monotonic()
-                if now >= self._watch_at or now >= self.dispatcher.next_alarm:
-                    self._watch()
-                if not self._closing and self.dispatcher.finished:
-                    self._dismiss_workers()
-        except BaseException as error:  # nobody may be left waiting
+            with letting_greenlets_run(self._wait_for_reports) as wait_for_reports:
+                self._serve(wait_for_reports)
+        except BaseException as error:  # Nobody may be left waiting.
             broken = BrokenProcessPool(f"the pool's thread failed with {summarize(error)}")
             broken.__cause__ = error
-            self.dispatcher.fail_all(broken)
+            self.dispatcher.refuse(partial(twin_of, broken))
+            self.dispatcher.fail(partial(twin_of, broken))
+            self._tend_jobs()
         finally:
-            self.close()
+            self._close()
 
-    def _listen(self, timeout: float) -> None:
+    def _serve(self, wait_for_reports: Callable[[], list[Any]]) -> None:
+        dispatcher, supervisor = self.dispatcher, self.supervisor
+        while not supervisor.dismissed or supervisor.any_remain:
+            self._handle(wait_for_reports())
+            if self._abort is not None and self._abort.is_set():
+                reason, self._abort = self._abort.reason, None
+                self.abort_all(reason or "")
+            if monotonic() >= self._wake_at():
+                self._watch()
+            if dispatcher.jobs_to_tend:
+                self._tend_jobs()
+            dispatcher.post()
+            if dispatcher.refusal is not None and not supervisor.dismissed and dispatcher.finished:
+                self._catch_up()
+                supervisor.dismiss()
+                self._watch_at = 0
+
+    def _wake_at(self) -> float:
+        wake_at = self._watch_at if self._watch_at < self._watch_jobs_at else self._watch_jobs_at
+        return min(wake_at, self.stopper.next_alarm) if self.dispatcher.alarms else wake_at
+
+    def _wait_for_reports(self) -> list[Any]:
         try:
-            reports = self._channels.reports.get_many(BATCH, timeout, abort=self._abort)
-        except queue.Empty:
-            return
-        except Aborted as aborted:
-            self._abort = None
-            return self.abort_all(aborted.reason)
-        for report in reports:
-            self._hear(*report)
-        self._hand_over()
+            return self._reports.get_many(_BATCH, self._wake_at() - monotonic(), abort=self._abort)
+        except (queue.Empty, Aborted):
+            return []
 
-    def _hand_over(self) -> None:
+    def _catch_up(self) -> None:
+        """Handle everything that has been reported so far."""
+        self._handle([self._reports.get() for _ in range(self._reports.qsize())])
+
+    def _handle(self, reports: list[tuple[int, int, int, Any]]) -> None:
+        for kind, index, task_id, detail in reports:
+            worker = self._workers[index]
+            if worker.incoming is not None:
+                self._pump_in(worker)
+            if kind > CANNOT_START:
+                self._handle_notice(kind, worker, task_id, detail)
+            elif type(detail) is not int:
+                self._handle_message(kind, worker, task_id, detail)
+            else:
+                worker.incoming, self._arriving[index] = Incoming(detail), (kind, task_id)
         if outcomes := self._outcomes:
             self._outcomes = []
             self.dispatcher.end(outcomes)
 
-    def _catch_up(self) -> None:
-        """Hear everything that has been reported so far."""
-        reports = self._channels.reports
-        for _ in range(reports.qsize()):
-            self._hear(*reports.get())
-        self._hand_over()
+    def _pump_in(self, worker: WorkerProcess) -> None:
+        if (incoming := worker.pump_in()) is not None:
+            kind, task_id = self._arriving.pop(worker.index)
+            self._handle_message(kind, worker, task_id, incoming)
 
-    def _hear(self, kind: int, index: int, task_id: int, detail: Any) -> None:
-        seat = self._seats[index]
-        if kind == said.ENDED:
-            payload, failure = detail
-            if not isinstance(payload, int):
-                return self._end(seat, task_id, payload, failure)
-            seat.incoming, self._arriving[index] = Incoming(payload), (task_id, failure)
-        elif kind == said.STARTED:
-            self.dispatcher.note_start(task_id, detail)
-        elif kind == said.FLAGGED:
-            self.dispatcher.note_flag(task_id, detail)
-        elif kind == said.WANTS:
-            task = self.dispatcher.find(task_id)
-            assert task is not None and task.parcel is not None
-            seat.outgoing = Outgoing(task.parcel)
-        elif kind == said.HELLO:
-            seat.greet(*detail)
-        elif kind == said.READY:
-            seat.note_ready(detail)
-            if detail is not None:
-                self._expect_exit(seat)
-        elif kind == said.RETIRING:
-            seat.retired = True
-            self._expect_exit(seat)
-        self._pump(seat)
-
-    def _pump(self, seat: Seat) -> None:
-        if seat.outgoing is None and seat.incoming is None:
-            return
-        seat.pump()
-        if seat.incoming is not None and seat.incoming.done:
-            content, seat.incoming = seat.incoming.content, None
-            task_id, failure = self._arriving.pop(seat.index)
-            self._end(seat, task_id, content, failure)
-
-    def _end(
-        self, seat: Seat, task_id: int, payload: bytes | bytearray, failure: Failure | None
-    ) -> None:
-        value: Any
+    def _handle_message(self, kind: int, worker: WorkerProcess, task_id: int, payload: Any) -> None:
+        load, failed, size = worker.link.load_report, False, 0
         try:
-            if isinstance(payload, bytes):
-                value = pickle.loads(payload)
-            else:
-                value = seat.link.open_parcel(payload)
+            if type(payload) is Incoming:
+                payload = payload.content()
+            size = len(payload)
+            value = core.unpickle(payload) if type(payload) is bytes else load(payload)
         except BaseException as error:
-            if failure is None:
-                error.add_note("while unpickling the task's result")
-                return self._outcomes.append((task_id, error, True))
-            value = summarize(error)
-        if failure is not None:
-            if not isinstance(value, BaseException):
-                text = f"the task raised {failure.summary}, which cannot be unpickled: {value}"
-                value = pickle.UnpicklingError(text)
-            failure.explain(value)
-        self._outcomes.append((task_id, value, failure is not None))
+            if kind in (protocol.HELLO, CANNOT_START):
+                raise
+            error.add_note("while receiving the task's result")
+            value, failed = error.with_traceback(None), True
+        if kind in (protocol.FAILED, protocol.ITEM_FAILED) and not failed:
+            value, failed = Failure(*value).exception(load), True
+        if kind in (RESULT, protocol.FAILED):
+            self._outcomes.append((task_id, value, failed))
+        elif kind in (ITEM, protocol.ITEM_FAILED):
+            if (task := self.dispatcher.tasks.get(task_id)) is not None:
+                task.add_item(value, failed, size)
+        elif kind == protocol.HELLO:
+            self.supervisor.greet(worker, *value)
+        else:
+            self.supervisor.note_failure(worker, failure := Failure(*value))
+            failure.exception(load)  # This takes over the pins of any shared objects in it.
+            self._watch_at = 0
 
-    def _expect_exit(self, seat: Seat) -> None:
-        seat.kill_at = min(seat.kill_at, monotonic() + self._exit_seconds)
-        self._watch_at = 0
+    def _handle_notice(self, kind: int, worker: WorkerProcess, task_id: int, detail: Any) -> None:
+        task = self.dispatcher.tasks.get(task_id)
+        if kind == protocol.MOVED:
+            worker.pump_out()
+        elif kind == protocol.RECORDS and task is not None:
+            task.add_records(*detail)
+        elif kind == protocol.STARTED:
+            self.stopper.note_start(task_id, detail)
+        elif kind == protocol.FLAGGED:
+            self.stopper.note_flag(task_id, detail)
+        elif kind == protocol.WANTS and task is not None:
+            assert task.parcel is not None
+            worker.send(task.parcel)
+        elif kind == protocol.ASKS:
+            offer = self.dispatcher.offer_addressed(worker.index, task_id)
+            worker.answer(b"" if offer is None else pickle.dumps(offer))
+        elif kind == protocol.READY:
+            self.supervisor.note_ready(worker)
+        elif kind == protocol.RETIRING:
+            self.supervisor.note_retirement(worker)
+            self._watch_at = 0
 
-    def _dismiss_workers(self) -> None:
-        self._closing = True
-        self._channels.tickets.shutdown(immediate=False)
+    def _last_words(self, worker: WorkerProcess) -> None:
         self._catch_up()
-        for seat in self._seats:
-            self._expect_exit(seat)
-            if not seat.greeted:  # nothing of the user's has begun there
-                seat.kill_at = 0
+        self._pump_in(worker)
+        self._handle([])
+        self._arriving.pop(worker.index, None)
+
+    def _tend_jobs(self) -> None:
+        waiting = self.dispatcher.jobs_to_tend
+        while waiting:
+            job = waiting.popitem()[0]
+            job.tend()
+            self._watch_jobs_at = min(self._watch_jobs_at, job.watch(monotonic()))
 
     def _watch(self) -> None:
-        self._catch_up()  # so that no task that ended in time is timed out
-        for index in self.dispatcher.sound_alarms():
-            self._seats[index].kill()
-        wake_at = monotonic() + WATCH_SECONDS
-        for seat in self._seats:
-            if seat.has_died():
-                self._bury(seat)
-            if seat.occupied:
-                if monotonic() >= seat.kill_at and not seat.killed:
-                    seat.kill()
-                if seat.killed or seat.kill_at < float("inf"):
-                    wake_at = min(wake_at, monotonic() + CLOSE_WATCH_SECONDS)
-            elif not seat.given_up and not self.dispatcher.finished:
-                if monotonic() >= seat.start_at:
-                    self._replace(seat)
-                else:
-                    wake_at = min(wake_at, seat.start_at)
-        self._watch_at = wake_at
-
-    def _bury(self, seat: Seat) -> None:
-        self._catch_up()  # its last words
-        self._pump(seat)
-        self._hand_over()
-        self._arriving.pop(seat.index, None)
-        expected = seat.retired or self._closing
-        seat.vacate()
-        if not expected:
-            self._restarts += not seat.given_up
-            died = WorkerDied(seat.pid, seat.status, "while running this task")
-            self.dispatcher.recover(seat.index, died)
-            self._fail_if_nobody_can_start(seat)
-
-    def _replace(self, seat: Seat) -> None:
-        try:
-            seat.start()
-        except Exception as error:
-            seat.failure = Failure.of(error)
-            seat.note_failed_start()
-            self._fail_if_nobody_can_start(seat)
-
-    def _fail_if_nobody_can_start(self, last: Seat) -> None:
-        if not all(seat.given_up for seat in self._seats):
-            return
-        cause = "" if last.failure is None else f": {last.failure.summary}"
-        during = f"while starting, and every worker has failed {START_ATTEMPTS} times{cause}"
-        error = CannotStart(last.pid, last.status, during)
-        self.dispatcher.fail_all(error if last.failure is None else last.failure.explain(error))
+        self._catch_up()  # No task that has ended in time may be timed out.
+        for index in self.stopper.sound_alarms():
+            self.supervisor.kill(self._workers[index])
+            self._watch_at = 0
+        if monotonic() >= self._watch_at:
+            self._watch_at = self.supervisor.watch(self._last_words)
+            self._tend_jobs()  # They read a dead worker's journal before a successor writes it.
+            self._watch_at = min(self._watch_at, self.supervisor.replace())
+        now, jobs = monotonic(), [*self.dispatcher.jobs]
+        self._watch_jobs_at = min([now + WATCH_SECONDS, *(job.watch(now) for job in jobs)])
+        if not jobs:
+            self._watch_jobs_at = math.inf

@@ -1,135 +1,186 @@
-"""What runs in a worker process."""
+"""A worker process: how it starts, and how it takes and ends tasks."""
 
 from __future__ import annotations
 
-import os
 import pickle
-import signal
+import queue
+import sys
 import threading
-import traceback
-from itertools import islice
-from time import monotonic
+import time
+from time import monotonic, monotonic_ns
 from typing import Any
 
-from .._codec.message import Delivery, Message
-from .._errors import Closed, PeerLost, summarize
+from .._codec.message import pack
+from .._errors import Closed
 from .._naming import public
+from .._os import launch
 from .._os.folder import own_token
+from .._os.native import core
+from .._os.worker import Ties, exit_at_once, tie_to_parent
 from .._values.abort import AbortFlag
-from . import board as states
-from . import channels as said
-from .channels import Link, Payload, enclose
-from .failure import Failure
-from .functions import find_function, initialize, pack
-from .transfer import Incoming, Outgoing
+from .._wait.drivers import RECHECK_SECONDS
+from . import arguments, namespaces, protocol
+from .board import (
+    ABORTING,
+    CLAIMED,
+    FINISHED,
+    RUNNING,
+    TASK_SHIFT,
+    WORKER_SHIFT,
+    WorkerWords,
+)
+from .protocol import CALL, CHUNK, NUDGE, RESULT, Link, Offer
+from .reporter import Reporter
+from .running import run_chunk, run_stream
+from .transfer import Incoming
+
+# A worker that has taken a nudge leaves the others this long to take theirs.
+_NUDGE_SECONDS = 0.001
+
+
+def _flush_output() -> None:
+    for stream in sys.stdout, sys.stderr:
+        try:  # noqa: SIM105 - suppress would cost more than an empty task.
+            stream.flush()
+        except Exception:
+            pass
+
+
+def _reseed_numpy() -> None:
+    """Forked workers would all draw the same numbers. A seed that the program has set stays."""
+    random = sys.modules.get("numpy.random")
+    if random is not None and (generator := random.get_bit_generator()).seed_seq is not None:
+        generator.state = type(generator)().state
 
 
 class _Worker:
     def __init__(self, link: Link) -> None:
-        self._link = link
-        self._seat, self._board = link.seat, link.channels.board
-        self._reports = link.channels.reports
-        self._inbox, self._outbox = link.inbox.consumer(), link.outbox.producer()
-        self._running: tuple[int, int] | None = None  # task and slot
+        self._link, self.index = link, link.worker
+        self._board = link.channels.board
+        self._words = WorkerWords(self._board, self.index)
+        self._reporter = Reporter(link)
+        self._running: tuple[int, int] | None = None  # These are the task and its slot.
         self._flag: tuple[int, AbortFlag] | None = None
         self._flag_lock = threading.Lock()
 
-    def _report(self, kind: int, task: int = 0, detail: object = None) -> None:
-        self._reports.put((kind, self._seat, task, detail))
-
-    def _pump(self, transfer: Incoming | Outgoing, end: Any) -> None:
-        while not transfer.done:
-            transfer.step(end, None)
-            self._report(said.MOVED)
-
-    def _receive(self, size: int) -> bytearray:
-        incoming = Incoming(size)
-        self._pump(incoming, self._inbox)
-        return incoming.content
-
-    def start(self, setup: Any) -> bool:
-        """`setup` is the initializer and its arguments, or the size of the parcel with them."""
-        self._report(said.HELLO, detail=(own_token(), os.getppid()))
+    def start(self, setup: Any, inherited: dict[str, Any] | None, describe: bool) -> bool:
+        """`setup` is the initializer and its arguments, or True if they come through the inbox."""
+        reporter = self._reporter
         try:
-            self._inbox.get()  # only now is this process sure to die with its parent
-        except (Closed, PeerLost):
-            return False
-        try:
-            if isinstance(setup, int):
-                setup = self._link.open_parcel(self._receive(setup))
+            if launch.import_error is not None:
+                raise launch.import_error
+            namespaces.begin(inherited)
+            _reseed_numpy()
+            manifest = ([*namespaces.script_definitions], [*sys.modules]) if describe else None
+            reporter.send(protocol.HELLO, 0, pack((own_token(), manifest)))
+            if setup is True:
+                setup = arguments.load(reporter.receive(int(reporter.inbox.get())).content())
             if setup is not None:
-                initialize(*setup)
+                namespaces.initialize(*setup)
         except BaseException as error:
-            self._report(said.READY, detail=Failure.of(error))
+            reporter.send(protocol.CANNOT_START, 0, reporter.pack_failure(error))
             return False
-        self._report(said.READY)
+        self._tidy()
+        reporter.report(protocol.READY)
         return True
 
     def serve(self) -> None:
-        tickets = self._link.channels.tickets
-        tickets._extra_spin_ns = said.EXTRA_SPIN_NS
-        for _ in islice(filter(self._attend, tickets), self._link.max_tasks):
-            pass
-        self._report(said.RETIRING)
+        offers, load, addressed = (
+            self._link.channels.offers,
+            self._board.load,
+            self._words.addressed,
+        )
+        offers._extra_spin_ns = protocol.EXTRA_SPIN_NS
+        tasks_left = self._link.max_tasks or sys.maxsize
+        if load(addressed) and not offers.qsize():
+            self._run_addressed(sys.maxsize)
+        while tasks_left:
+            try:
+                offer = offers.get(True, RECHECK_SECONDS)
+            except queue.Empty:  # Another worker may have taken the nudge that was meant for us.
+                self._run_addressed(sys.maxsize)
+                continue
+            except Closed:
+                break
+            if load(addressed):
+                self._run_addressed(offer[0])
+            if offer[2] != NUDGE:
+                tasks_left -= self._attend(*offer)
+            else:
+                time.sleep(_NUDGE_SECONDS)
+        self._reporter.report(protocol.RETIRING)
 
-    def _attend(self, ticket: tuple[int, int, bool, Payload]) -> bool:
-        """False if the ticket's task was not to be had."""
-        task, slot, timed, payload = ticket
-        board, seat = self._board, self._seat
-        if not isinstance(payload, int):
-            if not board.claim(slot, task, seat, states.RUNNING):
+    def _run_addressed(self, latest: int) -> None:
+        """Run this worker's own tasks that were submitted no later than that one."""
+        while 0 < self._board.load(self._words.addressed) <= latest:
+            self._reporter.report(protocol.ASKS, latest)
+            if answer := self._reporter.inbox.get():
+                offer: Offer = pickle.loads(answer)
+                self._attend(*offer)
+
+    def _attend(self, task: int, slot: int, mode: int, timed: bool, payload: Any) -> bool:
+        """False if the task was not to be had."""
+        board, reporter, stopwatch = self._board, self._reporter, self._words.stopwatch
+        queued = task << TASK_SHIFT
+        ours = queued | self.index << WORKER_SHIFT
+        if type(payload) is not int:
+            if not board.compare_and_set(slot, queued, ours | RUNNING):
                 return False
-        elif board.claim(slot, task, seat, states.CLAIMED):
-            self._report(said.WANTS, task)
-            payload = self._receive(payload)
-            if not board.move(slot, states.CLAIMED, states.RUNNING):  # aborted meanwhile
-                self._finish(task, slot, pack(None), None)
-                return True
+        elif board.compare_and_set(slot, queued, ours | CLAIMED):
+            reporter.report(protocol.WANTS, task)
+            payload = reporter.receive(payload)
+            if not board.move(slot, CLAIMED, RUNNING):  # It has been aborted meanwhile.
+                payload = None
         else:
             return False
         if timed:
-            self._report(said.STARTED, task, monotonic())
-        board.start_stopwatch(seat)
+            reporter.report(protocol.STARTED, task, monotonic())
+        board.fetch_sub(stopwatch, monotonic_ns())
         self._running = task, slot
-        message, failure = self._run(payload)
+        try:
+            kind, message = RESULT, reporter.pack(self._run(task, slot, mode, payload))
+        except BaseException as error:
+            kind, message = protocol.FAILED, reporter.pack_failure(error)
         self._running = self._flag = None
-        board.stop_stopwatch(seat)
-        self._finish(task, slot, message, failure)
+        self._tidy()
+        board.fetch_add(stopwatch, monotonic_ns())
+        if not board.compare_and_set(slot, ours | RUNNING, ours | FINISHED):
+            self._finish_aborted(slot)
+        reporter.send(kind, task, message)
         return True
 
-    def _run(self, payload: bytes | bytearray) -> tuple[Message, Failure | None]:
-        try:
-            call: Any
-            if type(payload) is bytes:
-                call = pickle.loads(payload)
-            else:
-                call = self._link.open_parcel(payload)  # type: ignore[arg-type]
-            function, args, kwargs = call if len(call) == 3 else find_function(*call)
-            return pack(function(*args, **kwargs)), None
-        except BaseException as error:
-            failure = Failure.of(error)
-            try:
-                return pack(error), failure
-            except BaseException as why:
-                text = f"the task raised {failure.summary}, which cannot be pickled: "
-                return pack(pickle.PicklingError(text + summarize(why))), failure
+    def _run(self, task: int, slot: int, mode: int, payload: Any) -> Any:
+        if payload is None:
+            return None
+        if mode == CHUNK:
+            self._words.begin_chunk(task)
+        if type(payload) is bytes:
+            call = core.unpickle(payload)
+        else:
+            call = arguments.load(payload.content() if type(payload) is Incoming else payload)
+        module, function, args, kwargs = call
+        if module is not None:
+            function = namespaces.find(module, function)
+        if mode == CALL:
+            return function(*args, **kwargs)
+        if mode == CHUNK:
+            return run_chunk(function, args[0], args[1], task, self._words, self._reporter)
+        result = function(*args, **kwargs)
+        return run_stream(result, task, slot, self._board, self._words, self._reporter)
 
-    def _finish(self, task: int, slot: int, message: Message, failure: Failure | None) -> None:
-        move = self._board.move
-        if not move(slot, states.RUNNING, states.FINISHED) and not move(
-            slot, states.ABORTING, states.FINISHED
-        ):
-            while True:  # doomed: the kill is on its way, and must not hit another task
-                signal.pause()
-        payload, parcel = enclose(message)
-        if parcel is not None:
-            parcel.pin(self._link.pin_owner)
-        self._reports.put((said.ENDED, self._seat, task, (payload, failure)))
-        if parcel is not None and isinstance(payload, int):
-            self._pump(Outgoing(parcel), self._outbox)
+    def _tidy(self) -> None:
+        for namespace in namespaces.with_copies:
+            namespace.share_assignments()
+        arguments.kept.end_task()
+        _flush_output()
+
+    def _finish_aborted(self, slot: int) -> None:
+        if not self._board.move(slot, ABORTING, FINISHED):
+            while True:  # The kill is on its way, and must not hit another task.
+                time.sleep(1)
 
     def task_flag(self) -> AbortFlag | None:
-        """Made on demand, so that each task has its own and most pay nothing."""
+        """It is made on demand, so that each task has its own and most pay nothing."""
         with self._flag_lock:
             if (running := self._running) is None:
                 return None
@@ -138,9 +189,9 @@ class _Worker:
                 return known[1]
             flag = AbortFlag()
             self._flag = task, flag
-            self._report(said.FLAGGED, task, flag)
-            if self._board.state(slot) == states.ABORTING:
-                flag.wait(1.0)  # the parent is about to set it
+            self._reporter.report(protocol.FLAGGED, task, flag)
+            if self._board.state(slot) == ABORTING:
+                flag.wait(1.0)  # The parent is about to set it.
             return flag
 
 
@@ -156,19 +207,33 @@ def task_flag() -> AbortFlag:
     return flag
 
 
-def main(link_content: bytearray, setup: Any) -> None:
+@public
+def worker_index() -> int:
+    """Inside a pool's initializer or task: 0 to max_workers - 1. A replacement inherits it."""
+    if _worker is None:
+        raise RuntimeError(
+            "worker_index() works only inside an initializer or a task of a ProcessPool, and this "
+            "process is not a pool's worker, or is still importing the main script"
+        )
+    return _worker.index
+
+
+def main(
+    ties: Ties,
+    environment: dict[str, str],
+    link: bytearray,
+    setup: Any,
+    inherited: dict[str, Any] | None,
+    describe: bool,
+) -> None:
     global _worker
-    os.setpgid(0, 0)
-    # A forked worker has inherited its parent's ways with signals.
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        _worker = _Worker(Delivery(link_content, "").unpack())
-        if _worker.start(setup):
+        tie_to_parent(ties, environment)
+        _worker = _Worker(arguments.load(link))
+        if _worker.start(setup, inherited, describe):
             _worker.serve()
     except BaseException:
         try:
-            traceback.print_exc()
+            sys.excepthook(*sys.exc_info())
         finally:
-            os._exit(1)  # a thread left by a task must not keep alive a worker that serves no more
+            exit_at_once(1)  # A thread that a task has left must not keep a useless worker alive.

@@ -1,0 +1,16 @@
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .base import Memory
+
+def run_items(
+    function: Callable[..., object],
+    items: Iterator[Any],
+    star: bool,
+    journal: Memory,
+    first_is_started: bool,
+    pack: Callable[[Any], object],
+    overflow: Callable[[Any], object],
+    /,
+) -> None: ...
+def load_records(records: bytes, offset: int, values: list[Any], /) -> int: ...

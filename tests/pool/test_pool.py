@@ -19,7 +19,7 @@ from concurrent.futures import (
 
 import pytest
 from pool_support import echo, fail, forked_pool, occupy, wait_for_workers, worker_pids
-from support import PATIENCE, eventually, run_python, wait_until_asleep
+from support import PATIENCE, eventually, wait_until_asleep
 
 from atomics import Aborted, AbortFlag, Counter, ProcessPool, task_flag
 
@@ -35,16 +35,6 @@ def test_results_exceptions_and_closures(start_method):
         error = pool.submit(fail, KeyError, "why").exception()
         assert (type(error), error.args) == (KeyError, ("why",))
         assert "in fail\n    raise error_type(*args)" in str(error.__cause__)
-
-
-def test_the_defaults_are_a_fork_server_and_the_cpus_allowed():
-    source = """
-        import multiprocessing, os, atomics
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        with atomics.ProcessPool() as pool:
-            print(*[type(child).__name__ for child in multiprocessing.active_children()])
-    """
-    assert run_python(source) == "ForkServerProcess\n"
 
 
 @pytest.mark.parametrize("error_type", [SystemExit, KeyboardInterrupt, GeneratorExit])
@@ -124,35 +114,6 @@ def test_many_threads_submit():
     with forked_pool(2, max_queue=4) as pool, ThreadPoolExecutor(4) as threads:
         futures = threads.map(lambda number: pool.submit(echo, number), range(1000))
         assert [future.result() for future in futures] == list(range(1000))
-
-
-@pytest.mark.parametrize("options", [{}, {"chunksize": 7}, {"chunksize": 3, "buffersize": 2}])
-def test_map(options):
-    with forked_pool(2) as pool:
-        expected = [pow(number, 2) for number in range(50)]
-        assert list(pool.map(pow, range(50), itertools.repeat(2), **options)) == expected
-        assert list(pool.map(abs, [], **options)) == []
-        with pytest.raises(ZeroDivisionError):
-            list(pool.map(divmod, [1, 1], [1, 0], **options))
-
-
-def test_map_draws_only_a_buffer_ahead_of_an_endless_iterator():
-    numbers = itertools.count()
-    with forked_pool(2) as pool:
-        results = pool.map(echo, numbers, buffersize=4)
-        assert list(itertools.islice(results, 1000)) == list(range(1000))
-        assert next(numbers) == 1004
-
-
-def test_a_map_that_times_out_or_is_dropped_cancels_the_rest():
-    with forked_pool(max_queue=3) as pool:
-        release, _ = occupy(pool)
-        with pytest.raises(TimeoutError):
-            next(pool.map(echo, range(3), timeout=0.02))
-        with pytest.raises(TimeoutError, match="room"):
-            pool.map(echo, range(4), timeout=0.02)
-        assert pool.statistics().cancelled == 6
-        release.set()
 
 
 def test_a_full_queue_blocks_times_out_and_can_be_aborted():
@@ -333,19 +294,9 @@ def test_bad_calls_are_named_and_queue_nothing():
     assert pool.statistics()[:5] == (0, 0, 0, 0, 0)
 
 
-def test_threads_that_first_use_a_pool_together_share_one_manager():
-    pool, made = ProcessPool(1, "fork"), []
-    make = pool._new_manager
-
-    def make_slowly():
-        time.sleep(0.05)
-        made.append(make())
-        return made[-1]
-
-    pool._new_manager = make_slowly
-    onlooker = threading.Thread(target=pool.statistics)
-    onlooker.start()
-    with pool:
-        onlooker.join()
-        assert len(made) == 1
-        assert pool.submit(echo, 1).result(PATIENCE) == 1
+def test_threads_that_first_use_a_pool_together_share_its_workers():
+    with ThreadPoolExecutor(4) as threads:
+        pool = ProcessPool(1)
+        pids = set(threads.map(lambda _: pool.submit(os.getpid).result(PATIENCE), range(4)))
+    assert pids == worker_pids()
+    pool.shutdown()

@@ -21,7 +21,7 @@ from atomics import (
     TaskTimeout,
     task_flag,
 )
-from atomics._pool import worker
+from atomics._pool.reporter import Reporter
 
 
 def cooperate(notes):
@@ -143,11 +143,13 @@ def test_the_pools_flag_aborts_everything():
 def test_a_worker_frozen_between_finishing_and_reporting_cannot_block_an_abort(monkeypatch):
     frozen = AbortFlag()
 
-    def freeze(message):
-        frozen.set()
-        os.kill(os.getpid(), signal.SIGSTOP)
+    def freeze(self, kind, task, message, send=Reporter.send):
+        if task:
+            frozen.set()
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return send(self, kind, task, message)
 
-    monkeypatch.setattr(worker, "enclose", freeze)
+    monkeypatch.setattr(Reporter, "send", freeze)
     with pytest.raises(KeyError), ProcessPool(1, "fork", grace=0.05) as pool:
         future = pool.submit(echo, 1)
         assert frozen.wait(PATIENCE)

@@ -17,7 +17,7 @@ from pool_support import echo, fail, forked_pool, occupy, wait_for_workers, work
 from support import PATIENCE, die, eventually, shm_files
 
 from atomics import AtomicArray, Counter, ProcessPool, Queue, WorkerDied, task_flag
-from atomics._pool import board, seat, transfer, worker
+from atomics._pool import supervisor, transfer, worker
 
 LARGE = bytes(range(256)) * 8192
 
@@ -97,7 +97,7 @@ def die_in(monkeypatch, owner, method, times=1):
 
 
 @pytest.mark.parametrize(
-    "place", [(board.Board, "claim"), (transfer.Incoming, "step")], ids=["ticket", "argument"]
+    "place", [(worker._Worker, "_attend"), (transfer.Incoming, "step")], ids=["offer", "argument"]
 )
 def test_a_task_that_had_not_started_goes_to_another_worker(place, monkeypatch):
     die_in(monkeypatch, *place)
@@ -125,7 +125,9 @@ def test_a_death_while_sending_a_result_reruns_nothing_and_leaks_nothing(monkeyp
 
 
 def test_a_worker_whose_loop_fails_goes_though_a_thread_remains(monkeypatch, capfd):
-    monkeypatch.setattr(worker, "enclose", lambda message: fail(MemoryError))
+    monkeypatch.setattr(
+        worker, "_flush_output", lambda: threading.active_count() > 1 and fail(MemoryError)
+    )
     with forked_pool() as pool:
         future = pool.submit(lambda: threading.Thread(target=time.sleep, args=[60]).start())
         assert future.exception(PATIENCE).exitcode == 1
@@ -148,17 +150,15 @@ def start_badly(attempts, how):
     ids=["raises", "exits", "vanishes", "crashes"],
 )
 def test_workers_that_cannot_start_fail_the_futures_with_the_cause(how, cause, monkeypatch):
-    monkeypatch.setattr(seat, "FIRST_BACKOFF_SECONDS", 0.02)
+    monkeypatch.setattr(supervisor, "FIRST_BACKOFF_SECONDS", 0.02)
     attempts = Queue(capacity_bytes=4096)
     with forked_pool(1, start_badly, (attempts, how)) as pool:
         for future in [pool.submit(echo, number) for number in range(3)]:
             error = future.exception(PATIENCE)
             assert isinstance(error, WorkerDied) and isinstance(error, BrokenExecutor)
             assert cause in str(error)
-        with pytest.raises(WorkerDied, match=cause):
-            pool.submit(echo, 1)
     times = attempts.get_many(100)
-    assert len(times) == seat.START_ATTEMPTS
+    assert len(times) == supervisor.START_ATTEMPTS
     for failures, (earlier, later) in enumerate(itertools.pairwise(times)):
         assert later - earlier >= 0.02 * 2**failures
 
@@ -168,14 +168,6 @@ def test_an_initializer_that_fails_at_first_is_tried_again():
     with forked_pool(1, lambda: attempts.increment() > 2 or fail(OSError)) as pool:
         assert pool.submit(echo, 1).result(PATIENCE) == 1
     assert attempts == 3
-
-
-def test_a_worker_slow_to_be_recorded_still_gets_its_initializer(monkeypatch):
-    real, starts = seat.Tether, Counter()
-    monkeypatch.setattr(seat, "Tether", lambda pid: time.sleep(1) or real(pid))
-    with ProcessPool(1, "forkserver", starts.increment) as pool:
-        assert pool.submit(int).result(PATIENCE) == 0
-        assert (starts, pool.statistics().restarts) == (1, 0)
 
 
 def descriptors():
@@ -190,7 +182,7 @@ def test_deaths_and_retirements_leak_no_descriptor_thread_or_segment():
         assert list(pool.map(Counter, range(5))) == list(range(5))
         wait_for_workers(pool, 1, pool.statistics().restarts)
 
-    # Starts the fork server. A worker forked from here would keep what this process then held.
+    # This starts multiprocessing's resource tracker, which keeps a descriptor.
     ProcessPool(1).__enter__().shutdown()
     outside = descriptors(), shm_files()
     with ProcessPool(1, max_tasks_per_child=4) as pool:

@@ -11,13 +11,13 @@ from pool_support import echo, fail, forked_pool, occupy
 from support import PATIENCE, eventually, python_command, run_quietly, shm_files, with_own_shm
 
 from atomics import Counter, ProcessPool, SharedArray
-from atomics._pool.channels import INLINE_BYTES, RING_BYTES
-from atomics._pool.transfer import CHUNK_BYTES
+from atomics._pool.protocol import INLINE_BYTES
+from atomics._pool.transfer import PIECE_BYTES, RING_BYTES
 
 
 def test_every_size_around_each_limit():
     noise = np.random.default_rng(1).bytes(2 * RING_BYTES)
-    limits = INLINE_BYTES, 1 << 16, CHUNK_BYTES, RING_BYTES
+    limits = INLINE_BYTES, 1 << 16, PIECE_BYTES, RING_BYTES
     sizes = [0, len(noise), *(limit + step for limit in limits for step in range(-90, 10, 3))]
     with forked_pool(2) as pool:
         for size, result in zip(sizes, pool.map(echo, (noise[:n] for n in sizes)), strict=True):
@@ -144,5 +144,5 @@ def test_a_pool_too_large_for_dev_shm_says_so_and_leaves_nothing():
             print(error)
         print(os.listdir("/dev/shm"))
     """
-    output = run_quietly(with_own_shm("4m", python_command(source)))
+    output = run_quietly(with_own_shm("1m", python_command(source)))
     assert "enlarge it" in output and output.endswith("[]\n")

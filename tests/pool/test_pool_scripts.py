@@ -168,5 +168,5 @@ def test_a_script_on_standard_input():
 
 
 def test_an_exit_code_of_255_is_not_taken_for_a_lost_fork_server():
-    with ProcessPool(1) as pool:
+    with ProcessPool(1, "forkserver") as pool:
         assert pool.submit(os._exit, 255).exception().exitcode == 255

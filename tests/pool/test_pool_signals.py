@@ -56,8 +56,11 @@ def test_idle_busy_and_starting_workers_die_with_their_parent(processes, tmp_pat
 
 def test_a_worker_whose_parent_dies_in_starting_it_goes(processes):
     source = """
-        import os, atomics, atomics._pool.seat as seat
-        seat.Tether = lambda pid: print(pid, flush=True) or os.kill(os.getpid(), 9)
+        import os, time, atomics, multiprocessing.util
+        os.register_at_fork(
+            after_in_child=lambda: print(os.getpid(), flush=True) or time.sleep(0.1),
+            after_in_parent=lambda: os.kill(os.getpid(), 9),
+        )
         atomics.ProcessPool(1, "fork").__enter__()
     """
     [pid] = read_pids(processes.popen(python_command(source)), 1)
@@ -77,7 +80,12 @@ WAYS_TO_WAIT = {
 
 @pytest.mark.parametrize(
     ("method", "way"),
-    [("spawn", "result"), ("fork", "result"), *(("forkserver", way) for way in WAYS_TO_WAIT)],
+    [
+        ("spawn", "result"),
+        ("fork", "result"),
+        ("forkserver", "result"),
+        *((None, way) for way in WAYS_TO_WAIT),
+    ],
 )
 def test_one_ctrl_c_ends_everything_quietly(processes, tmp_path, method, way):
     source = f"""
@@ -135,7 +143,7 @@ def test_a_starting_worker_outlives_its_fork_server(processes, tmp_path):
     source = """
     if __name__ == "__main__":
         multiprocessing.set_forkserver_preload([])
-        with atomics.AbortFlag().on_signals(), atomics.ProcessPool(1) as pool:
+        with atomics.AbortFlag().on_signals(), atomics.ProcessPool(1, "forkserver") as pool:
             say(0)
             say(pool.submit(os.getpid).result(), pool.statistics().restarts)
     else:
@@ -236,7 +244,7 @@ ACTIONS = {
 @pytest.mark.parametrize("action", ACTIONS.values(), ids=ACTIONS)
 def test_ctrl_c_at_any_point_leaves_the_pool_whole(action):
     with forked_pool(grace=PATIENCE) as pool:
-        slots = len(pool._dispatcher._free_slots)
+        slots = len(pool._manager.dispatcher._free_slots)
         for point in itertools.count():
             release, [running] = occupy(pool)
             queued = pool.submit(echo, 1)
@@ -245,7 +253,7 @@ def test_ctrl_c_at_any_point_leaves_the_pool_whole(action):
             assert not wait([running, queued], PATIENCE).not_done
             if not was_cut:
                 break
-        eventually(lambda: len(pool._dispatcher._free_slots) == slots)
+        eventually(lambda: len(pool._manager.dispatcher._free_slots) == slots)
         assert point > 5 and pool.statistics().restarts == 0
 
 

@@ -1,0 +1,261 @@
+"""Starting a worker: by a context of multiprocessing, or as a fresh interpreter of our own.
+
+Either way the worker is a multiprocessing.Process, so that active_children(), parent_process(),
+multiprocessing's own locks and queues, and freezers such as PyInstaller work with it.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import operator
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import popen_spawn_posix, reduction, resource_tracker, spawn, util
+from multiprocessing.context import SpawnContext, get_spawning_popen, set_spawning_popen
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from . import folder
+from .mutex import Mutex
+from .worker import GROUP_SIGNALS, Ties
+
+ORIGINAL_DIR: str | None = multiprocessing.process.ORIGINAL_DIR  # type: ignore[attr-defined]
+# Python forgets this at the script's last line, when there may still be workers to start.
+_SCRIPT = getattr(sys.modules["__main__"], "__file__", None)
+
+# This runs before the child has its parent's sys.path, so it cannot be a function of ours.
+_FIRST_STEPS = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+if "atomics._os.worker" not in sys.modules:
+    sys.path = path
+from atomics._os.worker import Ties, tie_to_parent
+tie_to_parent(Ties(*ties), environment)
+"""
+
+# What went wrong in importing the main script, in a worker that we have started ourselves.
+import_error: BaseException | None = None
+
+
+class Snapshot:
+    """The parent as it was when a pool started, which every worker of that pool starts from."""
+
+    def __init__(self) -> None:
+        self.environment = dict(os.environ)
+        if folder.path() != (self.environment.get(folder.VARIABLE) or folder.DEFAULT):
+            self.environment[folder.VARIABLE] = folder.path()
+        self.directory: str | None = None
+        with suppress(FileNotFoundError):
+            self.directory = os.getcwd()
+        self.path = [entry or ORIGINAL_DIR or "" for entry in sys.path]
+        self.argv = list(sys.argv)
+        self.main = _how_to_import_main()
+
+
+def _how_to_import_main() -> dict[str, str]:
+    """This is in the words of spawn.prepare. It is empty where a worker imports nothing."""
+    main = sys.modules["__main__"]
+    if name := getattr(getattr(main, "__spec__", None), "name", None):
+        return {} if name.rpartition(".")[2] == "__main__" else {"init_main_from_name": name}
+    path = getattr(main, "__file__", _SCRIPT)
+    if path in (None, "<stdin>"):
+        return {}
+    return {"init_main_from_path": os.path.normpath(os.path.join(ORIGINAL_DIR or "", str(path)))}
+
+
+class _Call:
+    """Unpickling this makes the call."""
+
+    def __init__(self, function: Callable[..., object], *args: object) -> None:
+        self._reduction = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduction
+
+
+class _NameWithFirstSteps(str):
+    """A child reads its name before the slow import of the main script, so the name carries what
+    cannot wait. A process has such a name only while it is being pickled for its own child."""
+
+    first_steps: _Call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self.first_steps, str(self)), 1)
+
+
+def _import_main(how: dict[str, str]) -> None:
+    global import_error
+    try:
+        spawn.prepare(how)
+    except BaseException as error:
+        import_error = error
+
+
+def is_importing_main() -> bool:
+    """Whether this is a child that is still running the top level of its parent's script."""
+    return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
+
+
+class _FreshPopen(popen_spawn_posix.Popen):
+    """As the spawn method, but from a Snapshot, and the worker lives to report a failed import."""
+
+    _fds: list[int]
+
+    def _launch(self, process: FreshProcess) -> None:
+        snapshot = vars(process).pop("snapshot")
+        settings = {
+            "name": process.name,
+            "authkey": bytes(process.authkey),
+            "sys_path": snapshot.path,
+            "sys_argv": snapshot.argv,
+            "orig_dir": ORIGINAL_DIR,
+            "start_method": multiprocessing.get_start_method(allow_none=True),
+        }
+        with spawning_by(self):
+            last = _Call(operator.getitem, (_Call(_import_main, snapshot.main), process), 1)
+            message = b"".join(map(reduction.ForkingPickler.dumps, (settings, last)))
+        # A worker with a tracker of its own would remove its parent's SharedMemory as it exits.
+        tracker = resource_tracker.getfd()
+        assert tracker is not None
+        directory = snapshot.directory
+        with ExitStack() as stack:
+            ours: list[int] = []
+            self.finalizer = util.Finalize(self, _close, (ours,))
+            self.sentinel, sign_of_life = os.pipe()
+            ours += (self.sentinel,)
+            stack.callback(os.close, sign_of_life)
+            source, sink = os.pipe()
+            ours += (sink,)
+            stack.callback(os.close, source)
+            stack.enter_context(_group_signals_blocked())
+            self._child = subprocess.Popen(
+                spawn.get_command_line(tracker_fd=tracker, pipe_handle=source),
+                pass_fds=[*self._fds, tracker, source, sign_of_life],
+                env=snapshot.environment,
+                cwd=directory if directory and os.path.isdir(directory) else None,
+            )
+            self.pid = self._child.pid
+        # A child that has died already is noticed as any other death is.
+        with suppress(BrokenPipeError), open(sink, "wb", closefd=False) as file:
+            file.write(message)
+
+    def poll(self, flag: int = os.WNOHANG) -> int | None:
+        self.returncode = self._child.poll() if flag else self._child.wait()
+        return self.returncode
+
+
+def _close(descriptors: list[int]) -> None:
+    while descriptors:
+        os.close(descriptors.pop())
+
+
+class FreshProcess(BaseProcess):
+    _start_method = None
+    _Popen = _FreshPopen
+
+    @staticmethod
+    def _after_fork() -> None:
+        """A fresh interpreter has inherited no finalizers, so there are none to forget."""
+
+
+class FreshContext(SpawnContext):
+    Process = FreshProcess  # type: ignore[assignment]
+
+
+@contextmanager
+def spawning_by(popen: Any) -> Iterator[None]:
+    """multiprocessing pickles its locks and pipes only for a process that it is starting."""
+    earlier = get_spawning_popen()
+    try:
+        set_spawning_popen(popen)
+        yield
+    finally:
+        set_spawning_popen(earlier)
+
+
+class Descriptors:
+    """Stands in for a Popen, so that what a child was given at its start can be pickled again."""
+
+    def __init__(self, popen: Any = None) -> None:
+        self._given: dict[int, int] = {}
+        self._give = int if popen is None else popen.duplicate_for_child
+        self.DupFd = int if popen is None else popen.DupFd
+
+    @classmethod
+    def of_starting_child(cls) -> Descriptors:
+        return cls(get_spawning_popen())
+
+    def child_has_started(self) -> None:
+        self._give = self._refuse
+
+    @staticmethod
+    def _refuse(fd: int) -> int:
+        raise RuntimeError(
+            "multiprocessing's own locks, queues and pipes reach a worker only in initargs"
+        )
+
+    def duplicate_for_child(self, fd: int) -> int:
+        if fd not in self._given:
+            self._given[fd] = self._give(fd)
+        return self._given[fd]
+
+
+@contextmanager
+def _group_signals_blocked() -> Iterator[None]:
+    """The child inherits the block, and lifts it when it has its own ways with these signals."""
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, GROUP_SIGNALS)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
+@contextmanager
+def _script_to_import() -> Iterator[None]:
+    """multiprocessing has a new process run the file that __main__.__file__ names."""
+    main = vars(sys.modules["__main__"])
+    if _SCRIPT is not None:
+        main.setdefault("__file__", _SCRIPT)
+    hidden = {"__file__": main.pop("__file__")} if main.get("__file__") == "<stdin>" else {}
+    try:
+        yield
+    finally:
+        main.update(hidden)
+
+
+_starting = Mutex()
+
+
+def _forget_other_threads() -> None:
+    global _starting
+    _starting = Mutex()
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
+
+
+def start(process: BaseProcess, method: str, ties: Ties, snapshot: Snapshot) -> None:
+    """Start a process that dies with this one, which is why a daemonic process may do so too."""
+    name, this = process.name, multiprocessing.current_process()
+    with _starting, ExitStack() as stack:
+        if this.daemon:
+            stack.callback(setattr, this, "daemon", True)
+            this.daemon = False
+        if isinstance(process, FreshProcess):
+            vars(process)["snapshot"] = snapshot
+        elif method == "fork":
+            stack.enter_context(_group_signals_blocked())
+        else:
+            stack.enter_context(_script_to_import())
+        if method != "fork":
+            names = {"signals": [*map(int, GROUP_SIGNALS)], "path": snapshot.path}
+            known = {**names, "ties": tuple(ties), "environment": snapshot.environment}
+            stack.callback(setattr, process, "name", name)
+            process.name = carrier = _NameWithFirstSteps(name)
+            carrier.first_steps = _Call(exec, _FIRST_STEPS, known)
+        process.start()

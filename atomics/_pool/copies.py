@@ -1,0 +1,71 @@
+"""Rebuilding the functions, classes and modules that arrive as copies. packing.py sends them."""
+
+from __future__ import annotations
+
+import builtins
+import marshal
+from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from .._os import program
+from . import namespaces
+
+_load_code = lru_cache(1024)(marshal.loads)
+
+# The classes that this process has defined, and has sent as copies.
+sent_classes: WeakSet[type] = WeakSet()
+# The attributes that each class had when its latest copy arrived.
+received_classes: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
+program.register_at_fork(after_in_child=sent_classes.clear)
+
+
+def make_function(code: bytes, home: str | dict[str, Any], name_in_script: str | None) -> Any:
+    """`home` is the module whose copies share their globals, or else the globals themselves.
+
+    With a name, the sender did not yet know whether the worker has the function.
+    """
+    if name_in_script in namespaces.script_definitions:
+        return namespaces.script_definitions[name_in_script]
+    scope = namespaces.for_copy(home).copied if isinstance(home, str) else home
+    scope.setdefault("__builtins__", builtins)
+    loaded = _load_code(code)
+    return FunctionType(loaded, scope, None, None, tuple(CellType() for _ in loaded.co_freevars))
+
+
+def fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
+    """This is a step of its own, so that a function can be among its own globals."""
+    home, name_in_script, used, values, cells, submodules, attributes = state
+    if name_in_script in namespaces.script_definitions:
+        return
+    for name in submodules:
+        import_module(name)
+    if isinstance(home, str):
+        namespaces.for_copy(home).receive(values, used)
+    else:
+        home.update(values)
+    for index, value in cells.items():
+        function.__closure__[index].cell_contents = value  # type: ignore[index]
+    for name, value in attributes.items():
+        setattr(function, name, value)
+
+
+def fill_class(fill: Callable[[Any, Any], None], cls: type, state: Any) -> None:
+    """A copy changes neither its original, when it comes home, nor what the receiver assigned."""
+    if cls in sent_classes:
+        return
+    before = received_classes.get(cls, now := dict(vars(cls)))
+    assigned = {
+        name: now[name] for name in now if name not in before or before[name] is not now[name]
+    }
+    fill(cls, state)
+    received_classes[cls] = dict(vars(cls))
+    for name, value in assigned.items():
+        setattr(cls, name, value)
+
+
+def fill_module(module: ModuleType, values: dict[str, Any]) -> None:
+    vars(module).update(values)

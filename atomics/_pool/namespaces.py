@@ -1,0 +1,162 @@
+"""The globals that functions have in a worker.
+
+A function that the worker has imported has its module's globals. The copies that come from that
+module share a second set, which each brings up to date with the sender's values. A name that the
+worker assigns, in either set, is the worker's from then on: it appears in both when the task ends,
+and no copy replaces it.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from types import FunctionType, ModuleType
+from typing import Any
+from zlib import crc32
+
+from . import definitions
+from .definitions import MAIN
+
+_ABSENT = object()
+# This is how far to look into one global for what the initializer has changed in place.
+_MOST_OBJECTS, _MOST_BYTES = 500, 1 << 16
+
+
+class Namespace:
+    def __init__(self, name: str) -> None:
+        self.imported: dict[str, Any] = {}
+        self.copied: dict[str, Any] = {"__name__": name}
+        # These are the two sets as we left them, so that a difference is an assignment.
+        self._imported_before: dict[str, Any] = {}
+        self._copied_before = dict(self.copied)
+        self._assigned: dict[str, Any] = {}
+        self._used: set[str] = set()
+
+    def attach(self, imported: dict[str, Any]) -> None:
+        imported.update(self._assigned)
+        self.imported, self._imported_before = imported, imported.copy()
+
+    def keep(self, name: str, value: Any) -> None:
+        self._assigned[name] = self.copied[name] = self._copied_before[name] = value
+        self.imported[name] = self._imported_before[name] = value
+
+    def _keep_changes(self, names: Iterable[str], now: dict[str, Any], old: dict[str, Any]) -> None:
+        for name in names:
+            if (value := now.get(name, _ABSENT)) is not old.get(name, _ABSENT):  # noqa: SIM102
+                if value is not _ABSENT:
+                    self.keep(name, value)
+
+    def receive(self, values: dict[str, Any], used: Iterable[str]) -> None:
+        """Take in a copy, which uses these names and brings the sender's values for them."""
+        self._used.update(used)
+        self._keep_changes(used, self.imported, self._imported_before)
+        for name, value in values.items():
+            if name not in self._assigned:
+                self.copied[name] = self._copied_before[name] = value
+
+    def share_assignments(self) -> None:
+        used = tuple(self._used)
+        self._keep_changes(used, self.copied, self._copied_before)
+        self._keep_changes(used, self.imported, self._imported_before)
+
+
+_namespaces: dict[str, Namespace] = {}
+_modules: dict[str, ModuleType] = {}
+# After each task, the worker shares the assignments of these.
+with_copies: list[Namespace] = []
+script_definitions: dict[str, Any] = {}
+
+
+def _namespace(module: str) -> Namespace:
+    module = MAIN[0] if module in MAIN else module
+    if module not in _namespaces:
+        _namespaces[module] = Namespace(module)
+    return _namespaces[module]
+
+
+def _track(name: str) -> ModuleType:
+    _modules[name] = module = sys.modules.get(name) or import_module(name)
+    _namespace(name).attach(vars(module))
+    return module
+
+
+def for_copy(module: str) -> Namespace:
+    namespace = _namespace(module)
+    if module not in _modules and module in sys.modules:
+        _track(module)
+    if namespace not in with_copies:
+        with_copies.append(namespace)
+    return namespace
+
+
+def begin(inherited: dict[str, Any] | None) -> None:
+    """Call this once the main script has been imported."""
+    for state in _namespaces, _modules, with_copies, script_definitions:
+        state.clear()  # A worker may have been forked from another.
+    script_definitions.update(
+        definitions.table(definitions.name_by_content) if inherited is None else inherited
+    )
+    main = sys.modules["__main__"]
+    _modules.update(dict.fromkeys(MAIN, main))
+    # A spawned process's __main__ has only a copy of the globals that the script's functions have.
+    sets = [vars(main)]
+    if inherited is None:
+        sets += (each.__globals__ for each in definitions.of_script() if type(each) is FunctionType)
+    _namespace(MAIN[0]).attach([each for each in sets if each.get("__name__") in MAIN][-1])
+
+
+def find(module: str, name: str) -> Any:
+    """The function or class that Catalog.name_of has named."""
+    if module in MAIN:
+        if name not in script_definitions:
+            raise AttributeError(
+                f"this worker's run of the script did not define {name.split()[0]} as the first "
+                "worker's did: has the file changed since the pool started?"
+            )
+        return script_definitions[name]
+    found: Any = _modules.get(module) or _track(module)
+    for part in name.split("."):
+        found = getattr(found, part)
+    return found
+
+
+def _contents(value: Any) -> tuple[list[Any], list[int]]:
+    """The objects inside a value, and some numbers that change when they do."""
+    objects = [value]
+    numbers: list[int] = []
+    for obj in objects:
+        if not issubclass(type(obj), type | ModuleType | FunctionType):
+            inside = gc.get_referents(obj)
+            objects += inside[: _MOST_OBJECTS - len(objects)]
+            numbers += id(obj), len(inside)
+            if type(obj).__name__ in ("ndarray", "array", "bytearray"):
+                with suppress(TypeError, ValueError), memoryview(obj) as view:
+                    numbers.append(crc32(view.cast("B")[:_MOST_BYTES]))
+    return objects, numbers
+
+
+def initialize(initializer: Callable[..., object], initargs: tuple[Any, ...]) -> None:
+    """Run the initializer. A global that it fills in place becomes the worker's too."""
+    for name, module in list(sys.modules.items()):
+        is_standard = name.partition(".")[0] in sys.stdlib_module_names
+        if type(module) is ModuleType and name not in _modules and not is_standard:
+            _track(name)
+    function = initializer.func if isinstance(initializer, partial) else initializer
+    home = _namespace(getattr(function, "__module__", None) or MAIN[0])
+    before = [
+        (namespace, values, name, value, _contents(value))
+        for namespace in {_namespace(MAIN[0]), home, *with_copies}
+        for values in (namespace.imported, namespace.copied)
+        for name, value in list(values.items())
+        if not name.startswith("__")
+    ]
+    initializer(*initargs)
+    for namespace, values, name, value, (_, numbers) in before:
+        if values.get(name) is value and _contents(value)[1] != numbers:
+            namespace.keep(name, value)
+    for namespace in with_copies:
+        namespace.share_assignments()

@@ -1,0 +1,75 @@
+"""A worker's side of its channels to the parent."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from .._codec.message import Message, pack
+from .._errors import summarize
+from . import protocol
+from .failure import Failure
+from .protocol import INLINE_BYTES, Link, enclose, flatten
+from .transfer import Incoming, Outgoing
+
+
+@cache
+def _pack_with_copies() -> Callable[[object], Message]:
+    from .packing import Receiver, packing_for  # cloudpickle is slow to import.
+
+    return packing_for(Receiver())
+
+
+class Reporter:
+    def __init__(self, link: Link) -> None:
+        self._link, self._worker = link, link.worker
+        self._put = link.channels.reports.put
+        self.inbox, self._outbox = link.inbox.consumer(), link.outbox.producer()
+
+    def report(self, kind: int, task: int = 0, detail: object = None) -> None:
+        self._put((kind, self._worker, task, detail))
+
+    def pack(self, value: object) -> Message:
+        try:
+            return pack(value)
+        except Exception as error:
+            if self._link.unpicklable_result is not None:
+                raise self._link.unpicklable_result(error, value) from None
+        return _pack_with_copies()(value)
+
+    def pack_failure(self, error: BaseException) -> Message:
+        try:
+            message = self.pack(error)
+        except BaseException as why:
+            if self._link.unpicklable_result is None:
+                text = f"the task raised {summarize(error)}, which cannot be pickled: "
+                why = pickle.PicklingError(text + summarize(why))
+            message = pack(why)
+        if not isinstance(message, bytes):
+            message.pin(self._link.pin_owner)
+        return pack(tuple(Failure.of(error, flatten(message))))
+
+    def send(self, kind: int, task: int, message: Message) -> int:
+        """Return how many bytes it had."""
+        if type(message) is bytes and len(message) <= INLINE_BYTES:
+            self._put((kind, self._worker, task, message))
+            return len(message)
+        payload, parcel = enclose(message)
+        assert parcel is not None
+        parcel.pin(self._link.pin_owner)
+        self.report(kind, task, payload)
+        if isinstance(payload, int):
+            self._transfer(Outgoing(parcel, self._link.outbox), self._outbox)
+        return parcel.size
+
+    def receive(self, size: int) -> Incoming:
+        incoming = Incoming(size)
+        self._transfer(incoming, self.inbox)
+        return incoming
+
+    def _transfer(self, transfer: Incoming | Outgoing, end: Any) -> None:
+        while not transfer.done:
+            transfer.step(end, None)
+            self.report(protocol.MOVED)

@@ -1,0 +1,100 @@
+"""Running a stream, or a chunk of a map, in a worker."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from time import monotonic
+from typing import Any
+
+from .._codec.message import Message
+from .._os.native import core
+from .._wait.drivers import run
+from .._wait.gates import until
+from . import protocol
+from .board import RUNNING, Board, WorkerWords
+from .protocol import INLINE_BYTES, STREAM_WINDOW
+from .reporter import Reporter
+
+
+def _iterator(result: Any) -> Iterator[Any]:
+    iterable = hasattr(type(result), "__iter__") or hasattr(type(result), "__getitem__")
+    if not iterable or isinstance(result, str | bytes):
+        raise TypeError(
+            "stream needs a generator, or a function that returns an iterator, and this one "
+            f"returned {type(result).__name__}: use submit for a single result"
+        )
+    return iter(result)  # type: ignore[no-any-return]
+
+
+def run_stream(
+    result: Any, task: int, slot: int, board: Board, words: WorkerWords, reporter: Reporter
+) -> None:
+    """Send the items until they end, or the parent asks the task to stop."""
+    items, running, sent, credit = _iterator(result), board.load(slot), 0, STREAM_WINDOW
+    pack, send, load = reporter.pack, reporter.send, board.load
+    try:
+        if board.state(slot) != RUNNING:
+            return
+        for item in items:
+            sent += 1 + send(protocol.ITEM, task, pack(item)) // INLINE_BYTES
+            del item
+            if sent >= credit and sent >= (credit := words.credit(task)):
+                may_go_on = lambda: words.credit(task) > sent or load(slot) != running  # noqa: B023, E731
+                run(until(may_go_on, words.bell()), None, None)
+                credit = words.credit(task)
+            if load(slot) != running:
+                return
+    finally:
+        getattr(items, "close", int)()
+
+
+@contextmanager
+def _output_by_line() -> Iterator[None]:
+    """An item that kills its worker must not take with it what the items before it printed."""
+    output: Any = sys.stdout
+    if getattr(output, "line_buffering", True):
+        yield
+        return
+    with suppress(Exception):
+        output.reconfigure(line_buffering=True)
+    try:
+        yield
+    finally:
+        with suppress(Exception):
+            output.reconfigure(line_buffering=False)
+
+
+def run_chunk(
+    function: Any,
+    star: bool,
+    items: Sequence[Any],
+    task: int,
+    words: WorkerWords,
+    reporter: Reporter,
+) -> float:
+    """Send each item's result or failure, until the parent cuts the chunk. Return the time."""
+
+    def send_records() -> None:
+        if (records := words.records(task))[1]:
+            reporter.report(protocol.RECORDS, task, records)
+        words.clear_records(task, words.started(task))
+
+    def send_alone(message: Message, kind: int = protocol.ITEM) -> None:
+        send_records()
+        reporter.send(kind, task, message)
+
+    began, remaining, journal, is_first = monotonic(), iter(items), words.journal(), True
+    with _output_by_line():
+        while True:
+            try:
+                core.run_items(
+                    function, remaining, star, journal, is_first, reporter.pack, send_alone
+                )
+                break
+            except BaseException as error:
+                send_alone(reporter.pack_failure(error), protocol.ITEM_FAILED)
+                is_first = False
+    send_records()
+    return monotonic() - began

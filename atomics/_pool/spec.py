@@ -1,0 +1,79 @@
+"""How to make a pool's workers, and how their initializer reaches them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from multiprocessing.context import BaseContext
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple
+
+from .._codec.message import Parcel, as_parcel
+from .._os.launch import Descriptors, spawning_by
+from .calls import CallPacker, Unpicklable, pack_assuming_names
+from .catalog import Unanswered
+
+
+class WorkerSpec(NamedTuple):
+    context: BaseContext
+    initializer: Callable[..., object] | None
+    initargs: tuple[Any, ...]
+    max_tasks: int | None
+    make_process: Callable[[BaseContext, Callable[..., None], tuple[Any, ...], str], BaseProcess]
+    unpicklable_result: Callable[[Exception, object], Exception] | None
+    copies_inherited: bool
+
+    @property
+    def method(self) -> str:
+        return str(self.context.get_start_method())
+
+    def check_picklable(self) -> None:
+        """Raise now if the initializer or its arguments could not reach a worker."""
+        if self.initializer is None or self.method == "fork":
+            return
+        try:
+            with spawning_by(Descriptors()):
+                pack_assuming_names((self.initializer, self.initargs))
+        except RuntimeError as error:
+            if "fork context" not in str(error):
+                raise
+            raise RuntimeError(
+                "initargs has a lock, queue or Value from multiprocessing's fork context, which "
+                'only a forked worker can use: make it with multiprocessing.get_context("spawn"), '
+                'use its counterpart in atomics, or pass mp_context="fork"'
+            ) from error
+
+
+class Setup:
+    """The initializer and its arguments, for one worker.
+
+    They are pickled while the process starts, the only time that multiprocessing hands over its own
+    locks and queues. But they go through the worker's inbox, since a large first message blocks.
+    """
+
+    def __init__(self, spec: WorkerSpec, packer: CallPacker) -> None:
+        self._call, self._packer = (spec.initializer, spec.initargs), packer
+        self._parcel: Parcel | None = None
+
+    def __iter__(self) -> Any:
+        """A forked worker has this very object."""
+        return iter(self._call)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._descriptors = Descriptors.of_starting_child()
+        try:
+            self.parcel()
+        except Unanswered:  # For now, it is enough to hand over the descriptors.
+            with spawning_by(self._descriptors):
+                pack_assuming_names(self._call)
+        self._descriptors.child_has_started()
+        return bool, (True,)
+
+    def parcel(self) -> Parcel:
+        if self._parcel is None:
+            try:
+                with spawning_by(self._descriptors):
+                    self._parcel = as_parcel(self._packer.pack(self._call))
+            except Unpicklable as unpicklable:
+                raise unpicklable.args[0] from None
+            self._parcel.freeze()
+        return self._parcel

@@ -1,0 +1,130 @@
+/* The lifeline between a pool's parent and its workers, and the signals that they share. */
+#define _GNU_SOURCE
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "os.h"
+#include "result.h"
+#include "worker_api.h"
+
+#define LIFELINE_BYTE 16
+
+static struct {
+    char path[PATH_MAX];
+    int64_t signals_offset;
+    pid_t parent, self;
+    uint64_t mark;
+    void (*interrupt)(int); /* This is Python's handler of SIGINT. */
+} worker;
+
+/* A child that was forked while the lifeline's descriptor is open would keep the lock. */
+static pthread_mutex_t no_fork = PTHREAD_MUTEX_INITIALIZER;
+
+static void forbid_fork(void) { pthread_mutex_lock(&no_fork); }
+static void allow_fork(void) { pthread_mutex_unlock(&no_fork); }
+static void watch_forks(void) { pthread_atfork(forbid_fork, allow_fork, allow_fork); }
+
+int at_os_hold_lifeline(const char *path, void **held) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    forbid_fork();
+    int fd = at_os_open_own(path, false), result = fd;
+    if (fd >= 0) {
+        result = at_os_lock_byte(fd, LIFELINE_BYTE, AT_EXCLUSIVE, false);
+        if (result >= 0)
+            result = at_os_keep_locks(fd, held);
+        close(fd);
+    }
+    allow_fork();
+    return result;
+}
+
+void at_os_drop_lifeline(void *held) { at_os_unmap(held, 1); }
+
+/* Another process does the killing, so that the worker dies first and can start nothing more. */
+static void kill_family(void) {
+    long helper = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+    if (helper > 0)
+        for (int patience = 0; patience < 10; patience++)
+            usleep(100000);
+    if (helper == 0)
+        kill(worker.self, SIGKILL);
+    at_os_kill_marked(worker.mark, worker.self);
+    kill(getpid(), SIGKILL);
+}
+
+static void *guard(void *opened) {
+    int fd = (int)(intptr_t)opened;
+    while (fd != -ENOENT && at_os_lock_byte(fd, LIFELINE_BYTE, AT_SHARED, true) < 0) {
+        usleep(10000); /* A task has closed the descriptor. */
+        fd = at_os_open_own(worker.path, false);
+    }
+    kill_family();
+    return NULL;
+}
+
+int at_os_guard_worker(const char *path, int64_t signals_offset, int parent, uint64_t mark) {
+    snprintf(worker.path, sizeof worker.path, "%s", path);
+    worker.signals_offset = signals_offset;
+    worker.parent = parent;
+    worker.self = getpid();
+    worker.mark = mark;
+    at_os_take_mark(mark);
+    /* A worker that is stopped when its parent dies has to run again, to notice. */
+    prctl(PR_SET_PDEATHSIG, SIGCONT);
+    int fd = at_os_open_own(path, false);
+    if (fd < 0 && fd != -ENOENT)
+        return fd;
+
+    sigset_t all, usual;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &usual);
+    int error = pthread_create(&thread, NULL, guard, (void *)(intptr_t)fd);
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    return -error;
+}
+
+static bool parent_handles(int number) {
+    uint64_t handled = 0;
+    int fd = at_os_open_own(worker.path, false);
+    if (fd < 0)
+        return false;
+    bool known = pread(fd, &handled, sizeof handled, worker.signals_offset) == sizeof handled;
+    close(fd);
+    return known && (handled >> number & 1);
+}
+
+/* Nothing tells a signal for the whole group from one for this process. So it takes effect if the
+ * worker raised it, if the parent sent it, or if the parent would die of it as well. */
+static void filter(int number, siginfo_t *info, void *context) {
+    int saved = errno;
+    bool own = getpid() != worker.self || info->si_pid == worker.self;
+    if (number == SIGINT) {
+        if (own)
+            worker.interrupt(number);
+    } else if (own || info->si_pid == worker.parent || !parent_handles(number)) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+    errno = saved;
+}
+
+bool at_os_signal_is_filtered(int number) {
+    struct sigaction now;
+    return sigaction(number, NULL, &now) == 0 && now.sa_sigaction == filter;
+}
+
+void at_os_filter_signal(int number) {
+    struct sigaction action = {.sa_sigaction = filter, .sa_flags = SA_SIGINFO | SA_RESTART}, old;
+    if (at_os_signal_is_filtered(number) || sigaction(number, NULL, &old) < 0)
+        return;
+    if (number == SIGINT)
+        worker.interrupt = old.sa_handler;
+    sigaction(number, &action, NULL);
+}
