@@ -5,7 +5,7 @@ from dataclasses import asdict
 from fnmatch import fnmatchcase
 from typing import Any
 
-from .._memory import paths
+from .._memory import overflow, paths
 from .._memory.sweep import sweep
 from .._os import files, folder
 from .._os.native import lib
@@ -99,6 +99,7 @@ def clean(as_json: bool) -> int:
     """Remove what killed processes left. Named objects, and any in use, stay."""
     sizes = {entry.segment: entry.bytes for entry in survey()}
     removed = sorted(sweep())
+    overflow.remove_abandoned()
     freed = sum(sizes.get(filename, 0) for filename in removed)
     if as_json:
         print(json.dumps({"removed": removed, "bytes": freed}))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from .._errors import Corrupt
-from .._memory import kinds, paths, pins
+from .._memory import kinds, overflow, paths, pins
 from .._memory.header import read_header
 from .._memory.shared import State
 from .._os import files, folder
@@ -64,7 +64,9 @@ def _all_links() -> list[str]:
         for filename in filenames
         if filename.startswith((paths.NAME, paths.SEGMENT)) and not paths.is_unfinished(filename)
     ]
-    return segments + [pin.filename for pin in pins.among(filenames)]
+    return segments + [
+        pin.filename for pin in pins.among(filenames) if pin.target != overflow.TARGET
+    ]
 
 
 def survey(including: str | None = None) -> list[Entry]:

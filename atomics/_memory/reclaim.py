@@ -9,7 +9,7 @@ from contextlib import suppress
 from .._errors import Corrupt
 from .._os import files
 from .._os.native import lib
-from . import paths, pins
+from . import overflow, paths, pins
 from .header import Header, read_header
 from .pins import Pin
 
@@ -54,9 +54,11 @@ def drop(doomed: Iterable[Pin]) -> list[str]:
     while waiting:
         pin = waiting.pop()
         try:
+            if pin.target == overflow.TARGET:
+                overflow.remove_folder(paths.path_of(pin.filename))
             if files.remove(paths.path_of(pin.filename)):
                 removed.append(pin.filename)
-            if pin.target != pins.MESSAGE:
+            if pin.target not in (pins.MESSAGE, overflow.TARGET):
                 removed += expire_file(paths.segment_path(pin.target))
         finally:  # Even after Ctrl-C, because nothing else leads to the target now.
             pins.tidy(pin.owner)

@@ -49,13 +49,6 @@ STATES = {
     },
     "SharedArray": {"dtype": "int16", "shape": [2, 3]},
     "AtomicArray": {"dtype": "int32", "shape": [3]},
-    "Queue": {
-        "maxsize": 5,
-        "capacity_bytes": 128,
-        "messages": 1,
-        "used_bytes": 24,
-        "shut_down": False,
-    },
     "Lock": {"holder": "alive"},
     "Event": {"set": True},
     "Semaphore": {"value": 2},
@@ -117,12 +110,12 @@ def test_who_is_alive(name, cli, processes):
 
 
 def test_a_large_message_is_listed(cli):
-    messages = atomics.Queue(capacity_bytes=128)
-    messages.put(bytes(5000))
+    messages = atomics.Queue()
+    messages.put(bytes(500_000))
     (entry,) = [
         each for each in cli("ls", "--json") if messages._id in each["segment"] and each["pins"]
     ]
-    assert (entry["kind"], entry["problem"]) == ("message", None) and entry["bytes"] > 5000
+    assert (entry["kind"], entry["problem"]) == ("message", None) and entry["bytes"] > 500_000
 
 
 def test_awkward_text_and_numbers(name, cli):
