@@ -1,8 +1,8 @@
 """Pins: links that keep a file while a reference to it is on its way.
 
 A pin lasts until it is removed, or its owner is gone. The owner is a process (p<token>), a program
-(m<container>-<pids>) or a segment such as a queue (its id). Each owner's pins have a folder of their
-own, so that finding them costs nothing for the files of others.
+(m<container>-<pids>) or a segment such as a queue (its id). Each owner's pins have a folder of
+their own, so that finding them costs nothing for the files of others.
 """
 
 import errno

@@ -33,8 +33,8 @@ def _seize(segment_id: str, stack: ExitStack) -> int | None:
 
 
 def _drop_strays(owner: str, filenames: list[str]) -> list[str]:
-    """A process killed with a message in hand leaves its pins to the channel. The channel may be able
-    to tell those, and all its pins are strays when it is drained and nobody holds it."""
+    """A process killed with a message in hand leaves its pins to the channel. The channel may
+    be able to tell those, and all its pins are strays when it is drained and nobody holds it."""
     removed = []
     with files.ignoring_failure, suppress(ValueError, Corrupt), ExitStack() as stack:
         fd = stack.enter_context(files.open_own(paths.segment_path(owner)))

@@ -137,9 +137,9 @@ def test_a_sweep_spares_what_only_another_process_holds(processes, new_files):
 def test_the_next_programs_first_object_reclaims_what_a_kill_left(processes, new_files):
     def victim():
         pickle.dumps(Counter())
-        queue = atomics.Queue(capacity_bytes=4096)
+        queue = atomics.Queue()
         queue.put(Counter())
-        queue.put(bytes(5000))
+        queue.put(bytes(500_000))
         die()
 
     processes.join(processes.start(victim), exitcode=-9)
