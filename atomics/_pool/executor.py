@@ -173,11 +173,14 @@ class ProcessPool(Executor):
         kwargs: dict[str, Any],
         sink: Sink,
     ) -> None:
-        """As `submit`, but the sink is told how the task ends."""
+        """As `submit`, but it never waits for room, and the sink is told how the task ends."""
         manager = self._start()
-        self._queue(
-            manager, next(manager.dispatcher.ids), sink, fn, args, kwargs, self._task_timeout
-        )
+        dispatcher = manager.dispatcher
+        try:
+            message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
+        except Unpicklable as unpicklable:
+            return dispatcher.reject(sink, unpicklable.args[0])
+        dispatcher.admit(Task(next(dispatcher.ids), sink, message, self._task_timeout), True)
 
     def _queue(
         self,

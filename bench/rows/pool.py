@@ -33,7 +33,7 @@ class Kind:
 
     def doing(self, workload: Callable[["Started"], float]) -> Contender:
         def measure() -> float:
-            with _started(self) as pool:
+            with started(self) as pool:
                 return workload(pool)
 
         return Contender(self.name, measure, self.role, self.needs)
@@ -60,12 +60,12 @@ class Started:
 
 
 @contextmanager
-def _started(kind: Kind) -> Iterator[Started]:
+def started(kind: Kind) -> Iterator[Started]:
     with kind.make() as pool:
-        started = Started(kind, pool)
-        while len(set(started.together(2 * WORKERS, pid_after, 0.005))) < WORKERS:
+        running = Started(kind, pool)
+        while len(set(running.together(2 * WORKERS, pid_after, 0.005))) < WORKERS:
             pass  # until every worker has taken a task
-        yield started
+        yield running
 
 
 def throughput(pool: Started) -> float:
@@ -140,7 +140,7 @@ ROWS = [
         "ProcessPool: empty tasks",
         rate,
         [kind.doing(throughput) for kind in KINDS],
-        [Ratio(2.5, headline=True)],
+        [Ratio(3, "mp.Pool", headline=True)],
     ),
     Row(
         "pool_round_trip",

@@ -2,11 +2,34 @@
 
 import os
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 
 def echo(value: Any) -> Any:
     return value
+
+
+@dataclass
+class Job:
+    name: str
+    number: int
+    weight: float
+
+
+def first(value: Any, *_: Any, **__: Any) -> Any:
+    return value
+
+
+def count_to(count: int) -> Iterator[int]:
+    yield from range(count)
+
+
+def sleep_if(seconds: float) -> float:
+    if seconds:
+        time.sleep(seconds)
+    return seconds
 
 
 def burn(seconds: float) -> float:
