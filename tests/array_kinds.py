@@ -6,6 +6,10 @@ POINT = np.dtype([("id", ">u2"), ("at", "f4", (2, 2)), ("tag", [("a", "S3"), ("b
 PADDED = np.dtype([("flag", "u1"), ("value", "f8")], align=True)
 GAPPED = np.dtype({"names": ["x"], "formats": ["i2"], "offsets": [3], "itemsize": 9})
 TITLED = np.dtype([(("the width", "w"), "i4")])
+UNION = np.dtype(("i4", [("low", "i2"), ("high", "i2")]))
+OVERLAPPING = np.dtype({"names": ["a", "b"], "formats": ["i4", "u4"], "offsets": [0, 0]})
+ENUM = np.dtype("i2", metadata={"enum": {1: "red", 2: b"green"}, "range": (0, 2.5)})
+ANNOTATED = np.dtype([("kind", ENUM, (2,)), ("tag", (np.record, "i2,f4"))], metadata={"v": 2})
 
 
 def numbered(dtype, *shape):
@@ -27,6 +31,13 @@ KINDS = {
     "padded": numbered("i2", 3).astype(PADDED),
     "gapped": numbered("i2", 3).astype(GAPPED),
     "titled": numbered("i2", 3).astype(TITLED),
+    "union": numbered("i4", 3).view(UNION),
+    "overlapping": numbered("i4", 3).view(OVERLAPPING),
+    "record": numbered("i2", 3).astype((np.record, PADDED)),
+    "metadata": numbered(ENUM, 3),
+    "nested metadata": numbered("i2", 3).astype(ANNOTATED),
+    "datetime with metadata": numbered("i8", 2).view(np.dtype("M8[s]", metadata={"zone": "UTC"})),
+    "opaque": numbered("i4", 3).view("V4"),
     "0-dimensional": np.array(2.5),
     "0-dimensional structured": np.array(7).astype(PADDED),
     "empty": np.empty(0, "f4"),
@@ -40,8 +51,14 @@ KINDS = {
 }
 
 
+def in_full(dtype):
+    """With what == overlooks."""
+    parts = [dtype.base] if dtype.subdtype else [dtype[name] for name in dtype.names or ()]
+    return dtype.type, dtype.names, dtype.metadata, dtype.isalignedstruct, [*map(in_full, parts)]
+
+
 def assert_same(got, sent):
     assert type(got) is np.ndarray
     assert (got.dtype, got.shape) == (sent.dtype, sent.shape)
-    assert got.dtype.isalignedstruct == sent.dtype.isalignedstruct
+    assert in_full(got.dtype) == in_full(sent.dtype)
     np.testing.assert_array_equal(got, sent)

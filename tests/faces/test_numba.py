@@ -1,5 +1,7 @@
 """Whatever starts Numba's threads runs in a program of its own: forking after that is unsafe."""
 
+import os
+
 import numpy as np
 import pytest
 from support import run_python
@@ -102,3 +104,34 @@ def test_parallel_loops_are_atomic_against_a_python_process():
         assert list(cells) == [cells[2] + 3_000_000] * 2 + [cells[2]], list(cells)
 
     """)
+
+
+def test_they_stay_atomic_with_the_compiler_disabled():
+    source = """
+        import multiprocessing, numba, numpy as np, pytest
+        from atomics import AtomicArray
+        from atomics.numba import compare_exchange, fetch_add, load, store
+
+        @numba.njit
+        def count(array):
+            for _ in range(10_000):
+                fetch_add(array, (1, -1), 1)
+
+        cells = AtomicArray((2, 3), "int32")
+        start = multiprocessing.get_context("fork").Process
+        workers = [start(target=count, args=(cells.unsafe_array,)) for _ in range(2)]
+        [worker.start() for worker in workers]
+        [worker.join() for worker in workers]
+        column = cells.unsafe_array[:, 2]
+        store(column, 0, 5)
+        print(compare_exchange(column, 0, 5, 6), load(cells.array, (0, 2)), load(column, 1))
+        for error, arguments in [
+            (IndexError, (column, 2, 1)),
+            (OverflowError, (column, 0, 2**31)),
+            (TypeError, (column, 0, 0.5)),
+            (TypeError, (cells.array, (0, 0), 1)),
+            (ValueError, (np.frombuffer(bytearray(9), "i8", offset=1), 0, 1)),
+        ]:
+            pytest.raises(error, fetch_add, *arguments)
+    """
+    assert run_python(source, env={**os.environ, "NUMBA_DISABLE_JIT": "1"}) == "5 6 20000\n"

@@ -223,3 +223,33 @@ def test_only_wide_integers_can_be_waited_on():
     for dtype in "int16", "float64":
         with pytest.raises(TypeError, match="32- or 64-bit integer"):
             AtomicArray(2, dtype).wait(0, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("count", [20, 5000])
+def test_floats_are_rounded_exactly_as_by_numpy(dtype, count):
+    chance = np.random.default_rng(0)
+    model = chance.normal(size=(6, 5)).astype(dtype) * 1e4
+    model[0] = -0.0, np.inf, np.nan, 0.0, 1.0
+    cells = AtomicArray.from_array(model)
+    indices = chance.integers(1, 6, count), chance.integers(-5, 5, count)
+    for values in chance.normal(size=count).astype(dtype), model.dtype.type(0.1):
+        cells.add_at(indices, values)
+        np.add.at(model, indices, values)
+    assert bytes(cells) == model.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_concurrent_batches_of_floats_lose_nothing(dtype, processes):
+    cells, indices = AtomicArray(4, dtype), np.arange(20_000) % 4
+    started = AtomicArray(1)
+
+    def add_batches():
+        started.fetch_add(0, 1)
+        while started[0] < 2:
+            pass
+        for _ in range(1000):
+            cells.add_at(indices, 0.5)
+
+    processes.join(processes.start(add_batches), processes.start(add_batches))
+    assert cells.snapshot().tolist() == [5_000_000] * 4

@@ -1,0 +1,147 @@
+"""A stream is published without fences, and no sleeper may depend on the periodic recheck for it."""
+
+import asyncio
+import os
+import queue
+import struct
+import textwrap
+
+import numpy as np
+import pytest
+from seccomp import die_on_membarrier
+from support import PATIENCE
+
+from atomics import Ring
+from atomics._os.native import core
+
+LONG_RUN = 256
+ROLES, CONSENTS, MARKS, TAIL, HEAD = 8, 32, 48, 128, 256
+PREVIOUS = os.environ.get("PREVIOUS_PYTHON")
+
+
+def marks(ring):
+    return struct.unpack_from("<2I", ring._memory, MARKS)
+
+
+def test_the_bytes_of_consents_and_marks():
+    with Ring() as ring:
+        with ring.producer() as tx, ring.consumer() as rx:
+            roles = struct.unpack_from("<2Q", ring._memory, ROLES)
+            assert struct.unpack_from("<2q", ring._memory, CONSENTS) == tuple(
+                (~role + 2**63) % 2**64 - 2**63 for role in roles
+            )
+            for _ in range(LONG_RUN):
+                assert marks(ring) == (0, 0)
+                tx.put(b"")
+            assert marks(ring) == (1, 0)
+            for _ in range(LONG_RUN):
+                rx.get()
+            assert marks(ring) == (1, 1)
+        assert not any(bytes(ring._memory)[CONSENTS:TAIL])
+
+
+@pytest.fixture
+def delay_store(monkeypatch, no_rechecks):
+    """Hides what an action does to an index until someone starts to sleep, and rings no bell."""
+
+    def delay(ring, offset, action):
+        index = memoryview(ring._memory)[offset : offset + 8]
+        before = bytes(index)
+        action()
+        after, index[:], sleep = [bytes(index)], before, core.sleep
+
+        def arrive_and_sleep(watches, seconds):
+            if after and any(watch[0] is ring._memory for watch in watches):
+                index[:] = after.pop()
+                index.release()
+            return sleep(watches, seconds)
+
+        monkeypatch.setattr(core, "sleep", arrive_and_sleep)
+
+    return delay
+
+
+def within_patience(end, method, awaited, *args):
+    """The timeout is the event loop's or the test's: a call's own would look once more."""
+    if not awaited:
+        return getattr(end, method)(*args)
+    return asyncio.run(asyncio.wait_for(getattr(end, f"{method}_async")(*args), PATIENCE))
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_consumer_sees_a_store_that_arrives_after_its_recheck(delay_store, awaited):
+    with Ring() as ring, ring.producer() as tx, ring.consumer() as rx:
+        for _ in range(LONG_RUN):
+            tx.put(b"")
+            rx.get()
+        delay_store(ring, TAIL, lambda: tx.put(b"late"))
+        assert within_patience(rx, "get", awaited) == b"late"
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_producer_sees_a_store_that_arrives_after_its_recheck(delay_store, awaited):
+    with Ring(capacity_bytes=16) as ring, ring.producer() as tx, ring.consumer() as rx:
+        for _ in range(LONG_RUN):
+            tx.put(b"")
+            rx.get()
+        tx.put_many([b""] * 2)
+        delay_store(ring, HEAD, rx.get)
+        within_patience(tx, "put", awaited, b"")
+        assert ring.qsize() == 2
+
+
+def test_an_idle_ring_is_looked_at_again_only_once(monkeypatch):
+    with Ring() as ring, ring.producer() as tx, ring.consumer() as rx:
+        for _ in range(LONG_RUN):
+            tx.put(b"")
+            rx.get()
+        with pytest.raises(queue.Empty):
+            rx.get(0.01)
+        gate = rx._ready_gate()
+        gate.arm(False)
+        assert marks(ring)[0] and gate.longest_sleep == float("inf")
+
+
+def echo_bursts(there, back, bursts):
+    die_on_membarrier()
+    with there.consumer() as rx, back.producer() as tx:
+        for _ in range(bursts):
+            while not rx.get():
+                pass
+            tx.put(b"")
+
+
+@pytest.mark.needs("seccomp")
+def test_bursts_wake_a_reader_in_a_sandbox_that_kills_for_membarrier(processes, no_rechecks):
+    there, back, bursts = Ring(), Ring(), 300
+    processes.start(echo_bursts, there, back, bursts)
+    with there.producer() as tx, back.consumer() as rx:
+        for burst in range(bursts):
+            for _ in range(LONG_RUN + burst):
+                tx.put(b"")
+            tx.put(b"last")
+            rx.get(PATIENCE)
+    processes.join()
+
+
+@pytest.mark.skipif(not PREVIOUS, reason="PREVIOUS_PYTHON is not set")
+def test_an_end_of_the_previous_release_gets_every_fence_and_reads_our_arrays(processes, name):
+    source = f"""
+        import atomics
+        with atomics.Ring.open({name!r}).consumer() as rx:
+            print(flush=True)
+            input()
+            *_, last = rx
+            print(last.dtype.names, last.shape, last.flags.fnc)
+    """
+    with Ring(name=name) as ring, ring.producer() as tx:
+        dead = processes.start(lambda: (held := ring.consumer(), os.kill(os.getpid(), 9), held))
+        processes.join(dead, exitcode=-9)  # Its consent stays behind.
+        old = processes.popen([PREVIOUS, "-I", "-c", textwrap.dedent(source)], stdin=-1)
+        old.stdout.readline()
+        for _ in range(3 * LONG_RUN):
+            tx.put(b"")
+            assert marks(ring) == (0, 0)
+        dtype = np.dtype((np.record, [("x", np.dtype("f4", metadata={"unit": "m"}))]))
+        tx.put_array(np.zeros((2, 10), dtype, "F"))
+    assert old.communicate("\n", PATIENCE) == ("('x',) (2, 10) True\n", "")
