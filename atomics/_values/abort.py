@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import signal as signals
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, Self
+from contextlib import ContextDecorator, contextmanager, suppress
+from typing import Any, Generic, Self, TypeVar
 
 from .._errors import Aborted, Corrupt, summarize
 from .._memory.header import Traits
@@ -16,6 +16,24 @@ from .._os.native import LAYOUT, core, ffi, lib, pointer
 from .._wait.drivers import run, run_async
 from .._wait.gates import Word, until
 from .._wait.watcher import Watches
+
+Flag = TypeVar("Flag", bound="AbortFlag")
+
+
+class _SetOnError(ContextDecorator, Generic[Flag]):
+    """As a generator, this would take its own collection after an interrupt for an error."""
+
+    def __init__(self, flag: Flag) -> None:
+        self._flag = flag
+
+    def __enter__(self) -> Flag:
+        self._flag.is_set()  # This raises if the flag is closed.
+        return self._flag
+
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            with suppress(ValueError):  # If it was closed in the block, the real error must show.
+                self._flag.set(summarize(error))
 
 
 @public
@@ -58,7 +76,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
         length = lib.at_flag_reason(pointer(self), ffi.from_buffer(text))
         if length > len(text):
             raise Corrupt(f"this flag's reason claims {length} bytes, and {len(text)} is the most")
-        return text[:length].decode(errors="ignore")  # the cut may fall inside a character
+        return text[:length].decode(errors="ignore")  # The cut may fall inside a character.
 
     @property
     def signal(self) -> signals.Signals | None:
@@ -93,16 +111,9 @@ class AbortFlag(ClosesOnExit, core.Flag):
         """The awaitable twin of `wait`."""
         return await run_async(until(self.is_set, self._ready_gate()), timeout, abort)
 
-    @contextmanager
-    def on_error(self) -> Iterator[Self]:
+    def on_error(self) -> _SetOnError[Self]:
         """An exception that leaves the block sets the flag, then goes on up."""
-        self.is_set()  # raises if closed
-        try:
-            yield self
-        except BaseException as error:
-            with suppress(ValueError):  # closed inside the block: do not hide the real error
-                self.set(summarize(error))
-            raise
+        return _SetOnError(self)
 
     @contextmanager
     def on_signals(self) -> Iterator[Self]:
@@ -111,7 +122,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
         Like any signal handler, this can be set up only in the main thread. A child that is
         forked in the block keeps it for SIGINT, but not for SIGTERM, so `terminate()` still works.
         """
-        self.is_set()  # raises if closed
+        self.is_set()  # This raises if the flag is closed.
         installer = program.getpid()
         usual = {number: signals.getsignal(number) for number in (signals.SIGINT, signals.SIGTERM)}
 
@@ -127,12 +138,16 @@ class AbortFlag(ClosesOnExit, core.Flag):
                 lib.at_flag_note_signal(pointer(self), number)
                 self.set(signals.Signals(number).name)
 
-        for number in usual:
-            signals.signal(number, note)
         try:
+            for number in usual:
+                signals.signal(number, note)
             yield self
         finally:
-            restore()
+            try:
+                restore()
+            except BaseException:  # Another signal's handler raised halfway through.
+                restore()
+                raise
 
     def _state(self) -> State:
         # Reading the reason finishes the work of a killed setter, which is a write.

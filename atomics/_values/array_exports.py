@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -24,41 +23,25 @@ def view_of(array: NDArray[Any]) -> NDArray[Any]:
     return array.view() if array.dtype.names is None else array.view(unshared(array.dtype))
 
 
-def _dtype_through(export: Any, view: NDArray[Any]) -> Hashable:
-    """The dtype that NumPy would make of an export of the view, if any."""
-    try:
-        return identity(np.asarray(export(view)).dtype)
-    except (ValueError, TypeError, RuntimeError) as error:
-        if error.__cause__ is None or isinstance(error.__cause__, ValueError | NotImplementedError):
-            return None
-        raise error.__cause__ from None  # NumPy has wrapped a signal handler's exception.
-
-
-class _Interface:
-    def __init__(self, view: NDArray[Any]) -> None:
-        self.__array_interface__ = view.__array_interface__
-
-
 class Exports(core.Array):
     """NumPy tries the buffer, then `__array_interface__`, then `__array__`. The first two are
     refused for a dtype that they would change, such as one with metadata."""
 
     __slots__ = ()
 
-    def _require_format(self) -> None:
-        view = self._own_view
-        if _dtype_through(memoryview, view) != identity(view.dtype):
-            raise BufferError(
-                f"a buffer's format cannot describe dtype {view.dtype} in full: "
-                "use memoryview(x.array), or np.frombuffer(x, 'uint8') for the bytes"
-            )
+    def _dtype_survives_export(self) -> bool:
+        view: Any = self._own_view
+        try:
+            return identity(np.asarray(memoryview(view)).dtype) == identity(view.dtype)
+        except (ValueError, TypeError, RuntimeError) as error:
+            if isinstance(error.__cause__, ValueError | NotImplementedError | None):
+                return False
+            raise error.__cause__ from None  # NumPy has wrapped a signal handler's exception.
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        view = self._own_view
-        plain = has_plain_format(view.dtype)
-        if not plain and _dtype_through(_Interface, view) != identity(view.dtype):
-            raise AttributeError(f"__array_interface__ cannot describe dtype {view.dtype} in full")
+        if not (is_immutable(self._own_view.dtype) or self._has_exact_format()):
+            raise AttributeError("__array_interface__ cannot describe this dtype in full")
         return self._lend().__array_interface__  # Its user keeps only this handle.
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

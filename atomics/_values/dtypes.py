@@ -133,7 +133,9 @@ class Spelled(NamedTuple):
     is_immutable: bool
 
 
-_texts: dict[Hashable, bytes] = {}
+# The latest flat dtype is known by its address, which is much quicker than by its identity().
+_latest: tuple[object, Spelled | None] = None, None
+_texts: dict[Hashable, tuple[bytes, bool]] = {}
 _dtypes: dict[bytes, DType] = {}
 
 
@@ -143,12 +145,28 @@ def _remember(cache: dict[Any, Any], key: Hashable, value: Any) -> None:
     cache[key] = value
 
 
+def _is_flat(dtype: DType) -> bool:
+    """Whether all that can change is its own `names`."""
+    return dtype.metadata is None and all(
+        is_immutable(dtype[name].base) and dtype[name].metadata is None
+        for name in dtype.names or ()
+    )
+
+
 def to_text(dtype: DType) -> Spelled:
+    global _latest
+    names, spelled = _latest
+    if spelled is not None and spelled.dtype is dtype and dtype.names is names:
+        return spelled
     key = identity(without_objects(dtype))
-    if (text := _texts.get(key)) is None:
-        text = json.dumps(spell_dtype(dtype)).encode()
-        _remember(_texts, key, text)
-    return Spelled(dtype, text, dtype.itemsize, is_immutable(dtype))
+    if (known := _texts.get(key)) is None:
+        known = json.dumps(spell_dtype(dtype)).encode(), _is_flat(dtype)
+        _remember(_texts, key, known)
+    text, is_flat = known
+    spelled = Spelled(dtype, text, dtype.itemsize, is_immutable(dtype))
+    if is_flat:
+        _latest = dtype.names, spelled
+    return spelled
 
 
 def from_text(text: bytes) -> Spelled:

@@ -136,7 +136,7 @@ class ArrayBase(ClosesOnExit, Exports):
             view = self._own_view
             traits = {"dtype": spell_dtype(view.dtype), "shape": list(view.shape)}
             if view.size:
-                offset = view.__array_interface__["data"][0] - self._memory.address
+                offset = view.ctypes.data - self._memory.address
                 traits |= {"offset": offset, "strides": list(view.strides)}
             if self._is_readonly:
                 traits["readonly"] = True

@@ -40,8 +40,6 @@ const char *at_os_folder(void);
 #define AT_OS_PATH_BYTES (4096 + 32)
 void at_os_roster_path(char *out);
 int at_os_open_folder(void);
-/* Whether this is still what at_os_open_folder returned: programs close descriptors in bulk. */
-bool at_os_is_folder_descriptor(int fd);
 /* A number that is the same wherever the folder is mounted, and differs between folders. */
 uint64_t at_os_folder_identity(void);
 

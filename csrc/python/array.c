@@ -9,18 +9,18 @@ static inline PyObject *view_or_raise(Array *self) {
     return self->view ? Py_NewRef(self->view) : raise_closed(self);
 }
 
-/* _use_view(view, is_readonly, has_format), once, before the handle is shared. */
+/* _use_view(view, is_readonly, is_plain), once, before the handle is shared. */
 static PyObject *use_view(Array *self, PyObject *args) {
     PyTypeObject *ndarray = ndarray_type();
     PyObject *view;
-    int is_readonly, has_format;
-    if (!ndarray || !PyArg_ParseTuple(args, "O!pp", ndarray, &view, &is_readonly, &has_format))
+    int is_readonly, is_plain;
+    if (!ndarray || !PyArg_ParseTuple(args, "O!pp", ndarray, &view, &is_readonly, &is_plain))
         return NULL;
     if (self->view)
         return PyErr_Format(PyExc_TypeError, "an array gets its view once");
     self->view = Py_NewRef(view);
     self->is_readonly = is_readonly;
-    self->has_format = has_format;
+    self->format = is_plain ? FORMAT_PLAIN : FORMAT_UNTRIED;
     return NONE();
 }
 
@@ -50,7 +50,7 @@ static PyObject *handle_on(Array *self, PyObject *view) {
     part->view = Py_NewRef(view);
     part->is_part = true;
     part->is_readonly = self->is_readonly;
-    part->has_format = self->has_format;
+    part->format = self->format == FORMAT_PLAIN ? FORMAT_PLAIN : FORMAT_UNTRIED;
     return (PyObject *)part;
 }
 
@@ -74,6 +74,14 @@ static PyObject *subscript(Array *self, PyObject *index) {
         item = part;
     }
     Py_DECREF(view);
+    return item;
+}
+
+/* This makes the array a sequence, which can be iterated and reversed. */
+static PyObject *item_at(PyObject *self, Py_ssize_t place) {
+    PyObject *index = PyLong_FromSsize_t(place);
+    PyObject *item = index ? PyObject_GetItem(self, index) : NULL;
+    Py_XDECREF(index);
     return item;
 }
 
@@ -110,18 +118,37 @@ static PyObject *lend(Array *self, PyObject *unused) {
     return view;
 }
 
+/* Returns -1 with an exception. Python is asked only once, since NumPy discards any exception from
+ * a request for a buffer, even a signal handler's. */
+static int format_is_exact(Array *self) {
+    if (self->format == FORMAT_UNTRIED) {
+        PyObject *survives = PyObject_CallMethod((PyObject *)self, "_dtype_survives_export", NULL);
+        if (!survives)
+            return -1;
+        self->format = survives == Py_True ? FORMAT_EXACT_HERE : FORMAT_INEXACT;
+        Py_DECREF(survives);
+    }
+    return self->format != FORMAT_INEXACT;
+}
+
+static PyObject *has_exact_format(Array *self, PyObject *unused) {
+    int exact = format_is_exact(self);
+    return exact < 0 ? NULL : BOOL(exact);
+}
+
 /* The buffer's owner is the view, so it survives closing. But np.frombuffer, np.ndarray and
  * torch.frombuffer release their buffer at once and keep only the handle. They ask for no format.
  *
  * np.asarray believes a format before it asks __array__, so an inexact one must be refused. */
 static int get_buffer(Array *self, Py_buffer *buffer, int flags) {
     buffer->obj = NULL;
-    if (flags & PyBUF_FORMAT && !self->has_format) {
-        PyObject *checked = PyObject_CallMethod((PyObject *)self, "_require_format", NULL);
-        if (!checked)
-            return -1;
-        Py_DECREF(checked);
-    }
+    int exact = flags & PyBUF_FORMAT ? format_is_exact(self) : true;
+    if (!exact)
+        PyErr_SetString(PyExc_BufferError,
+                        "a buffer's format cannot describe this dtype in full: use "
+                        "memoryview(x.array), or np.frombuffer(x, 'uint8') for the bytes");
+    if (exact <= 0)
+        return -1;
     PyObject *view = flags & PyBUF_FORMAT ? view_or_raise(self) : lend(self, NULL);
     int result = view ? PyObject_GetBuffer(view, buffer, flags) : -1;
     Py_XDECREF(view);
@@ -131,6 +158,7 @@ static int get_buffer(Array *self, Py_buffer *buffer, int flags) {
 static PyMethodDef methods[] = {
     METHOD("_use_view", use_view, METH_VARARGS, NULL),
     METHOD("_end_handle", end_handle, METH_NOARGS, NULL),
+    METHOD("_has_exact_format", has_exact_format, METH_NOARGS, NULL),
     METHOD("_lend", lend, METH_NOARGS, NULL),
     {0},
 };
@@ -144,9 +172,17 @@ static PyMemberDef members[] = {
 };
 
 static PyType_Slot slots[] = {
-    {Py_mp_subscript, subscript},  {Py_mp_ass_subscript, assign},  {Py_mp_length, length},
-    {Py_bf_getbuffer, get_buffer}, {Py_tp_methods, methods},       {Py_tp_getset, getters},
-    {Py_tp_members, members},      {Py_tp_dealloc, array_dealloc}, {0},
+    {Py_mp_subscript, subscript},
+    {Py_mp_ass_subscript, assign},
+    {Py_mp_length, length},
+    {Py_sq_length, length},
+    {Py_sq_item, item_at},
+    {Py_bf_getbuffer, get_buffer},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, getters},
+    {Py_tp_members, members},
+    {Py_tp_dealloc, array_dealloc},
+    {0},
 };
 
 PyType_Spec array_spec = NATIVE_SPEC("Array", Array, slots);

@@ -3,13 +3,17 @@
 
 #include "native.h"
 
+/* Whether a buffer's format says all there is to the dtype. For a plain dtype it always does; with
+ * fields, that also depends on the strides. */
+typedef enum { FORMAT_UNTRIED, FORMAT_PLAIN, FORMAT_EXACT_HERE, FORMAT_INEXACT } Format;
+
 typedef struct {
     Handle handle;
     PyObject *view; /* NULL when closed */
     PyObject *lent; /* the view, once someone relies on the handle alone to keep it */
     bool is_part;   /* It was made by indexing, so its origin's traits are those of the whole. */
     bool is_readonly;
-    bool has_format; /* A buffer's format is known to say all there is to the dtype. */
+    _Atomic Format format;
 } Array;
 
 extern PyTypeObject *array_type;

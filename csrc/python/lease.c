@@ -38,6 +38,7 @@ void lease_give_back(Lease *self) {
     Py_XDECREF((PyObject *)end);
     Py_CLEAR(self->prefix);
     Py_CLEAR(self->source);
+    Py_CLEAR(self->planned.dtype);
 }
 
 void lease_dealloc(Lease *self) {

@@ -13,6 +13,11 @@ typedef struct {
     at_record record;
     Py_ssize_t sent;
     PyObject *prefix, *source; /* of a planned array; see csrc/core/array_record.h */
+    struct {
+        PyObject *dtype;
+        Py_ssize_t elements;
+        int order;
+    } planned; /* what the source was like when it was planned for */
 } Lease;
 
 extern PyType_Spec lease_spec, block_spec;

@@ -63,7 +63,6 @@ static bool plan(Lease *self, at_array *array, PyObject *dtype) {
     int64_t data_bytes = at_array_data_bytes(array, spelled.itemsize);
     uint64_t length = at_array_payload_bytes(prefix_bytes, data_bytes);
     self->record = (at_record){.kind = AT_RECORD_ARRAY, .length = length};
-    Py_CLEAR(self->prefix);
     if (data_bytes < 0)
         PyErr_SetString(PyExc_ValueError, "the array is too big: its size overflows");
     else if (length > self->end->max_message)
@@ -91,9 +90,15 @@ static bool is_fortran(const NdArray *array) {
     return (array->flags & (ND_C_ORDER | ND_F_ORDER)) == ND_F_ORDER;
 }
 
+static Py_ssize_t elements_of(const NdArray *array) {
+    Py_ssize_t elements = 1;
+    for (int i = 0; i < array->ndim; i++)
+        elements *= array->shape[i];
+    return elements;
+}
+
 bool lease_plan_copy(Lease *self, PyObject *given) {
     PyTypeObject *ndarray = ndarray_type();
-    Py_CLEAR(self->source);
     if (!ndarray)
         return false;
     self->source = Py_IS_TYPE(given, ndarray)
@@ -107,7 +112,10 @@ bool lease_plan_copy(Lease *self, PyObject *given) {
     array.fortran = is_fortran(source);
     for (int i = 0; i < array.ndim; i++)
         array.shape[i] = source->shape[i];
-    return plan(self, &array, source->dtype);
+    self->planned.dtype = Py_NewRef(source->dtype);
+    self->planned.order = array.fortran ? ND_F_ORDER : ND_C_ORDER;
+    self->planned.elements = elements_of(source);
+    return plan(self, &array, self->planned.dtype);
 }
 
 /* A record's array, once its description has been checked. */
@@ -198,25 +206,29 @@ static bool has_same_layout(End *end, PyObject *object, const Found *found) {
     return true;
 }
 
-static bool copy_in(Lease *self, const Found *found) {
-    if (has_same_layout(self->end, self->source, found)) {
-        copy_bytes(found->data, ((NdArray *)self->source)->data, found->data_bytes);
+/* The source may have been resized, or given another dtype, while the call waited. */
+static bool is_as_planned(Lease *self) {
+    const NdArray *source = (NdArray *)self->source;
+    return source->dtype == self->planned.dtype && source->flags & self->planned.order &&
+           elements_of(source) == self->planned.elements;
+}
+
+static bool copy_in(Lease *self) {
+    if (is_as_planned(self)) {
+        size_t prefix_bytes = (size_t)PyBytes_Size(self->prefix);
+        copy_bytes(at_array_data(self->record.payload, prefix_bytes),
+                   ((NdArray *)self->source)->data,
+                   self->record.length - at_array_payload_bytes(prefix_bytes, 0));
         return true;
     }
-    PyObject *view = view_of(self, found);
+    PyObject *view = lease_view_array(self);
     bool copied = view && PyObject_SetItem(view, Py_Ellipsis, self->source) == 0;
     Py_XDECREF(view);
     return copied;
 }
 
-/* The source is compared with the record, because it may have been reshaped during the wait. */
 bool lease_put_array(Lease *self) {
-    Found found;
-    if (!is_array_record(self) || !read_record(self, &found))
-        return false;
-    bool copied = copy_in(self, &found);
-    forget_dtype(&found.spelled);
-    return copied && lease_commit(self);
+    return is_array_record(self) && copy_in(self) && lease_commit(self);
 }
 
 static PyObject *copy_out(Lease *self, const Found *found, PyObject *out) {

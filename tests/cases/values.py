@@ -1,10 +1,13 @@
 """What the shared tests need to know of numbers, flags and arrays."""
 
+import signal
 from functools import partial
+
+import numpy as np
 
 import atomics
 
-from . import Blocked, Kind, settable
+from . import Blocked, Interrupted, Kind, settable
 
 
 def cell(dtype):
@@ -49,4 +52,86 @@ CALLS = {
     "AtomicArray.wait": element,
     "Counter.wait_at_least": counter,
     "AbortFlag.wait": partial(settable, atomics.AbortFlag),
+}
+
+OPERATIONS = ["store", "exchange"] + [name for name in dir(atomics.Atomic) if "fetch_" in name]
+
+
+def operate(cell, *index):
+    for name in OPERATIONS:
+        getattr(cell, name)(*index, 1)
+    cell.compare_exchange(*index, 1, 2)
+    cell.compare_and_set(*index, 2, 1)
+    cell.wait(*index, cell.load(*index), 1e-5)
+    cell.notify(*index)
+
+
+def in_buffer(cls, *shape):
+    return cls.from_buffer(bytearray(cls.buffer_size(*shape)))
+
+
+def numbers():
+    def work():
+        operate(in_buffer(atomics.Atomic))
+        count = in_buffer(atomics.Counter)
+        count.try_increment(count.increment(2) + count.decrement(), limit=9)
+        count.wait_at_least(count.reset(), 1e-5)
+
+    return Interrupted(work)
+
+
+def flags():
+    spared, handlers = (
+        atomics.AbortFlag(),
+        [*map(signal.getsignal, (signal.SIGINT, signal.SIGTERM))],
+    )
+
+    def work():
+        flag = in_buffer(atomics.AbortFlag)
+        with flag.on_signals(), flag.on_error():
+            flag.check()
+            flag.wait(1e-5)
+        flag.set("done")
+        assert flag.is_set()
+        with spared.on_error():
+            pass
+
+    def check():
+        assert [*map(signal.getsignal, (signal.SIGINT, signal.SIGTERM))] == handlers
+        assert "GeneratorExit" not in (spared.reason or "")
+
+    return Interrupted(work, check)
+
+
+def arrays(cls, dtype):
+    source = np.ones((2, 3), dtype)
+
+    def work():
+        in_buffer(cls, 3).close()
+        with cls.from_array(source) as shared, shared[1].readonly() as row:
+            assert row.tobytes() == row.array.tobytes()
+
+    return Interrupted(work)
+
+
+def atomic_array():
+    cells, batch = atomics.AtomicArray((2, 3)), np.arange(30) % 3
+
+    def work():
+        operate(cells, (0, 1))
+        cells[1].add_at(batch)
+
+    def check():
+        assert len(set(cells.snapshot()[1])) == 1  # A batch is added whole or not at all.
+
+    return Interrupted(lambda: (work(), cells.snapshot()), check)
+
+
+INTERRUPTED = {
+    "values: numbers": numbers,
+    "values: flags": flags,
+    "values: SharedArray": partial(arrays, atomics.SharedArray, "f4"),
+    "values: structured SharedArray": partial(arrays, atomics.SharedArray, np.dtype("i4,f4")),
+    "values: AtomicArray": partial(arrays, atomics.AtomicArray, "i8"),
+    "values: operations on an AtomicArray": atomic_array,
 }

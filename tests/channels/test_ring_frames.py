@@ -128,6 +128,14 @@ def test_renaming_fields_affects_one_array(ends):
     assert repr(rx.get_array().dtype) == repr(sent.dtype) != expected
 
 
+def test_fields_renamed_between_two_puts_arrive_so(ends):
+    sent = np.zeros(2, [("x", "i4")])
+    for name in "xy":
+        sent.dtype.names = (name,)
+        ends[0].put_array(sent)
+        assert ends[1].get_array().dtype.names == (name,)
+
+
 def test_equal_dtypes_keep_their_own_metadata(ends):
     tx, rx = ends
     for metadata in {"steps": [1]}, None, {"steps": [1]}, {"steps": (1,)}:
@@ -139,7 +147,7 @@ def test_equal_dtypes_keep_their_own_metadata(ends):
 
 
 def test_metadata_that_cannot_travel_is_refused(ends):
-    with pytest.raises(TypeError, match="metadata.*literals"):
+    with pytest.raises(TypeError, match=r"metadata.*literals"):
         ends[0].put_array(np.zeros(1, np.dtype("f8", metadata={"owner": object()})))
 
 

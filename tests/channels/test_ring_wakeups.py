@@ -1,4 +1,4 @@
-"""A stream is published without fences, and no sleeper may depend on the periodic recheck for it."""
+"""A stream is published without fences, and still no sleeper needs the periodic recheck."""
 
 import asyncio
 import os

@@ -3,8 +3,11 @@
 
 static void fuzz_array_record(Script *script) {
     static const char dtype[] = "{\"names\": [\"], [\"]}";
-    at_array sent = {dtype, draw_below(script, sizeof dtype), (int)draw_below(script, 5),
-                     draw_below(script, 2), {0}};
+    at_array sent = {dtype,
+                     draw_below(script, sizeof dtype),
+                     (int)draw_below(script, 5),
+                     draw_below(script, 2),
+                     {0}};
     for (int i = 0; i < sent.ndim; i++)
         sent.shape[i] = (int64_t)(draw(script, 8) >> (1 + draw_below(script, 63)));
     size_t bytes = at_array_prefix_bytes(&sent);

@@ -84,7 +84,7 @@ def test_a_read_only_shared_array_sees_writes_and_makes_none():
             lambda x: x.array.fill(1),
             lambda x: np.add(x, 1, out=np.asarray(x)),
             lambda x: x.array.setflags(write=True),
-            SharedArray.from_buffer,
+            lambda x: SharedArray.from_buffer(x[:1]),
         ):
             with pytest.raises(ValueError, match=r"read-only|WRITEABLE"):
                 write(handle)
@@ -117,6 +117,12 @@ def test_a_read_only_slice_reaches_another_process_so(processes, start_method):
     with SharedArray.from_array([0, 7]) as shared:
         part = shared.readonly()[1:]
     processes.join(processes.start(refuse_to_write, part, method=start_method))
+
+
+@both_classes
+def test_arrays_are_sequences(cls):
+    shared = cls.from_array([[1, 2], [3, 4]])
+    assert [list(row) for row in reversed(shared)] == [[3, 4], [1, 2]]
 
 
 def test_a_closed_slice_still_has_its_shape_and_dtype():

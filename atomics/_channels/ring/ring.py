@@ -19,12 +19,13 @@ from .producer import Producer
 DEFAULT_CAPACITY = 1 << 20
 MIN_CAPACITY = 16  # This holds two empty messages.
 
-_ROLE_STATES = {
+ROLE_STATES = {
     lib.AT_WAIT: "unclaimed",
     lib.AT_BUSY: "alive",
     lib.AT_CLOSED: "closed",
     lib.AT_LOST: "lost",
 }
+_ROLE_STATES = ROLE_STATES
 
 
 @public
@@ -110,9 +111,9 @@ class Ring(ClosesOnExit):
         state = {"messages": fill.messages, "used_bytes": fill.bytes}
         for side, role in ROLES.items():
             status, _ = probe_role(self, side)
-            if status not in _ROLE_STATES:
+            if status not in ROLE_STATES:
                 raise damaged()
-            state[role] = _ROLE_STATES[status]
+            state[role] = ROLE_STATES[status]
         return state
 
     def _summary(self) -> str:
