@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "csrc/core/ring.h"
+#include "csrc/core/unfenced.h"
 
 enum { MESSAGE_BYTES = 64 };
 
@@ -16,10 +17,10 @@ size_t ring_bytes(uint64_t capacity) { return sizeof(at_ring) + capacity; }
 static inline at_status stream(at_ring *ring, uint64_t capacity, at_side side, char *message,
                                uint64_t count) {
     at_pacer pacer = {0};
+    at_streak streak = 0;
     at_cursor cursor = {
         .ring = ring,
         .capacity = capacity,
-        .max_count = AT_RING_MAX_COUNT,
         .own = at_ring_index(ring, side),
         .peer = at_ring_index(ring, at_other(side)),
         .side = side,
@@ -36,7 +37,8 @@ static inline at_status stream(at_ring *ring, uint64_t capacity, at_side side, c
         else
             memcpy(message, record.payload, MESSAGE_BYTES);
         at_ring_advance(&cursor, &record);
-        at_ring_publish(&cursor);
+        at_store_and_ring(&ring->index[side].word, cursor.own, &ring->moved[side],
+                          &ring->unfenced[side], &streak);
     }
     return AT_OK;
 }

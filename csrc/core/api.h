@@ -35,9 +35,7 @@ typedef enum {
 typedef enum {
     AT_RECORD_BYTES = 1,
     AT_RECORD_ARRAY,
-    AT_RECORD_PARCEL, /* a queue message with buffers or shared objects */
-    AT_RECORD_TICKET, /* stands for a queue message that lies in a file of its own */
-    AT_RECORD_SKIP,   /* the next record starts at offset 0 */
+    AT_RECORD_SKIP = 5, /* The next record starts at offset 0. */
 } at_record_kind;
 
 /* Sizes and offsets of layout.h. */
@@ -78,7 +76,6 @@ void at_lock_abandon(void *lock);
 /* ring.c */
 typedef struct {
     uint64_t messages, bytes;
-    bool ever_read, shut;
 } at_ring_fill;
 at_status at_ring_agree(void *ring, uint64_t capacity);
 uint64_t at_ring_max_message(uint64_t capacity);

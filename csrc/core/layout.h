@@ -5,7 +5,7 @@
  *   segment  | at_header | description (JSON) | pad to 128 | payload: one object below |
  *   ring     | capacity, roles, bells, consents, marks | tail | head | records ... |  (128 B a box)
  *
- *   index    | 63..36 messages so far | 35..3 position | 1 shut | 0 cut |
+ *   index    | 63..36 messages so far | 35..3 position | 0 cut |
  *   record   | 63..8 payload length | 7 follows a cut | 6..0 kind | payload, padded to 8 |
  *   role     | 63..16 holder's token | 15..2 generation | 1..0 state |
  *   bell     | 31..2 times rung | 1 wake all | 0 wake one |
@@ -77,7 +77,6 @@ enum { AT_ROLE_VACANT, AT_ROLE_HELD, AT_ROLE_CLOSED, AT_ROLE_ABANDONED };
 #define AT_ROLE_TOKEN_SHIFT (64 - AT_TOKEN_BITS)
 
 #define AT_INDEX_CUT UINT64_C(1)
-#define AT_INDEX_SHUT UINT64_C(2)
 #define AT_INDEX_COUNT_SHIFT 36
 #define AT_INDEX_POSITION ((UINT64_C(1) << AT_INDEX_COUNT_SHIFT) - 8)
 #define AT_RING_MAX_CAPACITY (UINT64_C(1) << (AT_INDEX_COUNT_SHIFT - 1))

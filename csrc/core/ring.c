@@ -43,8 +43,6 @@ at_status at_ring_measure(void *ring, uint64_t capacity, at_ring_fill *fill) {
     *fill = (at_ring_fill){
         .messages = at_messages_between(head, tail),
         .bytes = at_bytes_between(capacity, head, tail),
-        .ever_read = head != 0,
-        .shut = tail & AT_INDEX_SHUT,
     };
     return at_indices_sane(capacity, head, tail) ? AT_OK : AT_CORRUPT;
 }

@@ -10,8 +10,8 @@
  * starts at offset 0, behind a skip marker. Records are at most half the capacity, so every one
  * fits an empty ring at every position.
  *
- * Nothing read from shared memory is used before it is checked. Waiting is in bell.h, roles and the
- * meaning of the cut bit in role.h. */
+ * Nothing read from shared memory is used before it is checked. Waiting is in bell.h and
+ * unfenced.h. Roles, the cut bit and the publish without a fence are in role.h. */
 #pragma once
 
 #include "bell.h"
@@ -20,7 +20,7 @@
 /* One side's private view. `peer` may lag, which only understates what that side can do. */
 typedef struct {
     at_ring *ring;
-    uint64_t capacity, max_count;
+    uint64_t capacity;
     uint64_t own, peer;
     at_side side;
 } at_cursor;
@@ -85,7 +85,7 @@ static inline at_status at_ring_reserve(const at_cursor *cursor, at_record *reco
     uint64_t skipped = span > cursor->capacity - offset ? cursor->capacity - offset : 0;
     uint64_t used = at_bytes_between(cursor->capacity, cursor->peer, cursor->own);
     if (used + skipped + span > cursor->capacity ||
-        at_messages_between(cursor->peer, cursor->own) >= cursor->max_count)
+        at_messages_between(cursor->peer, cursor->own) >= AT_RING_MAX_COUNT)
         return AT_WAIT;
     if (skipped) {
         atomic_store_explicit(at_ring_slot(cursor, offset), AT_RECORD_SKIP, memory_order_relaxed);
@@ -112,7 +112,7 @@ static inline at_status at_ring_peek(const at_cursor *cursor, at_record *record)
     record->kind = (at_record_kind)(header & AT_RECORD_KIND);
     record->length = header >> AT_RECORD_LENGTH_SHIFT;
     uint64_t span = at_record_span(record->length);
-    if (record->kind < AT_RECORD_BYTES || record->kind >= AT_RECORD_SKIP ||
+    if (record->kind < AT_RECORD_BYTES || record->kind > AT_RECORD_ARRAY ||
         span > cursor->capacity - offset || skipped + span > available)
         return AT_CORRUPT;
     if (header & AT_RECORD_AFTER_CUT && !(cursor->own & AT_INDEX_CUT))

@@ -59,8 +59,8 @@ at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side si
     } while (!atomic_compare_exchange_strong_explicit(&ring->role[side], &previous, role,
                                                       memory_order_seq_cst, memory_order_seq_cst));
     *end = (at_end){
-        .cursor = {ring, capacity, AT_RING_MAX_COUNT, at_ring_index(ring, side),
-                   at_ring_index(ring, at_other(side)), side},
+        .cursor = {ring, capacity, at_ring_index(ring, side), at_ring_index(ring, at_other(side)),
+                   side},
         .role = role,
     };
     bool sane = at_cursor_sane(&end->cursor, end->cursor.peer);

@@ -31,8 +31,7 @@ int at_os_link_count(int fd);
 int at_os_remove(const char *path);
 void at_os_close(int fd);
 
-/* Keeps the descriptor's locks after it is closed, until `page` is unmapped. No child inherits it.
- */
+/* Keeps the descriptor's locks after it is closed, until `page` is unmapped. */
 int at_os_keep_locks(int fd, void **page);
 
 const char *at_os_folder(void);

@@ -127,6 +127,7 @@ static PyMethodDef methods[] = {
     METHOD("__exit__", leave, METH_FASTCALL, NULL),
     METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
     METHOD("_begin", begin, METH_NOARGS, NULL),
+    METHOD("_find", lease_find, METH_NOARGS, NULL),
     METHOD("_open_view", open_view, METH_NOARGS, NULL),
     {0},
 };

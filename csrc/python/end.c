@@ -241,7 +241,7 @@ PyTypeObject *end_type, *lease_type;
 bool install_ring(PyObject *module) {
     return PyModule_AddFunctions(module, ndarray_functions) == 0 &&
            (lease_type = add_type(module, &lease_spec, NULL)) &&
-           add_type(module, &block_spec, lease_type) &&
+           add_type(module, &block_spec, NULL) &&
            (end_type = add_type(module, &end_spec, handle_type)) &&
            add_type(module, &producer_spec, end_type) && add_type(module, &consumer_spec, end_type);
 }

@@ -215,7 +215,7 @@ static PyObject *leave(Lease *self, PyObject *const *args, Py_ssize_t nargs) {
     return NONE();
 }
 
-static PyObject *find_method(Lease *self, PyObject *unused) {
+PyObject *lease_find(Lease *self, PyObject *unused) {
     int found = lease_end(self) ? find(self) : -1;
     return found < 0 ? NULL : BOOL(found);
 }
@@ -244,7 +244,7 @@ static PyObject *get_has_array(Lease *self, void *unused) {
 static PyMethodDef methods[] = {
     METHOD("__enter__", enter, METH_NOARGS, NULL),
     METHOD("__exit__", leave, METH_FASTCALL, NULL),
-    METHOD("find", find_method, METH_NOARGS, NULL),
+    METHOD("_find", lease_find, METH_NOARGS, NULL),
     METHOD("wait", wait_method, METH_VARARGS, NULL),
     METHOD("put_some", put_some, METH_VARARGS, NULL),
     METHOD("plan_copy", plan_copy, METH_O, NULL),

@@ -29,6 +29,8 @@ bool lease_take(Lease *self, End *end);
 void lease_give_back(Lease *self);
 void lease_dealloc(Lease *self);
 End *lease_end(Lease *self);
+/* A method: whether the record can be found without waiting. */
+PyObject *lease_find(Lease *self, PyObject *unused);
 /* Finds the record, and waits for it as the options say. */
 bool lease_wait(Lease *self, PyObject *timeout, PyObject *abort);
 /* Checks that a record has been found, and that it is of this kind. */

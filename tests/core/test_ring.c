@@ -6,7 +6,7 @@
 enum { CAPACITY = 256, MESSAGES = 40000 };
 
 static at_cursor cursor_at(at_ring *ring, at_side side, uint64_t index) {
-    return (at_cursor){ring, CAPACITY, AT_RING_MAX_COUNT, index, index, side};
+    return (at_cursor){ring, CAPACITY, index, index, side};
 }
 
 static void step_over(at_cursor *cursor, const at_record *record) {

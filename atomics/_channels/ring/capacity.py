@@ -1,4 +1,4 @@
-"""How large a ring is and how full, for Ring and for the ring inside a Queue."""
+"""How large a ring may be, and how full it is."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,9 +22,9 @@ def damaged() -> Corrupt:
     return Corrupt("the ring's header or next record is damaged: something else wrote over it")
 
 
-def measure(handle: core.Handle, offset: int, capacity: int) -> Any:
-    """An at_ring_fill of the ring at this offset."""
+def measure(handle: core.Handle, capacity: int) -> Any:
+    """An at_ring_fill of the ring."""
     fill = ffi.new("at_ring_fill *")
-    if lib.at_ring_measure(pointer(handle, offset), capacity, fill) != lib.AT_OK:
+    if lib.at_ring_measure(pointer(handle), capacity, fill) != lib.AT_OK:
         raise damaged()
     return fill

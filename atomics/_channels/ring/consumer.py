@@ -107,7 +107,7 @@ class Consumer(End, core.Consumer):
     def _next_slowly(self) -> Any:
         try:
             with self._lease() as lease:
-                if not lease.find():
+                if not lease._find():
                     self._await_record(lease, True, None, None)
                 return _take_any(lease)
         except Closed:

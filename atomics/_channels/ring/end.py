@@ -16,6 +16,7 @@ from ..._wait import watcher
 from ..._wait.drivers import run, run_async
 from ..._wait.gates import Bell, Gate, Steps, until
 from ..._wait.unfenced import UnfencedBell
+from ..roles import AwaitsPeer
 
 if TYPE_CHECKING:
     from .ring import Ring
@@ -43,7 +44,7 @@ def probe_role(ring: core.Handle, side: int) -> tuple[int, int]:
     return lib.at_role_probe(pointer(ring), side, generation), generation[0]
 
 
-class End(Native, core.End):
+class End(AwaitsPeer, Native, core.End):
     __slots__ = ("_address",)
     _side: ClassVar[int]
     _peer_bell: ClassVar[int]
@@ -95,9 +96,9 @@ class End(Native, core.End):
         """Where this end waits for its peer to publish."""
         return UnfencedBell(self, self._peer_bell, _MARKS[1 - self._side], spins)
 
-    def _finding(self, lease: core.Lease, spin: bool = True) -> Steps[None]:
+    def _finding(self, lease: core.Lease | core.Block[Any], spin: bool = True) -> Steps[None]:
         """Wait for the next record, or for room for the one that the lease has planned."""
-        if not (yield from until(lease.find, self._gate(spin))):
+        if not (yield from until(lease._find, self._gate(spin))):
             raise self._timed_out
 
     def _await_record(
@@ -105,28 +106,11 @@ class End(Native, core.End):
     ) -> None:
         run(self._finding(lease, spin), timeout, abort)
 
-    def _meeting(self) -> Steps[bool]:
-        status, generation = probe_role(self, 1 - self._side)
-        # A peer counts even if it has gone again, unless its going is known already.
-        known = self._reported_peer or (generation if status == lib.AT_LOST else 0)
+    def _probe_peer(self) -> tuple[int, int]:
+        return probe_role(self, 1 - self._side)
 
-        def peer_came() -> bool:
-            status, generation = probe_role(self, 1 - self._side)
-            return bool(status == lib.AT_BUSY or generation != known)
-
-        return until(peer_came, Bell(self, self._peer_bell))
-
-    def wait_for_peer(
-        self, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> bool:
-        """True once the other end is claimed, or after Closed or PeerLost, claimed anew."""
-        return run(self._meeting(), timeout, abort)
-
-    async def wait_for_peer_async(
-        self, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> bool:
-        """The awaitable twin of `wait_for_peer`."""
-        return await run_async(self._meeting(), timeout, abort)
+    def _peer_gate(self) -> Gate:
+        return Bell(self, self._peer_bell)
 
     def close(self) -> None:
         """Give up the role on purpose, so that the peer gets Closed."""

@@ -11,6 +11,7 @@ from ..._memory.segments import prepare_process
 from ..._memory.shared import ClosesOnExit, State
 from ..._naming import public
 from ..._os.native import LAYOUT, lib, pointer
+from ..roles import ROLE_STATES
 from .capacity import capacity_rule, checked_capacity, damaged, measure
 from .consumer import Consumer
 from .end import ROLES, probe_role
@@ -18,14 +19,6 @@ from .producer import Producer
 
 DEFAULT_CAPACITY = 1 << 20
 MIN_CAPACITY = 16  # This holds two empty messages.
-
-ROLE_STATES = {
-    lib.AT_WAIT: "unclaimed",
-    lib.AT_BUSY: "alive",
-    lib.AT_CLOSED: "closed",
-    lib.AT_LOST: "lost",
-}
-_ROLE_STATES = ROLE_STATES
 
 
 @public
@@ -96,7 +89,7 @@ class Ring(ClosesOnExit):
 
     def qsize(self) -> int:
         """How many messages wait. A snapshot, which may be stale by the time it is read."""
-        return int(measure(self, 0, self.capacity_bytes).messages)
+        return int(measure(self, self.capacity_bytes).messages)
 
     def producer(self) -> Producer:
         """Claim the sending end, or raise RoleTaken."""
@@ -107,7 +100,7 @@ class Ring(ClosesOnExit):
         return Consumer(self)
 
     def _state(self) -> State:
-        fill = measure(self, 0, self.capacity_bytes)
+        fill = measure(self, self.capacity_bytes)
         state = {"messages": fill.messages, "used_bytes": fill.bytes}
         for side, role in ROLES.items():
             status, _ = probe_role(self, side)
