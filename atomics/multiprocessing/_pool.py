@@ -1,0 +1,218 @@
+"""multiprocessing's Pool, on a ProcessPool."""
+
+from __future__ import annotations
+
+import multiprocessing
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import islice, starmap
+from multiprocessing import pool as standard
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from .._os import cpus
+from .._os.exit import ExitHook
+from .._pool.executor import ProcessPool
+from ._mirror import in_module
+from ._results import ApplyResult, Callback, IMapIterator, IMapUnorderedIterator, MapResult
+
+AsyncResult = ApplyResult
+
+Function = Callable[..., Any]
+
+# `map` makes as many chunks for each worker as the standard library does.
+_CHUNKS_PER_WORKER = 4
+
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+def _terminate_pools() -> None:
+    for pool in list(_pools):
+        pool.terminate()
+
+
+# This comes before a ProcessPool would wait for its work.
+_exit_hook = ExitHook(_terminate_pools, priority=30)
+
+
+def _run_chunk(mapper: Any, function: Function, chunk: Iterable[Any]) -> list[Any]:
+    return list(mapper(function, chunk))
+
+
+def _chunks_of(iterable: Iterable[Any], size: int) -> Iterator[tuple[Any, ...]]:
+    items = iter(iterable)
+    while chunk := tuple(islice(items, size)):
+        yield chunk
+
+
+def _make_worker(
+    make: Function, context: Any, target: Function, args: tuple[Any, ...], name: str
+) -> BaseProcess:
+    process: BaseProcess = make(context, target=target, args=args)
+    process.name = process.name.replace("Process", "PoolWorker")
+    process.daemon = True
+    return process
+
+
+class _Executor(ProcessPool):
+    _unpicklable_result = standard.MaybeEncodingError  # type: ignore[attr-defined]
+    _copies_inherited = False
+
+
+@in_module("pool")
+class Pool(standard.Pool):
+    """A task whose worker dies raises WorkerDied, and one that `terminate` ends raises Aborted."""
+
+    _state = "INIT"
+
+    def __init__(
+        self,
+        processes: int | None = None,
+        initializer: Function | None = None,
+        initargs: Iterable[Any] = (),
+        maxtasksperchild: int | None = None,
+        context: Any = None,
+    ) -> None:
+        self._processes = cpus.usable() if processes is None else processes
+        if self._processes < 1:
+            raise ValueError(f"processes must be at least 1, not {processes}")
+        if maxtasksperchild is not None and not (
+            isinstance(maxtasksperchild, int) and maxtasksperchild > 0
+        ):
+            raise ValueError(f"maxtasksperchild must be above 0 or None, not {maxtasksperchild!r}")
+        self._ctx = context or multiprocessing.get_context()
+        self._executor = executor = _Executor(
+            self._processes, self._ctx, initializer, initargs if initializer else (),
+            max_tasks_per_child=maxtasksperchild, max_queue=sys.maxsize,
+        )  # fmt: skip
+        executor._spec = executor._spec._replace(make_process=partial(_make_worker, self.Process))
+        executor._start()
+        self._state = "RUN"
+        _exit_hook.install()
+        _pools.add(self)
+
+    @property
+    def _pool(self) -> list[BaseProcess]:
+        """Programs look here for the workers, although it is private."""
+        return self._executor._processes()
+
+    @property
+    def _is_terminated(self) -> bool:
+        return self._state == "TERMINATE"
+
+    def _check_running(self) -> None:
+        if self._state != "RUN":
+            raise ValueError("Pool not running")
+
+    def apply_async(
+        self,
+        func: Function,
+        args: Iterable[Any] = (),
+        kwds: Mapping[str, Any] = {},
+        callback: Callback = None,
+        error_callback: Callback = None,
+    ) -> ApplyResult:
+        """Queue the call, whose arguments are pickled now."""
+        self._check_running()
+        result = ApplyResult(self, callback, error_callback)
+        try:
+            call = tuple(args), {**kwds}
+        except TypeError as error:  # The standard library finds this out in the worker.
+            result.set_exception(error)
+        else:
+            self._executor._post(func, *call, result)
+        return result
+
+    def _map_async(
+        self,
+        func: Function,
+        iterable: Iterable[Any],
+        mapper: Any,
+        chunksize: int | None,
+        result: MapResult,
+    ) -> MapResult:
+        self._check_running()
+        items = iterable if isinstance(iterable, list | tuple | range) else list(iterable)
+        if chunksize is None or chunksize < 1:
+            chunksize = max(-(-len(items) // (_CHUNKS_PER_WORKER * self._processes)), 1)
+        chunks = [items[start : start + chunksize] for start in range(0, len(items), chunksize)]
+        if chunks:
+            run = partial(_run_chunk, mapper, func)
+            self._executor._map(run, chunks, False, 1, result.deliver, result.finish)
+        else:
+            result._end(True, [], None)
+        return result
+
+    def map_async(
+        self,
+        func: Function,
+        iterable: Iterable[Any],
+        chunksize: int | None = None,
+        callback: Callback = None,
+        error_callback: Callback = None,
+    ) -> MapResult:
+        """As `map`, but it returns at once."""
+        result = MapResult(self, callback, error_callback)
+        return self._map_async(func, iterable, map, chunksize, result)
+
+    def starmap_async(
+        self,
+        func: Function,
+        iterable: Iterable[Iterable[Any]],
+        chunksize: int | None = None,
+        callback: Callback = None,
+        error_callback: Callback = None,
+    ) -> MapResult:
+        """As `starmap`, but it returns at once."""
+        result = MapResult(self, callback, error_callback)
+        return self._map_async(func, iterable, starmap, chunksize, result)
+
+    def map(self, func: Function, iterable: Iterable[Any], chunksize: int | None = None) -> Any:
+        """The list of the function's results for each item."""
+        return self.map_async(func, iterable, chunksize).get()
+
+    def starmap(
+        self, func: Function, iterable: Iterable[Iterable[Any]], chunksize: int | None = None
+    ) -> Any:
+        """As `map`, but each item is unpacked into arguments."""
+        return self.starmap_async(func, iterable, chunksize).get()
+
+    def _imap(
+        self, func: Function, iterable: Iterable[Any], chunksize: int, results: IMapIterator
+    ) -> Any:
+        self._check_running()
+        if chunksize < 1:
+            raise ValueError(f"chunksize must be at least 1, not {chunksize}")
+        if chunksize == 1:  # Quick items travel together, yet each succeeds or fails alone.
+            self._executor._map(func, iterable, False, None, results.deliver, results.finish)
+            return results
+        run, chunks = partial(_run_chunk, map, func), _chunks_of(iterable, chunksize)
+        self._executor._map(run, chunks, False, 1, results.deliver, results.finish)
+        return (result for chunk in results for result in chunk)
+
+    def imap(self, func: Function, iterable: Iterable[Any], chunksize: Any = 1) -> Any:
+        """An iterator of the results, in order. A thread reads the input meanwhile."""
+        return self._imap(func, iterable, chunksize, IMapIterator(self))
+
+    def imap_unordered(self, func: Function, iterable: Iterable[Any], chunksize: Any = 1) -> Any:
+        """As `imap`, but the results are given as they come."""
+        return self._imap(func, iterable, chunksize, IMapUnorderedIterator(self))
+
+    def close(self) -> None:
+        """Accept no more tasks. The workers go once the accepted ones have ended."""
+        if self._state == "RUN":
+            self._state = "CLOSE"
+            self._executor.shutdown(wait=False)
+
+    def terminate(self) -> None:
+        """Stop the workers now."""
+        self._state = "TERMINATE"
+        self._executor._terminate("the pool was terminated")
+
+    def join(self) -> None:
+        """Wait for the workers to go, after `close` or `terminate`."""
+        if self._state == "RUN":
+            raise ValueError("Pool is still running")
+        self._executor.shutdown()

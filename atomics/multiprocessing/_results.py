@@ -1,0 +1,170 @@
+"""What a Pool's methods return. The pool's thread fills them in, and calls their callbacks."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable
+from itertools import chain
+from multiprocessing import TimeoutError
+from multiprocessing import pool as standard
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._pool.failure import RemoteTraceback
+from ._mirror import in_module
+
+if TYPE_CHECKING:
+    from ._pool import Pool
+
+_public = in_module("pool")
+
+Callback = Callable[[Any], object] | None
+
+
+def _with_standard_cause(error: BaseException) -> BaseException:
+    if isinstance(cause := error.__cause__, RemoteTraceback):
+        text = str(cause).partition("\n")[2]
+        cause = standard.RemoteTraceback(f'\n"""\n{text}\n"""')  # type: ignore[attr-defined]
+        object.__setattr__(error, "__cause__", cause)  # It may be a frozen dataclass.
+    return error
+
+
+@_public
+class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
+    """The result of `apply_async`. A callback that raises is reported on stderr."""
+
+    _is_ready = False
+
+    def __init__(self, pool: Pool, callback: Callback, error_callback: Callback) -> None:
+        self._pool: Any = pool
+        self._callback, self._error_callback = callback, error_callback
+        self._pending = threading.Lock()
+        self._pending.acquire()
+
+    def ready(self) -> bool:
+        """Whether the call has ended."""
+        return self._is_ready
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Wait until the call has ended, or time is up."""
+        pool = self._pool
+        if self._is_ready or (timeout is not None and timeout <= 0):
+            return
+        pool._executor._linger()
+        if timeout is None:
+            with self._pending:
+                pass
+        elif self._pending.acquire(timeout=timeout):
+            self._pending.release()
+
+    def get(self, timeout: float | None = None) -> Any:
+        """Return the result or raise the exception. Raises multiprocessing.TimeoutError."""
+        if not self._is_ready:
+            self.wait(timeout)
+            if not self._is_ready:
+                raise TimeoutError
+        if self._success:
+            return self._value
+        raise self._value
+
+    def _end(self, success: bool, value: Any, callback: Callback) -> None:
+        self._success, self._value = success, value
+        try:
+            if callback is not None:
+                callback(value)
+        except Exception:
+            traceback.print_exc()
+        finally:
+            self._is_ready = True
+            self._pool = None
+            self._pending.release()
+
+    def set_result(self, value: Any) -> None:
+        self._end(True, value, self._callback)
+
+    def set_exception(self, error: BaseException) -> None:
+        callback = None if self._pool._is_terminated else self._error_callback
+        self._end(False, _with_standard_cause(error), callback)
+
+
+@_public
+class MapResult(ApplyResult, standard.MapResult):  # type: ignore[type-arg]
+    """The result of `map_async`. It ends when every chunk has, with the first error if any."""
+
+    def __init__(self, pool: Pool, callback: Callback, error_callback: Callback) -> None:
+        super().__init__(pool, callback, error_callback)
+        self._chunks: dict[int, list[Any]] = {}
+        self._error: BaseException | None = None
+
+    def deliver(self, first: int, chunks: list[Any], error: BaseException | None) -> None:
+        self._chunks.update(enumerate(chunks, first))
+        if self._error is None:
+            self._error = error
+
+    def finish(self, count: int, error: BaseException | None) -> None:
+        chunks, self._chunks = self._chunks, {}
+        self.deliver(count, [], error)
+        if self._error is None:
+            self.set_result(list(chain.from_iterable(map(chunks.pop, range(count)))))
+        else:
+            self.set_exception(self._error)
+
+
+class _Raise(NamedTuple):
+    """Stands for a failed item, or with None for the end."""
+
+    error: BaseException | None
+
+
+@_public
+class IMapIterator(standard.IMapIterator):  # type: ignore[type-arg]
+    """The results of `imap`, in order. It goes on after an item that raises."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool: Pool | None = pool
+        self._outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._early: dict[int, list[Any]] = {}
+        self._next_index = 0
+
+    def next(self, timeout: float | None = None) -> Any:
+        """The next result. Raises multiprocessing.TimeoutError."""
+        try:
+            outcome = self._outcomes.get(True, timeout and max(timeout, 0))
+        except queue.Empty:
+            raise TimeoutError from None
+        if type(outcome) is not _Raise:
+            return outcome
+        if outcome.error is not None:
+            raise outcome.error
+        self._outcomes.put(outcome)
+        raise StopIteration
+
+    __next__ = next
+
+    def _hand_over(self, first: int, outcomes: list[Any]) -> None:
+        self._early[first] = outcomes
+        while due := self._early.pop(self._next_index, None):
+            self._next_index += len(due)
+            deque(map(self._outcomes.put, due), 0)
+
+    def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
+        if error is not None:
+            values = [*values, _Raise(_with_standard_cause(error))]
+        if values:
+            self._hand_over(first, values)
+
+    def finish(self, count: int, error: BaseException | None) -> None:
+        if error is not None:
+            self._outcomes.put(_Raise(error))
+        self._outcomes.put(_Raise(None))
+        self._pool = None
+
+
+@_public
+class IMapUnorderedIterator(IMapIterator, standard.IMapUnorderedIterator):  # type: ignore[type-arg]
+    """The results of `imap_unordered`, as they come."""
+
+    def _hand_over(self, first: int, outcomes: list[Any]) -> None:
+        super()._hand_over(self._next_index, outcomes)
