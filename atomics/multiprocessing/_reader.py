@@ -14,7 +14,7 @@ from .._wait.drivers import run
 from .._wait.gates import until
 
 # A thread that watches for a reader notices this soon that the reader has been dropped.
-_WATCH_SECONDS = 1.0
+_WATCH_SECONDS = 0.2
 
 
 def _becomes_ready(queue: Queue[Any], timeout: float | None) -> bool:

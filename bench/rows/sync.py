@@ -1,4 +1,4 @@
-"""Lock and Event."""
+"""Lock, Semaphore and Event."""
 
 import mmap
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 from harness.model import Contender, Ratio, Row, duration
 from harness.processes import FORK
 
-from atomics import Event, Lock
+from atomics import Event, Lock, Semaphore
 
 from .cells import fastipc_word
 from .channels import Channel, both_ends
@@ -72,6 +72,16 @@ ROWS = [
         duration,
         locks(uncontended),
         [Ratio(3, "mp.Lock", headline=True)],
+    ),
+    Row(
+        "semaphore_alone",
+        "Semaphore: an uncontended with block",
+        duration,
+        [
+            Contender("Semaphore", uncontended(Semaphore), "ours"),
+            Contender("mp.Semaphore", uncontended(FORK.Semaphore)),
+        ],
+        [Ratio(1.5, "mp.Semaphore")],
     ),
     contended_row(2),
     contended_row(8),

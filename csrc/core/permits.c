@@ -246,5 +246,8 @@ at_status at_permits_count(at_semaphore *semaphore, const at_permits *own,
         if (owner == load(&holder->owner)) /* Otherwise it left, and only then exited. */
             *(lives ? &census->of_the_living : &census->of_the_dead) += held;
     }
+    uint64_t room = atomic_load_explicit(&semaphore->initial, memory_order_relaxed) - census->free;
+    if (own->bounded && census->of_the_dead > room)
+        census->of_the_dead = room;
     return AT_OK;
 }

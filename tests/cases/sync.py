@@ -8,8 +8,9 @@ from contextlib import suppress
 from functools import partial
 from threading import BrokenBarrierError
 
-from support import eventually
+from support import PATIENCE, eventually
 
+import atomics.multiprocessing as mp
 from atomics import Barrier, Condition, Event, Lock, RLock, Semaphore
 
 from . import Blocked, Interrupted, Kind, settable
@@ -243,7 +244,60 @@ def closing():
     return Interrupted(work)
 
 
+def guarded_values():
+    number, array = mp.Value("q"), mp.Array("q", 2, lock=mp.Lock())
+
+    def work():
+        with number, number.get_lock():
+            number.value += 1
+        array[0] += 1
+        mp.RawValue("i")
+
+    def check():
+        require_free(number.get_lock())
+        require_free(array.get_lock())
+
+    return Interrupted(work, check, trials=1000)
+
+
+def standard_queues():
+    tasks, simple = mp.JoinableQueue(), mp.SimpleQueue()
+
+    def work():
+        tasks.put_nowait({1})
+        assert tasks.qsize() and not tasks.empty() and not tasks.full()
+        simple.put(tasks.get_nowait())
+        tasks.task_done()
+        tasks.join()
+        assert simple.get() == {1} and simple.empty()
+
+    def check():
+        while not tasks.empty():
+            tasks.get()
+        with suppress(ValueError):
+            tasks.task_done()
+        tasks.join()
+        while not simple.empty():
+            simple.get()
+
+    return Interrupted(work, check)
+
+
+def standard_pool():
+    pool = mp.get_context("fork").Pool(1)
+
+    def work():
+        assert pool.apply(abs, [-1]) == pool.apply_async(abs, [-1]).get(PATIENCE)
+        assert pool.map(abs, [-1]) == pool.starmap(abs, [[-1]]) == [1]
+        assert list(pool.imap(abs, [-1])) == list(pool.imap_unordered(abs, [-1], 2))
+
+    return Interrupted(work, work, lambda: (pool.close(), pool.join()), trials=100)
+
+
 INTERRUPTED = {
+    "multiprocessing Value and Array": guarded_values,
+    "multiprocessing queues": standard_queues,
+    "multiprocessing Pool": standard_pool,
     "Lock blocks": partial(blocks, Lock, recover),
     "RLock blocks": partial(blocks, RLock, recover, reenter),
     "Condition blocks": partial(blocks, Condition, recover, wait_and_notify),
