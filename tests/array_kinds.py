@@ -8,7 +8,7 @@ GAPPED = np.dtype({"names": ["x"], "formats": ["i2"], "offsets": [3], "itemsize"
 TITLED = np.dtype([(("the width", "w"), "i4")])
 UNION = np.dtype(("i4", [("low", "i2"), ("high", "i2")]))
 OVERLAPPING = np.dtype({"names": ["a", "b"], "formats": ["i4", "u4"], "offsets": [0, 0]})
-ENUM = np.dtype("i2", metadata={"enum": {1: "red", 2: b"green"}, "range": (0, 2.5)})
+ENUM = np.dtype("i2", metadata={"enum": {1: "red", 2: b"green"}, "range": (np.int8(0), 2.5)})
 ANNOTATED = np.dtype([("kind", ENUM, (2,)), ("tag", (np.record, "i2,f4"))], metadata={"v": 2})
 
 
@@ -32,6 +32,7 @@ KINDS = {
     "gapped": numbered("i2", 3).astype(GAPPED),
     "titled": numbered("i2", 3).astype(TITLED),
     "union": numbered("i4", 3).view(UNION),
+    "big-endian union": numbered(">i4", 3).view((">i4", [("high", "i2"), ("low", "i2")])),
     "overlapping": numbered("i4", 3).view(OVERLAPPING),
     "record": numbered("i2", 3).astype((np.record, PADDED)),
     "metadata": numbered(ENUM, 3),

@@ -1,3 +1,4 @@
+from collections.abc import Awaitable
 from typing import Any, Generic, Self, TypeVar, overload
 
 from _typeshed import ReadableBuffer
@@ -28,6 +29,7 @@ class Lease:
 
 class Block(Generic[_View]):
     _end: Any
+    _leased_end: End | None
     _timeout: float | None
     _abort: AbortFlag | None
     def __new__(
@@ -43,6 +45,7 @@ class Block(Generic[_View]):
     def __enter__(self) -> _View: ...
     def __exit__(self, *exc_info: object) -> None: ...
     def _find(self) -> bool: ...
+    def __aexit__(self, *exc_info: object) -> Awaitable[None]: ...
     def _begin(self) -> None: ...
     def _open_view(self) -> _View: ...
 

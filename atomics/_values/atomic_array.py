@@ -77,7 +77,7 @@ class AtomicArray(ArrayBase, core.Cells):
         return copy
 
     def add_at(self, indices: Any, values: ArrayLike = 1) -> None:
-        """As np.add.at, with each addition atomic. Everything is checked before any is made."""
+        """As np.add.at, with each element updated atomically. Everything is checked first."""
         if self._is_readonly:
             raise ValueError("this AtomicArray is read-only")
         add_at(self._own_view, indices, values)

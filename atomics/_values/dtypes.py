@@ -37,8 +37,16 @@ def _spell_fields(dtype: Any, extras: bool) -> dict[str, Any]:
     }
 
 
+def _with_python_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(map(_with_python_numbers, value.items()))
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_with_python_numbers, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def _spell_metadata(metadata: dict[Any, Any]) -> str:
-    text = repr(metadata)
+    text = repr(_with_python_numbers(metadata))
     try:
         if ast.literal_eval(text) == metadata:
             return text
@@ -58,7 +66,7 @@ def _spell(dtype: DType, extras: bool) -> Any:
     elif dtype.names is not None and dtype.kind == "V":
         spelling = _spell_fields(dtype, extras)
     else:
-        spelling = dtype.name if dtype.isnative and dtype.kind in "biufc" else dtype.str
+        spelling = dtype.name if dtype.byteorder in "=|" and dtype.kind in "biufc" else dtype.str
         if dtype.names is not None:
             more["union"] = _spell_fields(dtype, extras)
     if dtype.type is np.record:

@@ -51,17 +51,9 @@ static PyObject *begin(Block *self, PyObject *unused) {
 }
 
 static PyObject *view_bytes(Lease *lease) {
-    if (!lease_has(lease, AT_RECORD_BYTES))
-        return NULL;
-    Memory *memory = lease->end->handle.memory;
-    Py_ssize_t start = lease->record.payload - memory->start;
-    Memory *window = (Memory *)PyObject_CallFunction((PyObject *)memory_type, "Onn", memory, start,
-                                                     (Py_ssize_t)lease->record.length);
-    if (!window)
-        return NULL;
-    window->writable = lease->end->end.cursor.side == AT_PRODUCER;
-    PyObject *view = PyMemoryView_FromObject((PyObject *)window);
-    Py_DECREF(window);
+    Memory *window = lease_has(lease, AT_RECORD_BYTES) ? lease_window(lease) : NULL;
+    PyObject *view = window ? PyMemoryView_FromObject((PyObject *)window) : NULL;
+    Py_XDECREF((PyObject *)window);
     return view;
 }
 
@@ -109,6 +101,13 @@ static PyObject *leave(Block *self, PyObject *const *args, Py_ssize_t nargs) {
     return done ? NONE() : NULL;
 }
 
+/* A coroutine could be interrupted before it had left, so this gives one that has nothing to do. */
+static PyObject *leave_awaited(Block *self, PyObject *const *args, Py_ssize_t nargs) {
+    PyObject *left = leave(self, args, nargs);
+    Py_XDECREF(left);
+    return left ? PyObject_GetAttrString((PyObject *)self, "_finished") : NULL;
+}
+
 static void block_dealloc(Block *self) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
@@ -125,6 +124,7 @@ static void block_dealloc(Block *self) {
 static PyMethodDef methods[] = {
     METHOD("__enter__", enter, METH_NOARGS, NULL),
     METHOD("__exit__", leave, METH_FASTCALL, NULL),
+    METHOD("__aexit__", leave_awaited, METH_FASTCALL, NULL),
     METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
     METHOD("_begin", begin, METH_NOARGS, NULL),
     METHOD("_find", lease_find, METH_NOARGS, NULL),
@@ -134,6 +134,7 @@ static PyMethodDef methods[] = {
 
 static PyMemberDef members[] = {
     {"_end", T_OBJECT, offsetof(Block, end), READONLY, NULL},
+    {"_leased_end", T_OBJECT, offsetof(Block, lease.end), READONLY, NULL},
     {"_timeout", T_OBJECT, offsetof(Block, timeout), READONLY, NULL},
     {"_abort", T_OBJECT, offsetof(Block, abort), READONLY, NULL},
     {0},

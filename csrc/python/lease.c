@@ -106,6 +106,16 @@ bool lease_has(Lease *self, at_record_kind kind) {
     return false;
 }
 
+Memory *lease_window(Lease *self) {
+    Memory *memory = self->end->handle.memory;
+    Memory *window = (Memory *)PyObject_CallFunction((PyObject *)memory_type, "Onn", memory,
+                                                     self->record.payload - memory->start,
+                                                     (Py_ssize_t)self->record.length);
+    if (window)
+        window->writable = self->end->end.cursor.side == AT_PRODUCER;
+    return window;
+}
+
 static void step_over(Lease *self) {
     at_ring_advance(&self->end->end.cursor, &self->record);
     uint64_t length = self->record.length;

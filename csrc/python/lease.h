@@ -35,6 +35,8 @@ PyObject *lease_find(Lease *self, PyObject *unused);
 bool lease_wait(Lease *self, PyObject *timeout, PyObject *abort);
 /* Checks that a record has been found, and that it is of this kind. */
 bool lease_has(Lease *self, at_record_kind kind);
+/* The found record's payload, which is read-only for a consumer. */
+Memory *lease_window(Lease *self);
 /* Publishes or consumes the record. */
 bool lease_commit(Lease *self);
 /* Lets other threads run during a large copy. */

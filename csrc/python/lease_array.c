@@ -177,9 +177,9 @@ static PyObject *make_array(const Found *found, Memory *memory) {
 }
 
 static PyObject *view_of(Lease *self, const Found *found) {
-    PyObject *view = make_array(found, self->end->handle.memory);
-    if (view && self->end->end.cursor.side == AT_CONSUMER)
-        ((NdArray *)view)->flags &= ~ND_WRITABLE;
+    Memory *window = lease_window(self);
+    PyObject *view = window ? make_array(found, window) : NULL;
+    Py_XDECREF((PyObject *)window);
     return view;
 }
 

@@ -132,6 +132,23 @@ def borrow_array(rx):
         return frame.copy()
 
 
+def borrow_awaited(rx):
+    """The message is there, so no event loop is needed."""
+
+    async def borrowing():
+        async with rx.borrow_array_async() as frame:
+            return frame.copy()
+
+    steps = borrowing()
+    try:
+        while True:
+            steps.send(None)
+    except StopIteration as done:
+        return done.value
+    finally:
+        steps.close()
+
+
 def batches():
     ring = atomics.Ring()
     tx, rx, got, messages = ring.producer(), ring.consumer(), [], [b"%d" % n for n in range(700)]
@@ -210,6 +227,7 @@ INTERRUPTED = {
     "ring: iterating": partial(passing, lambda tx, n: tx.put_array(filled(n)), next),
     "ring: bytes in place": partial(passing, reserve, borrow),
     "ring: arrays in place": partial(passing, reserve_array, borrow_array),
+    "ring: an awaited block": partial(passing, reserve_array, borrow_awaited),
     "ring: batches": batches,
     "ring: waiting": waiting,
     "ring: claiming": claiming,

@@ -106,6 +106,12 @@ def test_the_array_of_a_block_never_shows_another_message(ends, shape):
         assert not array.flags.writeable
 
 
+def test_a_borrowed_array_cannot_be_made_writable(ends):
+    ends[0].put_array([1])
+    with ends[1].borrow_array() as frame, pytest.raises(ValueError, match="WRITEABLE"):
+        frame.flags.writeable = True
+
+
 def test_renaming_fields_affects_one_array(ends):
     tx, rx = ends
     sent = np.zeros(2, [("x", "i4"), ("inner", [("y", "f8")], (2,))])

@@ -123,6 +123,7 @@ def test_a_read_only_slice_reaches_another_process_so(processes, start_method):
 def test_arrays_are_sequences(cls):
     shared = cls.from_array([[1, 2], [3, 4]])
     assert [list(row) for row in reversed(shared)] == [[3, 4], [1, 2]]
+    assert np.concatenate(shared).tolist() == [1, 2, 3, 4]
 
 
 def test_a_closed_slice_still_has_its_shape_and_dtype():

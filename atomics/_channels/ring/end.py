@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
@@ -129,6 +130,11 @@ class End(AwaitsPeer, Native, core.End):
         raise TypeError(f"a ring's end does not travel: send the Ring, and call {role}() there")
 
 
+class _Finished:
+    def __await__(self) -> Iterator[Any]:
+        return iter(())
+
+
 class InPlace(core.Block[View]):
     """A block, for `with` or `async with`, that works on a record where it lies.
 
@@ -136,15 +142,15 @@ class InPlace(core.Block[View]):
     """
 
     __slots__ = ()
+    _finished = _Finished()
 
     async def __aenter__(self) -> View:
-        self._begin()
+        was_open = self._leased_end is not None  # Then `_begin` raises, and the block stays open.
         try:
+            self._begin()
             await run_async(self._end._finding(self), self._timeout, self._abort)
             return self._open_view()
-        except BaseException as error:
-            self.__exit__(type(error))
+        except BaseException:
+            if not was_open:
+                self.__exit__(BaseException)
             raise
-
-    async def __aexit__(self, error_type: type[BaseException] | None, *exc_info: object) -> None:
-        self.__exit__(error_type)
