@@ -37,26 +37,27 @@ _PICKLING_HOOKS = {
 class Rules(NamedTuple):
     """What the native pickler may do beyond built-in types. csrc/python/fast_pickle.c reads it."""
 
-    # For each class met so far: a reducer, True if its instances are only their __dict__, or False.
+    # For each class met so far: a reducer, True for plain instances and named tuples, or False.
     reducers: dict[type, Any]
     # Tables that may come to have another way of pickling such a class.
     claimed: tuple[dict[type, Any], ...]
     inline_below: int
 
 
-class _Ordinary:
-    pass
+def _is_named_tuple(kind: type) -> bool:
+    made_by = getattr(getattr(kind, "__getnewargs__", None), "__module__", None)
+    more = kind.__dictoffset__ or hasattr(kind, "__getnewargs_ex__")
+    return issubclass(kind, tuple) and made_by == "collections" and not more
 
 
-def _is_only_its_dict(kind: type) -> bool:
-    same_layout = all(
-        getattr(kind, fact) == getattr(_Ordinary, fact)
-        for fact in ("__basicsize__", "__itemsize__", "__dictoffset__")
-    )
-    return same_layout and not any(
-        vars(base).keys() & _PICKLING_HOOKS or vars(base).get("__slots__")
-        for base in kind.__mro__[:-1]
-    )
+def _is_only_attributes(obj: object) -> bool:
+    if any(vars(base).keys() & _PICKLING_HOOKS for base in type(obj).__mro__[:-1]):
+        return False
+    try:
+        object.__reduce_ex__(obj, 5)
+    except TypeError:  # It has native state.
+        return False
+    return True
 
 
 class Packer(pickle.Pickler):
@@ -85,7 +86,7 @@ class Packer(pickle.Pickler):
         kind = type(obj)
         rule = self.rules.reducers.get(kind)
         if rule is None:
-            rule = self._judge(kind)
+            rule = self._judge(obj)
         if kind is Segment:
             return self.reduce_segment(obj)
         by_reference = kind in _BY_REFERENCE and kind not in _PICKLE_KNOWS
@@ -97,7 +98,8 @@ class Packer(pickle.Pickler):
             return tensors.reduce_tensor(obj)
         return NotImplemented
 
-    def _judge(self, kind: type) -> Any:
+    def _judge(self, obj: object) -> Any:
+        kind = type(obj)
         rule: Any = False
         if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
             rule = arrays.reduce_array_unless_costly
@@ -106,7 +108,7 @@ class Packer(pickle.Pickler):
         elif len(self.rules.reducers) >= _MOST_JUDGED_CLASSES or "<" in kind.__qualname__:
             return False
         elif self.classes_by_name:
-            rule = "." not in kind.__qualname__ and _is_only_its_dict(kind)
+            rule = "." not in kind.__qualname__ and (_is_named_tuple(kind) or _is_only_attributes(obj))
         return self.rules.reducers.setdefault(kind, rule)
 
     def reduce_segment(self, segment: Segment) -> Any:

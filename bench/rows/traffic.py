@@ -14,18 +14,24 @@ from harness.timing import effort, loop, seconds_each
 from .channels import Channel
 
 Work = Callable[[int], Any]
+Summary = Callable[[Any], Any]
 
 _loop = partial(loop, dumps=pickle.dumps, loads=pickle.loads)
 
 
+def _itself(received: Any) -> Any:
+    return received
+
+
 @contextmanager
 def streaming(
-    channel: Channel, message: Any, last: Any, expected: Any = None
+    channel: Channel, message: Any, last: Any, expected: Any = None, summarize: Summary = _itself
 ) -> Iterator[Callable[[int], float]]:
     """Yields what times a stream of `count` messages.
 
     Only the final one differs, so a loss or a repeat shows with no check in the timed loop.
-    `expected` is what the receiving statement makes of it, if not the message itself.
+    `expected` is what the receiving statement makes of it, if not the message itself, and
+    `summarize` turns the last one into something that is quick to compare and to send.
     """
     make_tx, make_rx = channel.open(message)
 
@@ -40,7 +46,7 @@ def streaming(
 
     def consumer() -> Work:
         run = _loop(channel.receive, rx=make_rx())
-        return lambda count: run(count)["received"]
+        return lambda count: summarize(run(count)["received"])
 
     def elapsed(count: int) -> float:
         seconds, (_, received) = team.run(count)
@@ -52,9 +58,9 @@ def streaming(
 
 
 def stream(
-    channel: Channel, message: Any, last: Any, expected: Any = None, least: int = 1
+    channel: Channel, message: Any, last: Any, expected: Any = None, least: int = 1, summarize: Summary = _itself
 ) -> float:
-    with streaming(channel, message, last, expected) as elapsed:
+    with streaming(channel, message, last, expected, summarize) as elapsed:
         return seconds_each(elapsed, least)
 
 

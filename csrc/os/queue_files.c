@@ -8,6 +8,10 @@
 
 #include "result.h"
 
+#define LEAST_PREFAULT_BYTES (256 << 10)
+#define LEAST_HUGE_BYTES (4 << 20)
+#define POPULATE_WRITE 23 /* MADV_POPULATE_WRITE, which kernels before 5.14 refuse */
+
 static bool name_chunk(char *path, const char *folder, uint64_t chunk) {
     return snprintf(path, AT_OS_PATH_BYTES, "%s/%" PRIx64 ".message", folder, chunk) <
            AT_OS_PATH_BYTES;
@@ -52,4 +56,18 @@ void at_os_chunk_remove(const char *folder, uint64_t chunk) {
     }
     unlink(path);
     rmdir(folder);
+}
+
+void at_os_prefault(char *bytes, size_t length) {
+    if (length < LEAST_PREFAULT_BYTES)
+        return;
+    uintptr_t page = (uintptr_t)getpagesize();
+    char *start = bytes + -(uintptr_t)bytes % page;
+    length = (length - (size_t)(start - bytes)) / page * page;
+    unsigned char resident = 0;
+    if (mincore(start + length - page, page, &resident) < 0 || resident & 1)
+        return; /* The allocator has used it before. */
+    if (length >= LEAST_HUGE_BYTES)
+        madvise(start, length, MADV_HUGEPAGE);
+    madvise(start, length, POPULATE_WRITE);
 }

@@ -12,7 +12,8 @@ static PyObject *pickle_buffer_type, *module_name, *qualname_name;
 static struct {
     const char *text;
     PyObject *name, *inherited;
-} hooks[] = {{.text = "__reduce_ex__"}, {.text = "__reduce__"}, {.text = "__getstate__"}};
+} hooks[] = {{.text = "__getstate__"}, {.text = "__reduce_ex__"}, {.text = "__reduce__"}};
+#define OBJECT_GETSTATE (hooks[0].inherited)
 #define HOOK_COUNT (sizeof hooks / sizeof *hooks)
 
 static inline bool append(PlainPickle *out, const void *data, size_t size) {
@@ -67,6 +68,8 @@ static bool first_sight(PlainPickle *out, PyObject *object) {
 }
 
 static bool write_out_of_band(PlainPickle *out, PyObject *object) {
+    if (out->buffers == Py_None)
+        out->buffers = PyList_New(0);
     return out->buffers && PyList_Append(out->buffers, object) == 0 && code(out, OP_NEXT_BUFFER);
 }
 
@@ -111,7 +114,7 @@ static bool write_tuple(PlainPickle *out, PyObject *tuple, int depth, bool from_
 
 static bool write_mutable(PlainPickle *out, PyObject *object, int depth) {
     HOLD(object);
-    bool is_list = PyList_CheckExact(object), ok = first_sight(out, object) && code(out, OP_MARK);
+    bool is_list = PyList_CheckExact(object), ok = code(out, OP_MARK);
     PyObject *key = NULL, *value;
     for (Py_ssize_t i = 0; ok;) {
         if (is_list && i < PyList_Size(object))
@@ -155,14 +158,29 @@ static bool is_still_plain(PlainPickle *out, PyObject *cls) {
     return true;
 }
 
+static bool write_dict_or_none(PlainPickle *out, PyObject *object, int depth) {
+    if (object == Py_None)
+        return code(out, OP_NONE);
+    return PyDict_CheckExact(object) && write_mutable(out, object, depth);
+}
+
+/* The state is the instance's dict, or a pair of that and a dict of its slots. */
+static bool write_state(PlainPickle *out, PyObject *state, int depth) {
+    if (!PyTuple_CheckExact(state))
+        return write_dict_or_none(out, state, depth);
+    return write_dict_or_none(out, PyTuple_GetItem(state, 0), depth) &&
+           write_dict_or_none(out, PyTuple_GetItem(state, 1), depth) && code(out, OP_TUPLE2);
+}
+
 static bool write_instance(PlainPickle *out, PyObject *object, int depth) {
     PyObject *cls = (PyObject *)Py_TYPE(object);
-    if (!is_still_plain(out, cls) || !write_global(out, cls) ||
-        !append(out, (uint8_t[]){OP_MARK, OP_TUPLE, OP_NEWOBJ}, 3))
+    if (!is_still_plain(out, cls) || !write_global(out, cls))
         return false;
-    PyObject *state = PyObject_GenericGetDict(object, NULL);
-    bool ok = state && PyDict_CheckExact(state) &&
-              (!PyDict_Size(state) || (write_mutable(out, state, depth) && code(out, OP_BUILD)));
+    if (PyTuple_Check(object)) /* It is a named tuple. */
+        return write_tuple(out, object, depth, false) && code(out, OP_NEWOBJ);
+    PyObject *state = PyObject_CallFunctionObjArgs(OBJECT_GETSTATE, object, NULL);
+    bool ok = state && append(out, (uint8_t[]){OP_MARK, OP_TUPLE, OP_NEWOBJ}, 3) &&
+              (state == Py_None || (write_state(out, state, depth) && code(out, OP_BUILD)));
     Py_XDECREF(state);
     return ok;
 }
@@ -206,7 +224,7 @@ static bool write_object(PlainPickle *out, PyObject *object, int depth) {
     if (PyTuple_CheckExact(object))
         return write_tuple(out, object, depth + 1, false);
     if (PyList_CheckExact(object) || PyDict_CheckExact(object))
-        return write_mutable(out, object, depth + 1);
+        return first_sight(out, object) && write_mutable(out, object, depth + 1);
     return out->rules && write_by_rule(out, object, depth + 1);
 }
 
@@ -222,7 +240,7 @@ bool pickle_plain(PlainPickle *out, PyObject *object, PyObject *rules, PyObject 
 /* pickle_plain(obj, rules=None, buffers=None) -> the pickle, or None if it is not plain. */
 static PyObject *pickle_plain_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
     PyObject *rules = nargs > 1 ? args[1] : NULL, *buffers = nargs > 2 ? args[2] : NULL;
-    if (nargs < 1 || (rules && PyTuple_Size(rules) != RULE_COUNT))
+    if (nargs < 1 || (rules && PyTuple_Size(rules) != RULE_COUNT) || buffers == Py_None)
         return PyErr_Format(PyExc_TypeError, "pickle_plain() takes an object, rules and a list");
     PlainPickle out;
     if (pickle_plain(&out, args[0], rules, buffers))

@@ -49,7 +49,8 @@ typedef struct {
  *
  * None, bools, ints, floats, strs, bytes, tuples, lists and dicts are plain, and then no Python
  * code runs. `rules` is NULL or a Rules of _codec/packer.py, which adds arrays and instances.
- * `buffers` is NULL or a list, which receives what goes out of band. */
+ * `buffers` is NULL or a list, which receives what goes out of band. If it is None, a list is made
+ * when one is needed, and the caller has to release out->buffers unless that is still None. */
 bool pickle_plain(PlainPickle *out, PyObject *object, PyObject *rules, PyObject *buffers);
 
 /* As pickle.loads, for any pickle. `buffers` is NULL or a list. Python code may run. */

@@ -6,7 +6,7 @@
 #define STACK_PLACES (PLAIN_MOST_OBJECTS + 4 * PLAIN_MOST_DEPTH)
 #define MOST_MARKS (PLAIN_MOST_DEPTH + 1)
 
-static PyObject *real_loads, *setstate_name, *dict_name;
+static PyObject *real_loads, *getattr, *setstate_name, *dict_name;
 
 typedef struct {
     const char *next, *end;
@@ -73,11 +73,11 @@ static PyObject *pop_marked(Input *in, int opcode) {
                                : pop_sequence(in, count, PyTuple_New, PyTuple_SetItem);
 }
 
-/* As getattr, but a missing attribute sets no exception. */
+/* NULL without an exception if it is missing. The builtin finds that out without raising one. */
 static PyObject *optional_attribute(PyObject *object, PyObject *name) {
-    PyObject *found = PyObject_GetAttr(object, name);
-    if (!found && PyErr_ExceptionMatches(PyExc_AttributeError))
-        PyErr_Clear();
+    PyObject *found = PyObject_CallFunctionObjArgs(getattr, object, name, Py_None, NULL);
+    if (found == Py_None)
+        Py_CLEAR(found);
     return found;
 }
 
@@ -88,24 +88,40 @@ PyObject *find_global(PyObject *module_name, PyObject *name) {
     return found;
 }
 
-static bool update_attributes(PyObject *instance, PyObject *state) {
-    PyObject *attributes = PyObject_GetAttr(instance, dict_name), *key, *value;
-    bool ok = attributes;
-    for (Py_ssize_t i = 0; ok && PyDict_Next(state, &i, &key, &value);) {
+/* Calls `set` with each item of a dict. */
+static bool set_each(PyObject *target, PyObject *items,
+                     int (*set)(PyObject *, PyObject *, PyObject *)) {
+    PyObject *key, *value;
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && PyDict_Next(items, &i, &key, &value);) {
         Py_INCREF(key);
         if (PyUnicode_CheckExact(key))
             PyUnicode_InternInPlace(&key);
-        ok = PyObject_SetItem(attributes, key, value) == 0;
+        ok = set(target, key, value) == 0;
         Py_DECREF(key);
     }
-    Py_XDECREF(attributes);
     return ok;
+}
+
+static bool set_state(PyObject *instance, PyObject *state) {
+    bool has_slots = PyTuple_CheckExact(state) && PyTuple_Size(state) == 2;
+    PyObject *items = has_slots ? PyTuple_GetItem(state, 0) : state;
+    if (items != Py_None) {
+        PyObject *attributes = PyObject_GetAttr(instance, dict_name);
+        bool ok = attributes && PyDict_CheckExact(items) &&
+                  set_each(attributes, items, PyObject_SetItem);
+        Py_XDECREF(attributes);
+        if (!ok)
+            return false;
+    }
+    return !has_slots || (PyDict_CheckExact(items = PyTuple_GetItem(state, 1)) &&
+                          set_each(instance, items, PyObject_SetAttr));
 }
 
 static PyObject *build(PyObject *instance, PyObject *state) {
     PyObject *setstate = optional_attribute(instance, setstate_name);
     if (!setstate)
-        return !PyErr_Occurred() && update_attributes(instance, state) ? Py_NewRef(instance) : NULL;
+        return !PyErr_Occurred() && set_state(instance, state) ? Py_NewRef(instance) : NULL;
     PyObject *result = PyObject_CallFunctionObjArgs(setstate, state, NULL);
     Py_DECREF(setstate);
     Py_XDECREF(result);
@@ -116,7 +132,7 @@ static PyObject *combine(int opcode, PyObject *first, PyObject *second) {
     if (opcode == OP_STACK_GLOBAL)
         return PyUnicode_CheckExact(second) ? find_global(first, second) : NULL;
     if (opcode == OP_BUILD)
-        return PyDict_CheckExact(second) ? build(first, second) : NULL;
+        return build(first, second);
     if (!PyTuple_CheckExact(second))
         return NULL;
     if (opcode == OP_REDUCE)
@@ -256,7 +272,7 @@ static PyObject *unpickle_function(PyObject *module, PyObject *const *args, Py_s
 static PyMethodDef functions[] = {METHOD("unpickle", unpickle_function, METH_FASTCALL, NULL), {0}};
 
 bool install_unpickle(PyObject *module) {
-    return (real_loads = import_from("pickle", "loads")) &&
+    return (getattr = import_from("builtins", "getattr")) && (real_loads = import_from("pickle", "loads")) &&
            (setstate_name = PyUnicode_InternFromString("__setstate__")) &&
            (dict_name = PyUnicode_InternFromString("__dict__")) &&
            PyModule_AddFunctions(module, functions) == 0;

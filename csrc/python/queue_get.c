@@ -1,5 +1,6 @@
 /* Records out of a queue. Their memory is allocated before the commit, so that a message stays
  * when there is none. */
+#include "../os/queue_files.h"
 #include "fast_pickle.h"
 #include "parcel.h"
 #include "queue.h"
@@ -88,8 +89,10 @@ static bool copy_out(Queue *self, at_turn *turn, const at_section *sections, Pie
     }
     bool large = turn->length >= LARGE_COPY_BYTES;
     Absence absence = large ? release_gil(self) : (Absence){0};
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count; i++) {
+        at_os_prefault(pieces[i].bytes, sections[i].length);
         memcpy(pieces[i].bytes, turn->payload + sections[i].offset, sections[i].length);
+    }
     at_queue_status status = at_queue_finish(turn);
     if (large)
         restore_gil(self, absence);

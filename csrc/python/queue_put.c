@@ -86,11 +86,14 @@ static int offer_plain(Queue *self, PlainPickle *pickle, FastPath path) {
     return offer(self, &turn, &record, path) == AT_QUEUE_OK;
 }
 
-static int put_plain(Queue *self, PyObject *object, PyObject *timeout, PyObject *abort) {
-    PlainPickle pickle;
-    if (pickle_plain(&pickle, object, self->rules, NULL))
-        return offer_plain(self, &pickle, fast_path_for(timeout, abort));
-    return PyErr_Occurred() ? -1 : 0;
+/* A pickle that has buffers, or did not go in at once, is left to Python. */
+static PyObject *put_pickled(Queue *self, PlainPickle *pickle, PyObject *timeout, PyObject *abort) {
+    int sent = pickle->buffers == Py_None ? offer_plain(self, pickle, fast_path_for(timeout, abort)) : 0;
+    if (sent)
+        return sent > 0 ? NONE() : NULL;
+    return PyObject_CallMethod((PyObject *)self, "_put_pickled", "NOOO",
+                               PyBytes_FromStringAndSize(pickle->bytes, (Py_ssize_t)pickle->used),
+                               pickle->buffers, timeout, abort);
 }
 
 PyObject *queue_put(Queue *self, ARGS) {
@@ -99,10 +102,15 @@ PyObject *queue_put(Queue *self, ARGS) {
     if (!bind(&signature, args, nargs, kwnames, given) ||
         !(timeout = effective_timeout(given[1], given[2])))
         return NULL;
-    int sent = put_plain(self, given[0], timeout, given[3]);
-    if (sent)
-        return sent > 0 ? NONE() : NULL;
-    return PyObject_CallMethod((PyObject *)self, "_put_slowly", "OOO", given[0], timeout, given[3]);
+    PlainPickle pickle;
+    PyObject *result = NULL;
+    if (pickle_plain(&pickle, given[0], self->rules, Py_None))
+        result = put_pickled(self, &pickle, timeout, given[3]);
+    else if (!PyErr_Occurred())
+        result = PyObject_CallMethod((PyObject *)self, "_put_object", "OOO", given[0], timeout, given[3]);
+    if (pickle.buffers != Py_None)
+        Py_XDECREF(pickle.buffers);
+    return result;
 }
 
 /* A tally is a list of one int. It is raised here, where no interrupt can part it from the put. */
@@ -113,7 +121,10 @@ static bool raise_tally(PyObject *tally) {
 
 /* _try_put(obj, tally) -> whether it is plain, and went in at once. */
 PyObject *queue_try_put(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
-    int sent = expect_arguments(nargs, 2) ? put_plain(self, args[0], small_zero, Py_None) : -1;
+    PlainPickle pickle;
+    if (!expect_arguments(nargs, 2) || !pickle_plain(&pickle, args[0], self->rules, NULL))
+        return PyErr_Occurred() ? NULL : BOOL(false);
+    int sent = offer_plain(self, &pickle, TRY_ONCE);
     return sent < 0 || (sent && !raise_tally(args[1])) ? NULL : BOOL(sent);
 }
 

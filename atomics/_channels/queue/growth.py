@@ -13,12 +13,12 @@ from ..._os.native import lib
 if TYPE_CHECKING:
     from .queue import Queue
 
-# Each chunk is twice the last, up to this size, or up to so many of the largest messages.
+# Each chunk is this many times the last, up to a size or to so many messages, whichever is more.
+GROWTH = 4
 LARGEST_CHUNK = 4 << 20
-MESSAGES_PER_CHUNK = 4
+MESSAGES_PER_CHUNK = 3
 # Beyond this size, a chunk is no larger than its message.
 LARGEST_SHARED_CHUNK = 256 << 20
-LEAST_CHUNK = 256 << 10
 # Queues leave a quarter of shared memory to everything else, but no more than this.
 LARGEST_RESERVE = 1 << 30
 
@@ -34,7 +34,7 @@ def next_chunk_bytes(last_chunk: int, message_bytes: int) -> int:
     # Messages that are about as large as this one have to fit as well.
     each = message_bytes + message_bytes // 64 + int(lib.at_queue_layout.record_overhead)
     largest = max(LARGEST_CHUNK, min(MESSAGES_PER_CHUNK * each, LARGEST_SHARED_CHUNK))
-    wanted = min(max(2 * last_chunk, LEAST_CHUNK), largest)
+    wanted = min(GROWTH * last_chunk, largest)
     return max(wanted // each, 1) * each
 
 

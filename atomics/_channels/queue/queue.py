@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from ..._codec.message import SharingPacker, pack
+from ..._codec.message import Parcel, SharingPacker, pack
 from ..._errors import Closed, Corrupt
 from ..._memory import overflow, pins, reclaim
 from ..._memory.header import Header, Traits, map_payload
@@ -23,7 +23,7 @@ from ..._wait.gates import Bell, Gate, Steps
 from ..ring.capacity import capacity_rule, checked_capacity
 from . import transit, version_1
 from .receiving import Taken, load, load_batch, taking
-from .sending import frozen, offer, sending, sending_all
+from .sending import frozen, send, sending, sending_all
 from .shrinking import shrink_later
 
 if TYPE_CHECKING:
@@ -174,10 +174,13 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
     _shrink_later = shrink_later
 
-    def _put_slowly(self, obj: T, timeout: float | None, abort: AbortFlag | None) -> None:
-        message, tally = pack(obj), [0]
-        if not offer(self, message, tally, timeout, abort):
-            run(sending(self, message, tally), timeout, abort)
+    def _put_object(self, obj: T, timeout: float | None, abort: AbortFlag | None) -> None:
+        send(self, pack(obj), timeout, abort)
+
+    def _put_pickled(
+        self, data: bytes, buffers: list[Any] | None, timeout: float | None, abort: AbortFlag | None
+    ) -> None:
+        send(self, Parcel((data,), buffers) if buffers else data, timeout, abort)
 
     def put_nowait(self, obj: T) -> None:
         """Send the object, or raise queue.Full if a bound leaves no room."""

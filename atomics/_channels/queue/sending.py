@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._codec.message import Message, Parcel, pack
 from ..._os.native import lib, pointer
+from ..._wait.drivers import run
 from ..._wait.gates import TURN, Steps
 from ..batch import MESSAGES_PER_TURN
 from . import transit
@@ -37,7 +38,7 @@ def _size(message: Message) -> int:
     return len(message) if isinstance(message, bytes) else message.size
 
 
-def offer(target: Queue, message: Message, tally: Tally, timeout: Any, abort: Any) -> bool:
+def _offer_once(target: Queue, message: Message, tally: Tally, timeout: Any, abort: Any) -> bool:
     """Try once, unless it has shared objects. With a timeout, it may wait for a moment."""
     if type(message) is Parcel and message.segments:
         return False
@@ -85,6 +86,12 @@ def sending(target: Queue, message: Message, tally: Tally) -> Steps[None]:
             lib.at_queue_withdraw(pointer(target), since)
 
 
+def send(target: Queue, message: Message, timeout: Any, abort: Any) -> None:
+    tally = [0]
+    if not _offer_once(target, message, tally, timeout, abort):
+        run(sending(target, message, tally), timeout, abort)
+
+
 def frozen(message: Message) -> Message:
     """Other tasks run while one waits, and may change the arrays that it is sending."""
     if isinstance(message, Parcel):
@@ -101,7 +108,7 @@ def sending_all(
         if try_put(obj, tally):
             if quick and (until_turn := until_turn - 1):
                 continue
-        elif not offer(target, message := pack(obj), tally, timeout if in_thread else 0, None):
+        elif not _offer_once(target, message := pack(obj), tally, timeout if in_thread else 0, None):
             yield from sending(target, message if in_thread else frozen(message), tally)
         until_turn = MESSAGES_PER_TURN
         yield TURN
