@@ -26,7 +26,7 @@ Watch = tuple[core.Memory, int, int] | tuple[core.Memory, int, int, int]
 Watches = tuple[Watch, ...]
 
 WORDS_PER_THREAD = 127  # The kernel takes 128, and one is the thread's own bell.
-MAX_THREADS = 12  # Words beyond their share are polled.
+MAX_THREADS = 12  # Words beyond their share make each sleep start threads of its own.
 IDLE_SECONDS = 2.0  # A thread with nothing to watch ends after this long.
 TURN_SECONDS = 0.00025  # Calls that never have to wait may keep the loop for this long.
 
@@ -45,9 +45,9 @@ class _Watcher:
         self._bell = core.Memory(bytearray(8), 0, 8)
         threading.Thread(target=self._run, name="atomics-watcher", daemon=True).start()
 
-    def add(self, watches: Watches, first_index: int, future: Future[int]) -> None:
+    def add(self, watches: Watches, future: Future[int]) -> None:
         known = len(self.sleepers)
-        for index, watch in enumerate(watches, first_index):
+        for index, watch in enumerate(watches):
             self.sleepers.setdefault(watch, {})[future] = index
         if len(self.sleepers) > known:
             core.ring_bell(self._bell, 0)
@@ -76,7 +76,8 @@ class _Watcher:
             if woken < 0 and not core.stale((own, *watches)):  # Nothing has happened for a while.
                 self._forget_closed_loops()
                 if not self.sleepers:
-                    _watchers.remove(self)
+                    with suppress(ValueError):  # An interrupt came before it was listed.
+                        _watchers.remove(self)
                     return None
             ready = [(f, -1) for w in core.stale(watches) for f in self.sleepers.pop(w, ())]
             if woken >= 0:  # It was notified, though the word may be as it was.
@@ -107,29 +108,11 @@ program.register_at_fork(after_in_child=_forget_threads)
 def _watcher_for(watches: Watches) -> _Watcher:
     for watcher in _watchers:
         new = sum(watch not in watcher.sleepers for watch in watches)
-        if not new or len(watcher.sleepers) + new <= WORDS_PER_THREAD:
+        if not new or not watcher.sleepers or len(watcher.sleepers) + new <= WORDS_PER_THREAD:
             return watcher
     if len(_watchers) < MAX_THREADS:
         _watchers.append(_Watcher())
     return min(_watchers, key=lambda watcher: len(watcher.sleepers))
-
-
-def _share_out(
-    watches: Watches, future: Future[int], shares: list[tuple[_Watcher, Watches]]
-) -> None:
-    with _lock:
-        for start in range(0, len(watches), WORDS_PER_THREAD):
-            share = watches[start : start + WORDS_PER_THREAD]
-            watcher = _watcher_for(share)
-            shares.append((watcher, share))
-            watcher.add(share, start, future)
-
-
-def _take_back(future: Future[int], shares: list[tuple[_Watcher, Watches]]) -> None:
-    with _lock:
-        while shares:
-            watcher, share = shares.pop()
-            watcher.discard(share, future)
 
 
 async def sleep(watches: Watches, seconds: float) -> int:
@@ -141,15 +124,17 @@ async def sleep(watches: Watches, seconds: float) -> int:
 
     loop = asyncio.get_running_loop()
     future: Future[int] = loop.create_future()
-    shares: list[tuple[_Watcher, Watches]] = []
+    with _lock:
+        watcher = _watcher_for(watches)
+        watcher.add(watches, future)
     timer = loop.call_later(seconds, _wake, future, -1)
     try:
-        _share_out(watches, future, shares)
         return await future
     finally:
         timer.cancel()
+        with _lock:
+            watcher.discard(watches, future)
         del watches  # A traceback would keep the memory.
-        _take_back(future, shares)
 
 
 def release_dropped_words() -> None:

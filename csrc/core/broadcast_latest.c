@@ -6,7 +6,7 @@
 #define CHUNK_BYTES (256 * 1024)
 
 void at_latest_announce(_Atomic uint64_t *guard, uint64_t value) {
-    atomic_store_explicit(guard, value, memory_order_relaxed);
+    atomic_store_explicit(guard, value, memory_order_release); /* This pairs with is_nonsense. */
     /* This pairs with the fence in is_intact. A release fence would do in C11, but on x86-64 it
      * does not hold back the non-temporal stores of a large memcpy. */
     atomic_thread_fence(memory_order_seq_cst);
@@ -25,14 +25,15 @@ static bool readers_have_stalled(at_publisher *publisher) {
 bool at_latest_start_turn(at_publisher *publisher) {
     at_broadcast *shared = publisher->shared;
     uint64_t turns = atomic_load_explicit(&shared->turns, memory_order_relaxed);
-    if (at_turn_having(turns) && !readers_have_stalled(publisher))
-        return false;
-    uint64_t next = (uint64_t)(at_turn_of(turns) + 1) << AT_TURN_SHIFT |
-                    at_turn_wanting(turns) * AT_TURN_HAVING;
-    /* This acquires what at_latest_withdraw released, so a finished copy is not spoiled. */
-    if (!atomic_compare_exchange_strong_explicit(&shared->turns, &turns, next, memory_order_acquire,
-                                                 memory_order_relaxed))
-        return false;
+    uint64_t next;
+    do { /* The exchange acquires what at_latest_withdraw released, so no finished copy is spoiled.
+          */
+        if (at_turn_having(turns) && !readers_have_stalled(publisher))
+            return false;
+        next = (uint64_t)(at_turn_of(turns) + 1) << AT_TURN_SHIFT |
+               at_turn_wanting(turns) * AT_TURN_HAVING;
+    } while (!atomic_compare_exchange_weak_explicit(&shared->turns, &turns, next,
+                                                    memory_order_acquire, memory_order_relaxed));
     publisher->progress_seen_ns = 0;
     at_latest_announce(&shared->spare, 0);
     return true;
@@ -101,38 +102,54 @@ static uint64_t choose(const at_subscriber *subscriber, bool *in_spare) {
     return *in_spare ? spare : newest;
 }
 
-/* A loss is reported after what came before it, and before what came after. */
-static bool is_cut_due(const at_subscriber *subscriber, uint64_t place) {
-    uint64_t cut = atomic_load_explicit(&subscriber->shared->cut, memory_order_seq_cst);
-    return cut > subscriber->cut_reported && place >= cut;
+static uint64_t read_cut(at_broadcast *shared) {
+    return atomic_load_explicit(&shared->cut, memory_order_seq_cst);
 }
 
-/* AT_BUSY if the publisher has overtaken us and there is a newer message to try. */
+/* Every place, and the horizon less the capacity, was stored after a tail that is at least as far.
+ */
+static bool is_nonsense(const at_subscriber *subscriber, uint64_t place, uint64_t cut) {
+    uint64_t horizon = atomic_load_explicit(&subscriber->shared->horizon, memory_order_acquire);
+    uint64_t tail = atomic_load_explicit(&subscriber->shared->tail, memory_order_relaxed);
+    return (place && place % sizeof(at_post) != 1) || place > tail || cut > tail + 1 ||
+           horizon > tail + subscriber->capacity;
+}
+
+static at_status read_header(const at_subscriber *subscriber, at_message *message) {
+    uint64_t capacity = subscriber->capacity;
+    bool in_spare = message->in_spare;
+    message->offset = message->position % capacity;
+    at_post *post = at_post_at(subscriber->shared, in_spare ? capacity : message->offset);
+    uint64_t format = atomic_load_explicit(&post->format, memory_order_relaxed);
+    message->number = atomic_load_explicit(&post->number, memory_order_relaxed);
+    if (!is_intact(subscriber, message))
+        return AT_BUSY;
+    if (!at_message_parse(subscriber->shared, capacity, format, message))
+        return AT_CORRUPT;
+    return message->in_spare == in_spare ? AT_OK : AT_BUSY;
+}
+
+/* AT_BUSY if the publisher has overtaken us and there is a newer message to try.
+ *
+ * A loss is reported after what came before it, and before what came after. So a message is judged
+ * by a cut that was read after it was chosen, and the lack of one by a cut that was read before. */
 static at_status peek_once(const at_subscriber *subscriber, at_message *message) {
-    at_broadcast *shared = subscriber->shared;
     bool in_spare;
-    uint64_t place = choose(subscriber, &in_spare), capacity = subscriber->capacity;
-    if (place > subscriber->latest.seen) {
-        if (is_cut_due(subscriber, place))
-            return AT_CUT;
-        if (place % sizeof(at_post) != 1)
-            return AT_CORRUPT;
+    uint64_t earlier_cut = read_cut(subscriber->shared), place = choose(subscriber, &in_spare);
+    uint64_t cut = read_cut(subscriber->shared);
+    if (is_nonsense(subscriber, place, cut))
+        return AT_CORRUPT;
+    if (place <= subscriber->latest.seen)
+        cut = earlier_cut;
+    else if (cut <= subscriber->cut_reported || place < cut) {
         *message = (at_message){.in_spare = in_spare, .position = place - 1};
-        message->offset = message->position % capacity;
-        at_post *post = at_post_at(shared, in_spare ? capacity : message->offset);
-        uint64_t format = atomic_load_explicit(&post->format, memory_order_relaxed);
-        message->number = atomic_load_explicit(&post->number, memory_order_relaxed);
-        if (is_intact(subscriber, message)) {
-            if (!at_message_parse(shared, capacity, format, message))
-                return AT_CORRUPT;
-            if (message->in_spare == in_spare)
-                return AT_OK;
-        }
-        if (choose(subscriber, &in_spare) != place)
-            return AT_BUSY;
+        at_status status = read_header(subscriber, message);
+        if (status != AT_BUSY || choose(subscriber, &in_spare) != place)
+            return status;
         /* The message in the making needed the room of the newest. It will ring the bell. */
     }
-    return is_cut_due(subscriber, UINT64_MAX) ? AT_CUT : AT_WAIT;
+    message->position = cut - 1;
+    return cut > subscriber->cut_reported ? AT_CUT : AT_WAIT;
 }
 
 at_status at_latest_peek(at_subscriber *subscriber, at_message *message) {

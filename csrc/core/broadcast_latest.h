@@ -19,6 +19,9 @@
  * each reader's call. A turn serves everyone who asked before it, so a reader waits for at most the
  * end of the running turn, and for ordinary subscribers to pass its message.
  *
+ * Never missing. Large messages of unequal size can leave no room for the next beside the newest.
+ * That one goes to the spare too, so the newest stays whole unless a turn is running.
+ *
  * Never in the way. While the spare is taken the publisher uses the records as usual. A turn whose
  * readers show no progress for AT_TURN_PATIENCE_NS, being stopped or dead, is ended for them. Turns
  * decide only who is served: that no copy is torn depends on none of this. */
@@ -36,14 +39,15 @@ static inline uint16_t at_turn_wanting(uint64_t turns) { return (uint16_t)turns;
 /* For the publisher: comes before any write that the new value of `guard` announces. */
 void at_latest_announce(_Atomic uint64_t *guard, uint64_t value);
 
-/* For the publisher, when the spare is wanted and no ordinary subscriber needs it: starts the next
+/* For the publisher, when no ordinary subscriber needs the spare: starts the next
  * turn, unless readers are still at work in this one. */
 bool at_latest_start_turn(at_publisher *publisher);
 
 /* For a new publisher: makes every reader ask again, since a turn may have been left empty. */
 void at_latest_cancel_turns(at_broadcast *shared);
 
-/* Finds the newest unseen message. Its payload may change at any moment. */
+/* Finds the newest unseen message. Its payload may change at any moment. With AT_CUT, the
+ * position is that of the loss. */
 at_status at_latest_peek(at_subscriber *subscriber, at_message *message);
 
 /* Whether at_latest_peek would find anything. */

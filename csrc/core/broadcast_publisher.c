@@ -18,7 +18,9 @@ at_status at_publisher_claim(at_publisher *publisher, at_broadcast *shared, uint
     } while (!atomic_compare_exchange_strong_explicit(&shared->role, &previous, role,
                                                       memory_order_seq_cst, memory_order_seq_cst));
     uint64_t tail = atomic_load_explicit(&shared->tail, memory_order_seq_cst);
-    if (tail % sizeof(at_post) || tail > INT64_MAX) {
+    uint64_t newest = atomic_load_explicit(&shared->newest, memory_order_relaxed);
+    uint64_t horizon = atomic_load_explicit(&shared->horizon, memory_order_relaxed);
+    if (tail % sizeof(at_post) || tail > INT64_MAX || newest > tail || horizon > tail + capacity) {
         atomic_store_explicit(&shared->role, previous, memory_order_seq_cst);
         return AT_CORRUPT;
     }
@@ -31,8 +33,8 @@ at_status at_publisher_claim(at_publisher *publisher, at_broadcast *shared, uint
         .tail = tail,
         .offset = tail % capacity,
         .count = atomic_load_explicit(&shared->count, memory_order_relaxed),
-        .newest = atomic_load_explicit(&shared->newest, memory_order_relaxed),
-        .horizon = atomic_load_explicit(&shared->horizon, memory_order_relaxed),
+        .newest = newest,
+        .horizon = horizon,
         .spare_needed_until = tail, /* A lost publisher may have used it and left no sign. */
         .after_cut = atomic_load_explicit(&shared->cut, memory_order_seq_cst) == tail + 1,
     };
@@ -75,11 +77,16 @@ static at_status scan_seats(at_publisher *publisher) {
     return AT_OK;
 }
 
-static at_status make_room(at_publisher *publisher, uint64_t end) {
+static at_status check_limit(at_publisher *publisher, uint64_t end) {
     if (end > publisher->limit && scan_seats(publisher) != AT_OK)
         return AT_CORRUPT;
-    if (end > publisher->limit)
-        return AT_WAIT;
+    return end > publisher->limit ? AT_WAIT : AT_OK;
+}
+
+static at_status make_room(at_publisher *publisher, uint64_t end) {
+    at_status status = check_limit(publisher, end);
+    if (status != AT_OK)
+        return status;
     if (end > publisher->horizon) {
         /* Running ahead must not cost latest subscribers the newest record. */
         uint64_t newest = publisher->newest ? publisher->newest - 1 : publisher->tail;
@@ -91,14 +98,22 @@ static at_status make_room(at_publisher *publisher, uint64_t end) {
     return AT_OK;
 }
 
-/* Whether it is out of use both as an ordinary subscriber's record and as the newest message. */
-static bool is_spare_free(at_publisher *publisher) {
-    uint64_t passed = publisher->spare_needed_until + publisher->capacity;
+/* Sends the message by way of the spare, if that is out of use. AT_WAIT if an ordinary subscriber
+ * is in the way, and AT_BUSY if latest ones are, for whom the publisher does not wait. */
+static at_status divert(at_publisher *publisher, at_message *message) {
     uint64_t spare = atomic_load_explicit(&publisher->shared->spare, memory_order_relaxed);
     if (spare && spare >= publisher->newest)
-        return false;
-    return publisher->limit >= passed ||
-           (scan_seats(publisher) == AT_OK && publisher->limit >= passed);
+        return AT_BUSY;
+    at_status status = check_limit(publisher, publisher->spare_needed_until + publisher->capacity);
+    if (status != AT_OK ||
+        (status = make_room(publisher, publisher->tail + sizeof(at_post))) != AT_OK)
+        return status;
+    if (!at_latest_start_turn(publisher))
+        return AT_BUSY;
+    message->in_spare = true;
+    message->position = publisher->tail;
+    message->offset = publisher->offset;
+    return AT_OK;
 }
 
 static void write_header(at_publisher *publisher, uint64_t offset, uint64_t format) {
@@ -111,24 +126,25 @@ static inline at_status reserve_now(at_publisher *publisher, at_message *message
     at_broadcast *shared = publisher->shared;
     uint64_t format = message->length << AT_POST_LENGTH_SHIFT | message->kind |
                       (publisher->after_cut ? AT_POST_AFTER_CUT : 0);
-    message->position = publisher->tail;
-    message->offset = publisher->offset;
-    message->in_spare =
-        at_turn_wanting(atomic_load_explicit(&shared->turns, memory_order_relaxed)) &&
-        is_spare_free(publisher) &&
-        make_room(publisher, publisher->tail + sizeof(at_post)) == AT_OK &&
-        at_latest_start_turn(publisher);
-    uint64_t span = at_message_span(message), left = publisher->capacity - publisher->offset;
-    if (span > left) {
-        message->position += left;
-        message->offset = 0;
-    }
-    if (message->position + span > publisher->room) {
-        at_status status = make_room(publisher, message->position + span);
-        if (status != AT_OK)
+    uint64_t span = at_post_span(message->length), left = publisher->capacity - publisher->offset;
+    message->in_spare = false;
+    message->position = publisher->tail + (span > left ? left : 0);
+    message->offset = span > left ? 0 : publisher->offset;
+    uint64_t end = message->position + span;
+    /* Such a message would have to wait for whichever ordinary subscriber keeps the spare in use.
+     */
+    bool covers_newest = publisher->newest && end > publisher->newest - 1 + publisher->capacity;
+    at_status status;
+    if (covers_newest ||
+        at_turn_wanting(atomic_load_explicit(&shared->turns, memory_order_relaxed))) {
+        status = divert(publisher, message);
+        if (status == AT_CORRUPT || (status == AT_WAIT && covers_newest))
             return status;
     }
-    if (span > left)
+    if (!message->in_spare && end > publisher->room &&
+        (status = make_room(publisher, end)) != AT_OK)
+        return status;
+    if (message->position != publisher->tail)
         write_header(publisher, publisher->offset, AT_POST_SKIP);
     uint64_t home = message->offset;
     if (message->in_spare) {

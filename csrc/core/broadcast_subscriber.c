@@ -155,9 +155,8 @@ at_status at_subscriber_find_or_explain(at_subscriber *subscriber, at_message *m
         return status;
     subscriber->reported_peer =
         UINT32_MAX; /* It is not the present publisher, who stored the cut. */
-    subscriber->cut_reported = subscriber->is_latest
-                                   ? atomic_load_explicit(&shared->cut, memory_order_seq_cst)
-                                   : subscriber->position + 1;
+    subscriber->cut_reported =
+        (subscriber->is_latest ? message->position : subscriber->position) + 1;
     return AT_LOST;
 }
 

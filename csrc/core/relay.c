@@ -1,10 +1,6 @@
 #include "relay_api.h"
 
-#include <errno.h>
-#include <pthread.h>
-
 #include "../os/events.h"
-#include "../os/os.h"
 #include "bell.h"
 
 /* This is far longer than the time between a sleeper's rechecks, each of which asks again. */
@@ -13,21 +9,22 @@
 static at_bell bell;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* It guards the rest. */
-static int events = -1;                                   /* The thread runs while this is open. */
-static bool was_asked;
+static bool is_running, was_asked;
+static pthread_t thread;
+static at_os_events events;
 
 static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
 
-static void close_events(void) {
-    if (events >= 0)
-        at_os_close(events);
-    events = -1;
+static void stop(void) {
+    if (is_running)
+        at_os_events_close(events);
+    is_running = false;
 }
 
 /* A child has no thread, and would share its parent's requests. */
 static void forget_thread(void) {
-    close_events();
+    stop();
     unlock();
 }
 
@@ -35,37 +32,39 @@ __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(lock, unlock, forget_thread);
 }
 
-static bool retires(int outcome) {
+/* The descriptor to wait on next, or -1 if this thread is to end. */
+static int next_descriptor(bool is_idle) {
     lock();
-    bool is_lost = outcome < 0 && outcome != -EINTR; /* The program has closed our descriptor. */
-    bool done = is_lost || (outcome == 0 && !was_asked);
-    if (is_lost)
-        events = -1;
-    if (done)
-        close_events();
-    was_asked = false;
+    int fd = -1;
+    if (is_running && pthread_equal(thread, pthread_self())) { /* Otherwise it has been replaced. */
+        if ((is_idle && !was_asked) || !at_os_events_are_ours(events))
+            stop();
+        else
+            fd = events.file.fd;
+        was_asked &= !is_idle;
+    }
     unlock();
-    return done;
+    return fd;
 }
 
-static void *relay(void *argument) {
-    int own = (int)(intptr_t)argument;
-    for (bool done = false; !done;) {
-        int outcome = at_os_events_wait(own, IDLE_MILLISECONDS);
-        done = outcome <= 0 && retires(outcome);
-        if (done || outcome > 0)
+static void *relay(void *unused) {
+    (void)unused;
+    for (int fd, count = 1; (fd = next_descriptor(count == 0)) >= 0;)
+        if ((count = at_os_events_wait(fd, IDLE_MILLISECONDS)) > 0)
             at_bell_ring(&bell);
-    }
+    at_bell_ring(&bell);
     return NULL;
 }
 
 static int start(void) {
-    int result = at_os_events_open();
+    int result = at_os_events_open(&events);
     if (result < 0)
         return result;
-    events = result;
-    if ((result = at_os_start_thread(relay, (void *)(intptr_t)events)) < 0)
-        close_events();
+    is_running = true;
+    if ((result = at_os_start_thread(&thread, relay, NULL)) < 0)
+        stop();
+    else
+        pthread_detach(thread);
     return result;
 }
 
@@ -74,9 +73,9 @@ void *at_relay_bell(void) { return &bell; }
 int at_relay_ask(const int *fds, size_t count) {
     lock();
     was_asked = true;
-    int result = events < 0 ? start() : 0;
+    int result = is_running && at_os_events_are_ours(events) ? 0 : start();
     for (size_t i = 0; i < count && result >= 0; i++)
-        result = at_os_events_ask(events, fds[i]);
+        result = at_os_events_ask(events.file.fd, fds[i]);
     unlock();
     return result;
 }

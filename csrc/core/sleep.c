@@ -1,7 +1,12 @@
 #include "sleep.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../os/events.h"
 
 /* Words that the kernel is not watching are read at an interval that grows by half each time, so
  * the delay is a fraction of the time waited. At the longest it costs far below 1% of a core. */
@@ -48,7 +53,7 @@ static bool any_differs(const at_watch *watches, size_t count) {
     return false;
 }
 
-int at_sleep(const at_watch *watches, size_t count, uint64_t duration_ns) {
+static int sleep_alone(const at_watch *watches, size_t count, uint64_t duration_ns) {
     uint64_t now = at_os_now_ns(), deadline = now + duration_ns;
     uint64_t slice = any_is_wide(watches, count) ? FIRST_WIDE_NS : duration_ns;
     int result = AT_NOT_WOKEN;
@@ -73,4 +78,65 @@ int at_sleep(const at_watch *watches, size_t count, uint64_t duration_ns) {
     }
     poll_ns = SHORTEST_POLL_NS;
     return result >= 0 ? result : AT_NOT_WOKEN;
+}
+
+/* The words that one thread sleeps on. The first is the one by which all learn that one has woken.
+ */
+typedef struct {
+    at_watch watches[AT_OS_MAX_WATCHES];
+    size_t count;
+    _Atomic uint32_t *is_over;
+    uint64_t duration_ns;
+    int woken;
+    pthread_t thread;
+} Share;
+
+#define WORDS_PER_SHARE (AT_OS_MAX_WATCHES - 1)
+
+static void *sleep_on_share(void *argument) {
+    Share *share = argument;
+    share->woken = sleep_alone(share->watches, share->count, share->duration_ns);
+    if (!atomic_exchange_explicit(share->is_over, 1, memory_order_seq_cst))
+        at_os_wake(share->is_over, INT_MAX);
+    return NULL;
+}
+
+/* A thread for each further share lasts for this sleep only. Starting one costs less than the
+ * caller has spent on looking at that many objects. False if the threads could not be had. */
+static bool sleep_in_shares(const at_watch *watches, size_t count, uint64_t duration_ns,
+                            int *woken) {
+    size_t wanted = (count + WORDS_PER_SHARE - 1) / WORDS_PER_SHARE, started = 1;
+    Share *shares = malloc(wanted * sizeof *shares);
+    if (!shares)
+        return false;
+    _Atomic uint32_t is_over = 0;
+    for (size_t i = 0; i < wanted; i++) {
+        size_t own = i + 1 < wanted ? WORDS_PER_SHARE : count - i * WORDS_PER_SHARE;
+        shares[i] = (Share){{{.word = &is_over}}, own + 1, &is_over, duration_ns, AT_NOT_WOKEN, 0};
+        memcpy(shares[i].watches + 1, watches + i * WORDS_PER_SHARE, own * sizeof *watches);
+    }
+    while (started < wanted &&
+           at_os_start_thread(&shares[started].thread, sleep_on_share, &shares[started]) == 0)
+        started++;
+    if (started < wanted)
+        shares->duration_ns = 0;
+    sleep_on_share(shares);
+    *woken = AT_NOT_WOKEN;
+    for (size_t i = 0; i < started; i++) {
+        if (i)
+            pthread_join(shares[i].thread, NULL);
+        if (shares[i].woken > 0)
+            *woken = (int)(i * WORDS_PER_SHARE) + shares[i].woken - 1;
+    }
+    free(shares);
+    return started == wanted || *woken != AT_NOT_WOKEN;
+}
+
+int at_sleep(const at_watch *watches, size_t count, uint64_t duration_ns) {
+    int woken;
+    bool shares =
+        count > AT_OS_MAX_WATCHES && !atomic_load_explicit(&one_word_only, memory_order_relaxed);
+    if (shares && sleep_in_shares(watches, count, duration_ns, &woken))
+        return woken;
+    return sleep_alone(watches, count, duration_ns);
 }

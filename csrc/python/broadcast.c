@@ -82,6 +82,7 @@ static void end_dealloc(BroadcastEnd *self) {
 static PyMethodDef methods[] = {
     METHOD("__enter__", end_enter, METH_NOARGS, NULL),
     METHOD("__exit__", end_exit, METH_FASTCALL, NULL),
+    METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
     METHOD("close", end_close, METH_NOARGS,
            "close($self)\n--\n\n"
            "Leave the channel. After a publisher, subscribers get what it sent and then Closed."),

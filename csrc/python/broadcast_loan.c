@@ -9,8 +9,7 @@ typedef struct {
     PyObject ob_base;
     BroadcastEnd *subscriber;
     PyObject *timeout, *abort;
-    /* These list the arrays on the message that are to be emptied, and to become copies. */
-    PyObject *to_empty, *to_copy;
+    PyObject *views; /* a list of the arrays on the message */
     bool is_open;
     at_message message;
 } Loan;
@@ -29,7 +28,7 @@ static PyObject *loan_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) 
     self->subscriber = (BroadcastEnd *)Py_NewRef(subscriber);
     self->timeout = Py_NewRef(timeout);
     self->abort = Py_NewRef(abort);
-    if (!(self->to_empty = PyList_New(0)) || !(self->to_copy = PyList_New(0)))
+    if (!(self->views = PyList_New(0)))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -53,10 +52,10 @@ static PyObject *loan_open(Loan *self, PyObject *at_once) {
     return window ? Py_BuildValue("iN", (int)self->message.kind, window) : NULL;
 }
 
-static bool drain(PyObject *arrays, bool (*end_view)(PyObject *)) {
+static bool retire_all(PyObject *arrays) {
     bool ok = true;
     for (Py_ssize_t i = 0; ok && i < PyList_Size(arrays); i++)
-        ok = end_view(PyList_GetItem(arrays, i));
+        ok = retire_array(PyList_GetItem(arrays, i));
     return PyList_SetSlice(arrays, 0, PY_SSIZE_T_MAX, NULL) == 0 && ok;
 }
 
@@ -64,7 +63,7 @@ static bool give_back(Loan *self, bool consumes) {
     if (!self->is_open)
         return true;
     self->is_open = false;
-    bool ok = drain(self->to_empty, retire_array) && drain(self->to_copy, detach_array);
+    bool ok = retire_all(self->views);
     BroadcastEnd *end = self->subscriber;
     HOLD(end);
     if (consumes && end_is_ours(end)) /* A child may have been forked inside the block. */
@@ -86,8 +85,7 @@ static void loan_dealloc(Loan *self) {
     Py_XDECREF((PyObject *)self->subscriber);
     Py_XDECREF(self->timeout);
     Py_XDECREF(self->abort);
-    Py_XDECREF(self->to_empty);
-    Py_XDECREF(self->to_copy);
+    Py_XDECREF(self->views);
     free_instance((PyObject *)self);
 }
 
@@ -99,8 +97,8 @@ static PyMethodDef methods[] = {
 
 #define MEMBER(field) {"_" #field, T_OBJECT, offsetof(Loan, field), READONLY, NULL}
 
-static PyMemberDef members[] = {MEMBER(subscriber), MEMBER(timeout), MEMBER(abort),
-                                MEMBER(to_empty),   MEMBER(to_copy), {0}};
+static PyMemberDef members[] = {
+    MEMBER(subscriber), MEMBER(timeout), MEMBER(abort), MEMBER(views), {0}};
 
 static PyType_Slot slots[] = {
     {Py_tp_new, loan_new},

@@ -5,15 +5,17 @@ import os
 import pickle
 import queue
 import struct
+from collections import OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from atomics import Broadcast, Closed, Corrupt, Counter, RoleTaken
+from atomics import Broadcast, Closed, Corrupt, Counter, Publisher, RoleTaken, Subscriber
 
 RECORDS = 4 * 128 + 256 * 128  # where the records start
 
@@ -216,16 +218,70 @@ def test_a_kept_array_never_shows_another_message():
     assert sum(each.sum() for each in slices) is not None  # The memory is still mapped.
 
 
-def test_a_kept_data_frame_becomes_a_copy():
+class Flattening:
+    def __init__(self, frame):
+        self.frame = frame
+
+    def __setstate__(self, state):
+        self.frame = state["frame"].reshape(-1)
+
+
+def data_frame(number):
     pandas = pytest.importorskip("pandas")
-    channel, kept = Broadcast(capacity_bytes=1 << 15), []
-    tables = [pandas.DataFrame({"a": np.full(200, n), "b": n / 2}) for n in range(20)]
+    return pandas.DataFrame({"a": np.full(20, number), f"b{number}": f"text {number}"})
+
+
+def arrow_table(number):
+    return pytest.importorskip("pyarrow").table({"a": [number] * 20})
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (lambda number: Flattening(np.full((4, 5), number)), lambda each: each.frame.sum()),
+        (data_frame, lambda each: each["a"].sum()),
+        (arrow_table, lambda each: sum(each["a"].to_pylist())),
+    ],
+)
+def test_an_object_that_does_more_than_hold_its_arrays_is_a_copy(make, read):
+    channel, kept = Broadcast(capacity_bytes=1 << 14), []
     with channel.publisher() as tx, channel.subscriber() as rx:
-        for table in tables:
-            tx.put({"table": table})
-            with rx.borrow() as message:
-                kept.append(message["table"])
-    assert all(map(pandas.DataFrame.equals, kept, tables))
+        for number in range(50):
+            tx.put((make(number), np.ones(9)))
+            with rx.borrow() as (opaque, array):
+                kept.append(opaque)
+                assert not array.flags.writeable
+    assert list(map(read, kept)) == [20 * number for number in range(50)]
+
+
+@dataclass(frozen=True, slots=True)
+class Frozen:
+    frame: np.ndarray
+
+
+Pair = namedtuple("Pair", "frame other")
+
+
+def test_ordinary_holders_get_views(tx, rx):
+    holders = [Frozen, Plain, lambda a: Pair(a, 1), lambda a: SimpleNamespace(frame=a)]
+    tx.put(OrderedDict(each=[hold(np.ones(9)) for hold in holders]))
+    with rx.borrow() as message:
+        assert [each.frame.size for each in message["each"]] == [9] * 4
+    assert [each.frame.size for each in message["each"]] == [0] * 4
+
+
+@pytest.mark.parametrize("offset", [8, 144, 256], ids=["cut", "newest", "horizon"])
+def test_nonsense_in_the_header_is_corrupt_and_not_a_wait(channel, tx, offset):
+    rx = channel.subscriber(latest=True)
+    tx.put(1)
+    struct.pack_into("<Q", channel._memory, offset, (1 << 40) + 1)
+    with pytest.raises(Corrupt):
+        rx.get(0)
+
+
+def test_the_classes_take_a_type():
+    assert Broadcast[int](capacity_bytes=256).max_message == 64
+    assert Publisher[int].__origin__ is Publisher and Subscriber[int].__args__ == (int,)
 
 
 def test_a_borrowed_message_holds_its_room_and_an_exception_leaves_it(channel, tx, rx):

@@ -229,6 +229,21 @@ TEST(broadcast_keeps_the_spare_for_an_ordinary_subscriber) {
         CHECK(get_now(&rx) == number);
 }
 
+TEST(broadcast_keeps_the_newest_whole_while_the_next_is_written) {
+    at_broadcast *shared = fresh();
+    at_publisher tx = publisher_of(shared);
+    for (uint64_t number = 1; number < 1000; number++) {
+        CHECK(try_put(&tx, number, length_of(number)));
+        at_message next = {.kind = KIND, .length = length_of(~number)};
+        CHECK(at_publisher_reserve(&tx, &next, false) == AT_OK);
+        memset(next.payload, 0xff, next.length);
+        at_subscriber rx = subscriber_of(shared, true);
+        CHECK(get_now(&rx) == number);
+        at_subscriber_leave(&rx);
+        at_publisher_commit(&tx, &next);
+    }
+}
+
 TEST(broadcast_drops_a_dead_subscriber_and_not_a_stopped_one) {
     at_broadcast *shared = fresh();
     at_publisher tx = publisher_of(shared);

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, Generic
 
 from ..._memory.header import Traits
 from ..._memory.options import integer_from, whole_number
@@ -10,7 +10,7 @@ from ..._memory.shared import ClosesOnExit, State
 from ..._naming import public
 from ..._os.native import lib
 from ..roles import ROLE_STATES
-from .end import LAYOUT, survey
+from .end import LAYOUT, T, survey
 from .publisher import Publisher
 from .subscriber import Subscriber
 
@@ -20,7 +20,7 @@ _LEAST, _MOST, _STEP = LAYOUT.least_capacity, LAYOUT.most_capacity, LAYOUT.capac
 
 
 @public
-class Broadcast(ClosesOnExit):
+class Broadcast(ClosesOnExit, Generic[T]):
     """A stream of objects that one publisher writes once, for any number of subscribers.
 
     `capacity_bytes` defaults to 32 MiB, or to that of the named broadcast that already exists.
@@ -63,11 +63,11 @@ class Broadcast(ClosesOnExit):
         found = survey(self)
         return int(found.ordinary + found.latest)
 
-    def publisher(self) -> Publisher:
+    def publisher(self) -> Publisher[T]:
         """Claim the sending end, or raise RoleTaken."""
         return Publisher(self)
 
-    def subscriber(self, *, latest: bool = False) -> Subscriber:
+    def subscriber(self, *, latest: bool = False) -> Subscriber[T]:
         """Join, to get every message from now on. A slow subscriber holds the publisher back.
 
         With `latest` it never does, and each get gives the newest message that it has not seen.

@@ -10,7 +10,15 @@ from ..._os.native import core, ffi, lib, pointer
 from ..._wait import watcher
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
     from .broadcast import Broadcast
+
+    T = TypeVar("T", default=Any)  # the type of the messages
+else:
+    from typing import TypeVar
+
+    T = TypeVar("T")
 
 LAYOUT: Any = lib.at_broadcast_layout
 

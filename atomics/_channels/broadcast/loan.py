@@ -2,45 +2,19 @@
 
 from __future__ import annotations
 
-import gc
 from functools import partial
-from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, Generic
 
-from ..._codec.message import loads_in_place
 from ..._os.native import core, lib
 from ..._wait.drivers import run, run_async
 from ..._wait.gates import Steps
+from .end import T
+from .lending import load_lent
 
-_BYTES = lib.AT_MESSAGE_BYTES
-_CONTAINERS = {dict, list, tuple}
-_NOT_DATA = (type, ModuleType, FunctionType)
-
-
-def _inside_shaped_objects(message: object, arrays: list[Any]) -> list[Any]:
-    """The arrays that are reached only through an object with a `shape` of its own.
-
-    A data frame or a sparse matrix trusts its arrays to fit that shape, so they cannot be emptied.
-    """
-    unreached = {id(array): array for array in arrays}
-    level, seen = [message], set()
-    while level:
-        holders = []
-        for item in level:
-            if unreached.pop(id(item), None) is not None:
-                if not unreached:
-                    return []
-            elif id(item) not in seen and (
-                type(item) in _CONTAINERS
-                or not (hasattr(type(item), "shape") or isinstance(item, _NOT_DATA))
-            ):
-                seen.add(id(item))
-                holders.append(item)
-        level = gc.get_referents(*holders)
-    return [*unreached.values()]
+_BYTES, _PICKLE = lib.AT_MESSAGE_BYTES, lib.AT_MESSAGE_PICKLE
 
 
-class Loan(core.Loan):
+class Loan(core.Loan, Generic[T]):
     """The block that `Subscriber.borrow` gives."""
 
     __slots__ = ()
@@ -52,28 +26,27 @@ class Loan(core.Loan):
         if kind == _BYTES:
             return bytes(payload)
         try:
-            message = loads_in_place(memoryview(payload), self._to_empty)
+            if kind == _PICKLE:
+                return core.unpickle(payload)
+            return load_lent(memoryview(payload).toreadonly(), self._views)
         except Exception:
             self.__exit__(None)  # Left where it is, it would fail every later call too.
             raise
-        if self._to_empty and (inside := _inside_shaped_objects(message, self._to_empty)):
-            self._to_copy.extend(inside)
-            copied = set(map(id, inside))
-            self._to_empty[:] = [array for array in self._to_empty if id(array) not in copied]
-        return message
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> T:
         try:
-            return self._load(
+            return self._load(  # type: ignore[no-any-return]
                 *(self._open(True) or run(self._finding(), self._timeout, self._abort))
             )
         except BaseException as error:
             self.__exit__(type(error))
             raise
 
-    async def __aenter__(self) -> Any:
+    async def __aenter__(self) -> T:
         try:
-            return self._load(*await run_async(self._finding(), self._timeout, self._abort))
+            return self._load(  # type: ignore[no-any-return]
+                *await run_async(self._finding(), self._timeout, self._abort)
+            )
         except BaseException as error:
             self.__exit__(type(error))
             raise

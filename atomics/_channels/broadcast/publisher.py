@@ -14,7 +14,7 @@ from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
 from ..._wait.gates import Bell, Steps, until
 from ..._wait.unfenced import UnfencedBell
-from .end import LAYOUT, End, damaged, label, survey
+from .end import LAYOUT, End, T, damaged, label, survey
 
 Packed = tuple[int, tuple[Any, ...]]
 
@@ -30,7 +30,7 @@ def _pack(message: object) -> Packed:
 
 
 @public
-class Publisher(End, core.Publisher):
+class Publisher(End, core.Publisher[T]):
     """From `Broadcast.publisher()`. It waits only for ordinary subscribers that live."""
 
     __slots__ = ()
@@ -56,7 +56,7 @@ class Publisher(End, core.Publisher):
             run(self._sending(packed), timeout, abort)
 
     async def put_async(
-        self, message: Any, timeout: float | None = None, *, abort: AbortFlag | None = None
+        self, message: T, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> None:
         """The awaitable twin of `put`."""
         await run_async(self._sending(_pack(message)), timeout, abort)

@@ -16,14 +16,14 @@ from ..._wait.drivers import run, run_async
 from ..._wait.gates import Gate, Steps
 from ..._wait.unfenced import UnfencedBell
 from ..roles import AwaitsPeer
-from .end import LAYOUT, End, damaged, label, survey
+from .end import LAYOUT, End, T, damaged, label, survey
 from .loan import Loan
 
-T = TypeVar("T")
+Found = TypeVar("Found")
 
 
 @public
-class Subscriber(End, AwaitsPeer, core.Subscriber):
+class Subscriber(End, AwaitsPeer, core.Subscriber[T]):
     """From `Broadcast.subscriber()`. Iterating gives messages, and ends at Closed."""
 
     __slots__ = ()
@@ -45,7 +45,7 @@ class Subscriber(End, AwaitsPeer, core.Subscriber):
     def _ready_gate(self) -> Gate:
         return UnfencedBell(self, LAYOUT.published_bell, LAYOUT.published_mark)
 
-    def _finding(self, attempt: Callable[[], T | None]) -> Steps[T]:
+    def _finding(self, attempt: Callable[[], Found | None]) -> Steps[Found]:
         gate = self._ready_gate()
         while (found := attempt()) is None:
             if not (yield gate):
@@ -55,16 +55,15 @@ class Subscriber(End, AwaitsPeer, core.Subscriber):
     def _get_slowly(self, timeout: float | None, abort: AbortFlag | None) -> Any:
         return run(self._finding(self._receive), timeout, abort)[0]
 
-    async def get_async(
-        self, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> Any:
+    async def get_async(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> T:
         """The awaitable twin of `get`."""
         return (await run_async(self._finding(self._receive), timeout, abort))[0]
 
-    def borrow(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> Loan:
+    def borrow(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> Loan[T]:
         """A block, for `with` or `async with`, whose message has read-only views for its arrays.
 
-        They are emptied when the block ends. An exception in the block leaves the message.
+        They are emptied when the block ends, and slices of them must not be kept. An exception in
+        the block leaves the message.
         """
         return Loan(self, timeout, abort)
 
@@ -79,7 +78,7 @@ class Subscriber(End, AwaitsPeer, core.Subscriber):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Any:
+    async def __anext__(self) -> T:
         try:
             return await self.get_async()
         except Closed:
