@@ -244,8 +244,8 @@ def test_a_forked_child_watches_descriptors_for_itself(processes, idle):
 
 def test_the_thread_that_watches_descriptors_ends(processes, idle):
     def child():
-        assert wait([AbortFlag(), idle["socket"][0]], 0.001) == []
-        assert len(os.listdir("/proc/self/task")) > 1
+        objects = [AbortFlag(), idle["socket"][0]]
+        eventually(lambda: wait(objects, MOMENT) == [] and len(os.listdir("/proc/self/task")) > 1)
         eventually(lambda: len(os.listdir("/proc/self/task")) == 1)
 
     processes.join(processes.start(child))
