@@ -17,8 +17,10 @@
  * Until it has checked the version, a reader trusts nothing: it checks each unit number, and its
  * only write about an entry goes to the marks, where a stray one is harmless.
  *
- * Waiting. No call here sleeps with a lock. One that meets a living holder undoes its work and
- * returns AT_DICT_BUSY, so that the caller can wait for `blocker` with nothing held, and repeat. */
+ * Waiting. A writer that meets a living holder of a lock undoes its work and returns AT_DICT_BUSY,
+ * so that the caller can wait for `blocker` with nothing held, and repeat. The only waits under a
+ * lock are bounded: a spin for another lock, and a pause for a reader that keeps being overtaken.
+ */
 #pragma once
 
 #include "../os/wall_clock.h"
@@ -64,9 +66,12 @@ typedef struct {
 static inline bool at_dict_is_number(at_dict_type type) { return type <= AT_DICT_FLOAT; }
 
 /* Describes the key's value, and copies it if it fits in the buffer; `data` is NULL otherwise.
- * With a buffer, this counts as a use of the entry. */
+ * With `is_use`, a copy counts against the entry's eviction. */
 at_dict_status at_dict_read(const at_dict *dict, const at_dict_key *key, at_dict_value *value,
-                            char *buffer, uint64_t buffer_bytes);
+                            char *buffer, uint64_t buffer_bytes, bool is_use);
+
+/* The first bucket from this one on that is not empty, or `bucket_count`. */
+uint32_t at_dict_next_bucket(const at_dict *dict, uint32_t bucket);
 
 /* Copies the keys of one bucket, each as a word with its length and then its own words. If `words`
  * comes back larger than it was given, that many are needed. */

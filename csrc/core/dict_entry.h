@@ -112,7 +112,8 @@ typedef struct {
 } at_dict_walk;
 
 AT_DICT_INLINE at_dict_walk at_dict_start_walk(const at_dict *dict, uint32_t chain) {
-    at_dict_walk walk = {.chain = chain, .version = at_dict_version(at_dict_bucket_of(dict, chain))};
+    at_dict_walk walk = {.chain = chain,
+                         .version = at_dict_version(at_dict_bucket_of(dict, chain))};
     /* This load and that of each link pair with the release of the link in a link step. */
     walk.next = atomic_load_explicit(at_dict_chain_start(dict, chain), memory_order_acquire);
     return walk;

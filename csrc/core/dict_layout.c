@@ -61,7 +61,9 @@ void at_dict_attach(at_dict *dict, void *payload, uint64_t capacity, bool evicts
     memcpy(dict->seed, dict->head->seed, sizeof dict->seed);
 }
 
-static inline uint64_t rotate(uint64_t word, int bits) { return word << bits | word >> (64 - bits); }
+static inline uint64_t rotate(uint64_t word, int bits) {
+    return word << bits | word >> (64 - bits);
+}
 
 static inline void sip_round(uint64_t *v) {
     v[0] += v[1];

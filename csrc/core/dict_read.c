@@ -36,15 +36,25 @@ static bool copy_value(const at_dict *dict, at_dict_entry *entry, char *out) {
     return last || !left;
 }
 
+/* The version changes after the link does, so it cannot show that an entry was still in its chain
+ * when the clock was read. */
+static bool has_been_replaced(const at_dict *dict, const at_dict_key *key, uint32_t unit) {
+    at_dict_entry entry;
+    return at_dict_find(dict, key, &entry) == AT_DICT_OK && entry.walk.unit != unit;
+}
+
 at_dict_status at_dict_read(const at_dict *dict, const at_dict_key *key, at_dict_value *value,
-                            char *buffer, uint64_t buffer_bytes) {
+                            char *buffer, uint64_t buffer_bytes, bool is_use) {
     at_dict_bucket *bucket = at_dict_bucket_of(dict, at_dict_chain_of(dict, key->hash));
     bool starving = false;
     for (uint64_t tries = 1;; tries++) {
         at_dict_entry entry;
         at_dict_status status = at_dict_find(dict, key, &entry);
-        if (status == AT_DICT_OK && at_dict_has_passed(entry.value.expiry))
+        if (status == AT_DICT_OK && at_dict_has_passed(entry.value.expiry)) {
+            if (has_been_replaced(dict, key, entry.walk.unit))
+                continue;
             status = AT_DICT_UNMET;
+        }
         bool wanted = status == AT_DICT_OK && buffer && entry.value.bytes <= buffer_bytes;
         if (wanted && !entry.number) {
             if (tries > PATIENT_TRIES) {
@@ -59,7 +69,7 @@ at_dict_status at_dict_read(const at_dict *dict, const at_dict_key *key, at_dict
             continue;
         if (starving)
             AT_POKE(&bucket->starving_kib, 0);
-        if (wanted)
+        if (wanted && is_use)
             at_dict_touch(dict, entry.walk.unit);
         *value = entry.value;
         return status;
@@ -119,6 +129,17 @@ static at_dict_status survey_bucket(const at_dict *dict, uint32_t index, Survey 
     }
 }
 
+uint32_t at_dict_next_bucket(const at_dict *dict, uint32_t bucket) {
+    for (; bucket < dict->bucket_count; bucket++) {
+        uint32_t any = 0;
+        for (int i = 0; i < AT_DICT_CHAINS; i++)
+            any |= AT_PEEK(&dict->buckets[bucket].chain[i]);
+        if (any)
+            break;
+    }
+    return bucket;
+}
+
 at_dict_status at_dict_list(const at_dict *dict, uint32_t bucket, uint64_t *buffer,
                             uint64_t *words) {
     Survey survey = {.buffer = buffer, .buffer_words = *words};
@@ -157,7 +178,8 @@ at_dict_status at_dict_tally(const at_dict *dict, at_dict_fill *fill) {
 at_dict_status at_dict_count(const at_dict *dict, at_dict_fill *fill) {
     Survey survey = {0};
     at_dict_status status = AT_DICT_OK;
-    for (uint32_t i = 0; status == AT_DICT_OK && i < dict->bucket_count; i++)
+    for (uint32_t i = 0;
+         status == AT_DICT_OK && (i = at_dict_next_bucket(dict, i)) < dict->bucket_count; i++)
         status = survey_bucket(dict, i, &survey);
     *fill = survey.fill;
     return status;

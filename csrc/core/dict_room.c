@@ -8,12 +8,20 @@
  * merely on its way from one to the other. */
 #define MOST_IDLE_ROUNDS 1000
 
+/* The entry that the key has at this moment. `split_units` is what it takes for being in pieces. */
+typedef struct {
+    uint32_t unit;
+    uint64_t units, split_units;
+} Present;
+
 typedef struct {
     at_dict_writer *writer;
     const at_dict_key *key;
     const at_dict_value *value;
     uint64_t missing_words;
     uint32_t taken_units;
+    Present old;
+    bool may_evict_old, restarted;
 } Request;
 
 typedef struct {
@@ -117,7 +125,7 @@ static bool take_whole(Request *request) {
     return false;
 }
 
-/* Takes from the emptiest zones, and from the reserve last. AT_DICT_UNMET if that is not enough. */
+/* Takes from the emptiest zones, and from the reserve last. AT_DICT_UNMET if that is too little. */
 static at_dict_status take_pieces(Request *request, bool use_reserve) {
     const at_dict *dict = request->writer->dict;
     at_dict_status outcome = AT_DICT_UNMET;
@@ -144,20 +152,26 @@ static at_dict_status take_pieces(Request *request, bool use_reserve) {
     return AT_DICT_OK;
 }
 
-/* Where the key's present entry is, and its size. This is a snapshot. */
-static Run present_entry(const at_dict *dict, const at_dict_key *key) {
+static uint64_t excess(uint64_t amount, uint64_t limit) {
+    return amount > limit ? amount - limit : 0;
+}
+
+static Present present_entry(const at_dict *dict, const at_dict_key *key) {
     for (;;) {
         at_dict_entry entry;
-        Run found = {0};
-        if (at_dict_find(dict, key, &entry) == AT_DICT_OK)
-            found = (Run){entry.walk.unit, at_dict_units_of(dict, entry.walk.unit)};
+        Present found = {0};
+        if (at_dict_find(dict, key, &entry) == AT_DICT_OK) {
+            uint64_t units = at_dict_units_of(dict, entry.walk.unit);
+            uint64_t least = at_dict_units_for(at_dict_words_for(key->bytes, &entry.value));
+            found = (Present){entry.walk.unit, units, excess(units, least)};
+        }
         if (at_dict_is_unchanged(at_dict_bucket_of(dict, entry.walk.chain), entry.walk.version))
             return found;
     }
 }
 
-static uint64_t excess(uint64_t amount, uint64_t limit) {
-    return amount > limit ? amount - limit : 0;
+static uint64_t needed_units(const Request *request) {
+    return request->taken_units + at_dict_units_for(request->missing_words);
 }
 
 /* The units that have to leave the chains first. The old entry and the new must fit side by side,
@@ -165,61 +179,93 @@ static uint64_t excess(uint64_t amount, uint64_t limit) {
 static uint64_t shortfall(Request *request) {
     at_dict_writer *writer = request->writer;
     const at_dict *dict = writer->dict;
-    uint64_t used = at_dict_units_in_chains(dict), old = present_entry(dict, request->key).units;
-    uint64_t needed = request->taken_units + at_dict_units_for(request->missing_words);
-    uint64_t room = excess(dict->end_unit - 1, used);
-    if (at_dict_units_for(at_dict_words_for(request->key->bytes, request->value)) > old)
-        room = at_dict_least(room, excess(dict->capacity_units + old, used));
-    writer->needed_bytes = needed * AT_DICT_UNIT_BYTES;
+    uint64_t used = at_dict_units_in_chains(dict);
+    request->old = present_entry(dict, request->key);
+    uint64_t allowed = request->old.units + excess(dict->capacity_units, used);
+    uint64_t room = at_dict_least(allowed, excess(dict->end_unit - 1, used));
+    writer->needed_bytes = needed_units(request) * AT_DICT_UNIT_BYTES;
     writer->room_bytes = room * AT_DICT_UNIT_BYTES;
-    return excess(needed, room);
+    return excess(needed_units(request), room);
 }
 
-/* Removes entries. AT_DICT_FULL if none may go. */
-static at_dict_status make_room(Request *request, uint64_t units, bool may_evict_own) {
+/* Whether the new entry would not fit beside the old one even if all the others were evicted. It
+ * would then have a piece in each zone, and in each gap between the old one's pieces. */
+static bool old_is_in_the_way(const Request *request) {
+    const at_dict *dict = request->writer->dict;
+    const Present *old = &request->old;
+    uint64_t needed = needed_units(request) + old->split_units + dict->zone_count / 2;
+    return old->unit &&
+           (old->units + needed >= dict->end_unit || old->units == at_dict_units_in_chains(dict));
+}
+
+/* Removes entries. AT_DICT_FULL if none may go, and AT_DICT_UNMET if none was found. */
+static at_dict_status make_room(Request *request, uint64_t units) {
     at_dict_writer *writer = request->writer;
-    const at_dict *dict = writer->dict;
     /* A dead writer may have removed an entry without counting that. */
     at_dict_status status = at_dict_tidy_lanes(writer);
-    if (status != AT_DICT_OK && status != AT_DICT_BUSY)
+    if (!at_dict_has_failed(status))
+        status = at_dict_drop_expired(writer, &units);
+    if (at_dict_has_failed(status))
         return status;
-    AT_DICT_TRY(at_dict_drop_expired(writer, &units));
     if (!units || !(units = shortfall(request)))
         return AT_DICT_OK;
-    if (!dict->evicts)
-        return AT_DICT_FULL;
-    Run own = present_entry(dict, request->key);
+    if (!writer->dict->evicts)
+        return status == AT_DICT_BUSY ? status : AT_DICT_FULL;
     uint64_t before = units;
-    if (own.units + writer->needed_bytes / AT_DICT_UNIT_BYTES < dict->end_unit)
-        AT_DICT_TRY(at_dict_evict(writer, &units, own.unit));
-    else if (own.unit && may_evict_own)
-        AT_DICT_TRY(at_dict_drop(writer, own.unit, AT_DICT_EXPIRED_OR_NOT, &units));
-    else if (!request->taken_units)
+    if (!old_is_in_the_way(request))
+        status = at_dict_evict(writer, &units, request->old.unit);
+    else if (request->may_evict_old)
+        status = at_dict_drop(writer, request->old.unit, AT_DICT_EXPIRED_OR_NOT, &units);
+    else if (!request->taken_units || request->restarted)
         return AT_DICT_FULL;
-    return units < before ? AT_DICT_OK : AT_DICT_UNMET;
+    if (units < before && !at_dict_has_failed(status))
+        return AT_DICT_OK;
+    return status == AT_DICT_OK ? AT_DICT_UNMET : status;
 }
 
-static at_dict_status allocate_slowly(Request *request, bool may_evict_own) {
+/* There is room. If that is in the zone of a stopped writer, a cache makes other room. */
+static at_dict_status take_or_evict(Request *request) {
+    at_dict_status status = take_pieces(request, request->old.unit);
+    if (status != AT_DICT_BUSY || !request->writer->dict->evicts)
+        return status;
+    uint64_t wanted = at_dict_units_for(request->missing_words), units = wanted;
+    at_dict_status eviction = at_dict_evict(request->writer, &units, request->old.unit);
+    return at_dict_has_failed(eviction) ? eviction : units < wanted ? AT_DICT_OK : status;
+}
+
+static at_dict_status allocate_slowly(Request *request) {
     const Request fresh = *request;
     at_dict_writer *writer = request->writer;
-    for (int idle = 0, removals = 0; idle < MOST_IDLE_ROUNDS;) {
+    bool has_evicted = false;
+    /* A large entry should not be cut into pieces around what dead writers have left. */
+    if (needed_units(request) > writer->dict->zone_units) {
+        at_dict_status status = at_dict_tidy_lanes(writer);
+        if (at_dict_has_failed(status))
+            return status;
+    }
+    for (int idle = 0; idle < MOST_IDLE_ROUNDS;) {
         uint64_t units = shortfall(request);
-        if (!units && !request->missing_words)
-            return AT_DICT_OK;
-        /* If other writers keep taking the room that we make, we hold on to what we can get. */
-        at_dict_status status = AT_DICT_OK;
-        if (!units || (removals && writer->dict->evicts))
-            status = take_pieces(request, !units);
-        if (units && (status == AT_DICT_OK || status == AT_DICT_UNMET)) {
-            removals = 1;
-            if ((status = make_room(request, units, may_evict_own)) == AT_DICT_UNMET) {
-                /* Nothing could be evicted, so the room is in our own small pieces, or a lane. */
+        if (!units && !request->missing_words) /* A sweep may have left something on the list. */
+            return at_dict_free_outgoing(writer);
+        at_dict_status status;
+        if (!units)
+            status = take_or_evict(request);
+        else {
+            /* Other writers have taken the room that we made, so we hold on to what we can get. */
+            if (has_evicted && at_dict_has_failed(status = take_pieces(request, false)))
+                return status;
+            status = make_room(request, units);
+            has_evicted = status == AT_DICT_OK && writer->dict->evicts;
+            if (status == AT_DICT_OK)
+                idle = 0;
+            if (status == AT_DICT_UNMET) { /* Our own small pieces may be what wastes the room. */
                 AT_DICT_TRY(at_dict_free_incoming(writer));
                 *request = fresh;
-                removals = 0;
+                request->restarted = true;
             }
         }
-        if (status == AT_DICT_UNMET) {
+        if (status == AT_DICT_UNMET) { /* The room is on the lists of a lane. */
+            AT_DICT_TRY(at_dict_free_outgoing(writer));
             AT_DICT_TRY(at_dict_tidy_lanes(writer));
             if (idle++)
                 at_os_yield();
@@ -230,11 +276,16 @@ static at_dict_status allocate_slowly(Request *request, bool may_evict_own) {
 }
 
 at_dict_status at_dict_allocate(at_dict_writer *writer, const at_dict_key *key,
-                                const at_dict_value *value, bool may_evict_own, uint32_t *units) {
+                                const at_dict_value *value, bool may_evict_old, uint32_t *units) {
     const at_dict *dict = writer->dict;
-    Request request = {writer, key, value, at_dict_words_for(key->bytes, value), 0};
+    Request request = {.writer = writer,
+                       .key = key,
+                       .value = value,
+                       .missing_words = at_dict_words_for(key->bytes, value),
+                       .may_evict_old = may_evict_old};
     /* In an empty dict, the largest entry has a piece in every zone but the reserve. */
-    uint64_t most_words = (uint64_t)dict->capacity_units * AT_DICT_UNIT_WORDS - dict->zone_count + 1;
+    uint64_t most_words =
+        (uint64_t)dict->capacity_units * AT_DICT_UNIT_WORDS - dict->zone_count + 1;
     if (request.missing_words > most_words) {
         writer->needed_bytes = 8 * (request.missing_words + 1);
         writer->room_bytes = 8 * (most_words + 1);
@@ -242,7 +293,7 @@ at_dict_status at_dict_allocate(at_dict_writer *writer, const at_dict_key *key,
     }
     /* While the reserve is empty, whatever fits in the other zones is within the capacity. */
     if (AT_PEEK(&dict->zones[0].used) || !take_whole(&request))
-        AT_DICT_TRY(allocate_slowly(&request, may_evict_own));
+        AT_DICT_TRY(allocate_slowly(&request));
     *units = request.taken_units;
     return AT_DICT_OK;
 }

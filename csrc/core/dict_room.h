@@ -4,11 +4,12 @@
 #include "dict_steps.h"
 
 /* Fills the incoming list with pieces for this entry, writes its header, and gives their units.
- * With `may_evict_own`, the key's present entry goes first if the two can never fit together. */
+ * With `may_evict_old`, the key's present entry goes first if the two can never fit together. */
 at_dict_status at_dict_allocate(at_dict_writer *writer, const at_dict_key *key,
-                                const at_dict_value *value, bool may_evict_own, uint32_t *units);
+                                const at_dict_value *value, bool may_evict_old, uint32_t *units);
 
-/* Each of these removes entries until `*units` have been freed, and lowers that by what it freed. */
+/* Each of these removes entries until `*units` have been freed, and lowers that as it goes. It
+ * passes over an entry that is locked, and then returns AT_DICT_BUSY. */
 at_dict_status at_dict_drop_expired(at_dict_writer *writer, uint64_t *units);
 at_dict_status at_dict_evict(at_dict_writer *writer, uint64_t *units, uint32_t spared_unit);
 

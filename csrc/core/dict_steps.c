@@ -108,7 +108,7 @@ at_dict_status at_dict_take_over(at_dict_writer *writer, at_lock *lock) {
         return AT_DICT_OK;
     case AT_BUSY:
         writer->blocker = lock;
-        return AT_DICT_BUSY;
+        return AT_PEEK(&lock->owner) == AT_LOCK_NOBODY ? AT_DICT_CORRUPT : AT_DICT_BUSY;
     default:
         return AT_DICT_NO_TOKEN;
     }
@@ -130,7 +130,8 @@ void at_dict_take_run(at_dict_writer *writer, uint32_t zone, uint32_t unit, uint
 /* Frees the first piece of one of the lane's lists. */
 static at_dict_status free_piece(at_dict_writer *writer, at_dict_lane *lane, bool incoming) {
     const at_dict *dict = writer->dict;
-    at_dict_step step = {.incoming = AT_PEEK(&lane->incoming), .outgoing = AT_PEEK(&lane->outgoing)};
+    at_dict_step step = {.incoming = AT_PEEK(&lane->incoming),
+                         .outgoing = AT_PEEK(&lane->outgoing)};
     at_dict_cursor cursor;
     uint32_t unit = incoming ? step.incoming : step.outgoing;
     uint32_t units = at_dict_enter(dict, &cursor, unit), index = unit / dict->zone_units;
@@ -142,9 +143,10 @@ static at_dict_status free_piece(at_dict_writer *writer, at_dict_lane *lane, boo
     bool sound = units <= used &&
                  dict->pages[unit / AT_DICT_PAGE_UNITS].used >> unit % AT_DICT_PAGE_UNITS & 1;
     if (sound) {
-        if (used == units) /* An emptied zone fills from its start again. */
+        if (used == units) { /* An emptied zone is as new. */
             zone->cursor = 0;
-        else if (at_dict_zone_free(dict, index) < units) /* This will be its longest run. */
+            AT_POKE(&zone->earliest, 0);
+        } else if (at_dict_zone_free(dict, index) < units) /* This will be its longest run. */
             zone->cursor = unit;
         *(incoming ? &step.incoming : &step.outgoing) = cursor.next_piece;
         step.room.unit = unit;
@@ -236,7 +238,8 @@ at_dict_status at_dict_tidy_lanes(at_dict_writer *writer) {
 /* The pause is bounded, so a reader that is stopped or dead costs one pause. */
 static void let_reader_finish(const at_dict *dict, at_dict_bucket *bucket, uint64_t kib) {
     uint64_t bytes = at_dict_least(kib * 1024, (uint64_t)dict->end_unit * AT_DICT_UNIT_BYTES);
-    uint64_t until = at_os_now_ns() + at_dict_least(READER_PAUSE_NS + bytes, LONGEST_READER_PAUSE_NS);
+    uint64_t until =
+        at_os_now_ns() + at_dict_least(READER_PAUSE_NS + bytes, LONGEST_READER_PAUSE_NS);
     while (AT_PEEK(&bucket->starving_kib) && at_os_now_ns() < until)
         at_os_yield();
     AT_POKE(&bucket->starving_kib, 0);

@@ -12,6 +12,10 @@
             return tried;                                                                          \
     } while (0)
 
+static inline bool at_dict_has_failed(at_dict_status status) {
+    return status == AT_DICT_CORRUPT || status == AT_DICT_NO_TOKEN;
+}
+
 /* Takes a lock that was found held, if its holder has died or has released it since. */
 at_dict_status at_dict_take_over(at_dict_writer *writer, at_lock *lock);
 

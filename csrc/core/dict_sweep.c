@@ -17,6 +17,13 @@ at_dict_status at_dict_drop(at_dict_writer *writer, uint32_t unit, uint64_t now,
     at_dict_word *words = at_dict_words(dict, unit);
     uint32_t chain = at_dict_chain_of(dict, (uint32_t)(AT_PEEK(&words[AT_DICT_LINK]) >> 32));
     at_lock *lock = &at_dict_bucket_of(dict, chain)->lock;
+    /* With the zone held by a stopped process, the entry would only get as far as the lane. */
+    at_lock *zone_lock = &dict->zones[unit / dict->zone_units].lock;
+    if (AT_PEEK(&zone_lock->owner)) {
+        AT_DICT_TRY(at_dict_lock(writer, zone_lock));
+        at_lock_release(zone_lock);
+    }
+    AT_DICT_TRY(at_dict_free_outgoing(writer));
     AT_DICT_TRY(at_dict_lock(writer, lock));
     at_dict_status status;
     at_dict_walk walk = at_dict_start_walk(dict, chain);
@@ -31,6 +38,13 @@ at_dict_status at_dict_drop(at_dict_writer *writer, uint32_t unit, uint64_t now,
     }
     at_lock_release(lock);
     return status == AT_DICT_CORRUPT ? status : at_dict_free_outgoing(writer);
+}
+
+/* Notes a status that is not AT_DICT_OK, and tells whether a sweep can go on after it. */
+static bool can_go_on(at_dict_status *outcome, at_dict_status status) {
+    if (status != AT_DICT_OK)
+        *outcome = status;
+    return !at_dict_has_failed(status);
 }
 
 /* The expiry of the entry that starts at a unit, or 0. */
@@ -48,9 +62,11 @@ static at_dict_status sweep_page(at_dict_writer *writer, uint32_t page, uint64_t
     const at_dict *dict = writer->dict;
     uint32_t start = page * AT_DICT_PAGE_UNITS;
     uint32_t end = (uint32_t)at_dict_least(start + AT_DICT_PAGE_UNITS, dict->end_unit);
+    at_dict_status outcome = AT_DICT_OK;
     for (uint32_t unit = start; unit < end; unit++)
-        if (at_dict_is_due(expiry_at(dict, unit), now))
-            AT_DICT_TRY(at_dict_drop(writer, unit, now, units));
+        if (at_dict_is_due(expiry_at(dict, unit), now) &&
+            !can_go_on(&outcome, at_dict_drop(writer, unit, now, units)))
+            return outcome;
     at_lock *lock = &dict->zones[start / dict->zone_units].lock;
     AT_DICT_TRY(at_dict_lock(writer, lock));
     uint64_t earliest = 0;
@@ -58,7 +74,7 @@ static at_dict_status sweep_page(at_dict_writer *writer, uint32_t page, uint64_t
         earliest = at_dict_sooner(earliest, expiry_at(dict, unit));
     atomic_store_explicit(&dict->pages[page].earliest, earliest, memory_order_release);
     at_lock_release(lock);
-    return AT_DICT_OK;
+    return outcome;
 }
 
 static at_dict_status sweep_zone(at_dict_writer *writer, uint32_t index, uint64_t now,
@@ -67,12 +83,12 @@ static at_dict_status sweep_zone(at_dict_writer *writer, uint32_t index, uint64_
     at_dict_zone *zone = &dict->zones[index];
     uint32_t first = at_dict_zone_start(dict, index) / AT_DICT_PAGE_UNITS;
     uint32_t last = (at_dict_zone_end(dict, index) - 1) / AT_DICT_PAGE_UNITS;
+    at_dict_status outcome = AT_DICT_OK;
     for (uint32_t page = first; page <= last; page++) {
         if (!is_due(&dict->pages[page].earliest, now))
             continue;
-        if (!*units)
-            return AT_DICT_OK;
-        AT_DICT_TRY(sweep_page(writer, page, now, units));
+        if (!*units || !can_go_on(&outcome, sweep_page(writer, page, now, units)))
+            return outcome;
     }
     AT_DICT_TRY(at_dict_lock(writer, &zone->lock));
     uint64_t earliest = 0;
@@ -80,27 +96,33 @@ static at_dict_status sweep_zone(at_dict_writer *writer, uint32_t index, uint64_
         earliest = at_dict_sooner(earliest, AT_PEEK(&dict->pages[page].earliest));
     atomic_store_explicit(&zone->earliest, earliest, memory_order_release);
     at_lock_release(&zone->lock);
-    return AT_DICT_OK;
+    return outcome;
 }
 
 at_dict_status at_dict_drop_expired(at_dict_writer *writer, uint64_t *units) {
     uint64_t now = at_os_wall_ns();
+    at_dict_status outcome = AT_DICT_OK;
     for (uint32_t zone = 0; *units && zone < writer->dict->zone_count; zone++)
-        if (is_due(&writer->dict->zones[zone].earliest, now))
-            AT_DICT_TRY(sweep_zone(writer, zone, now, units));
-    return AT_DICT_OK;
+        if (is_due(&writer->dict->zones[zone].earliest, now) &&
+            !can_go_on(&outcome, sweep_zone(writer, zone, now, units)))
+            break;
+    return outcome;
 }
 
 uint8_t at_dict_first_mark(const at_dict *dict, uint32_t unit) {
     uint64_t hand = AT_PEEK(&dict->head->hand);
     uint64_t ahead = ((uint64_t)unit + dict->end_unit - hand % dict->end_unit) % dict->end_unit;
-    return hand && ahead < dict->end_unit / NEAR_THE_HAND ? AT_DICT_UNUSED + 1 : AT_DICT_UNUSED;
+    /* While a dict first fills up, its order in the arena is already that of age. */
+    bool has_filled = hand || AT_PEEK(&dict->zones[dict->zone_count - 1].used);
+    return has_filled && ahead < dict->end_unit / NEAR_THE_HAND ? AT_DICT_UNUSED + 1
+                                                                : AT_DICT_UNUSED;
 }
 
 at_dict_status at_dict_evict(at_dict_writer *writer, uint64_t *units, uint32_t spared_unit) {
     const at_dict *dict = writer->dict;
     uint64_t stride = at_dict_least(dict->end_unit / MOVES_IN_A_ROUND + 1, AT_DICT_PAGE_UNITS);
     uint64_t spared = 0;
+    at_dict_status outcome = AT_DICT_OK;
     for (uint64_t barren = 0; *units && barren < dict->end_unit; barren += stride) {
         uint64_t hand = atomic_fetch_add_explicit(&dict->head->hand, stride, memory_order_relaxed);
         uint32_t unit = (uint32_t)(hand % dict->end_unit);
@@ -110,7 +132,8 @@ at_dict_status at_dict_evict(at_dict_writer *writer, uint64_t *units, uint32_t s
             if (!mark || unit == spared_unit)
                 continue;
             if (mark <= AT_DICT_UNUSED + spared / SPARED_FOR_EACH_USE) {
-                AT_DICT_TRY(at_dict_drop(writer, unit, AT_DICT_EXPIRED_OR_NOT, units));
+                if (!can_go_on(&outcome, at_dict_drop(writer, unit, AT_DICT_EXPIRED_OR_NOT, units)))
+                    return outcome;
                 barren = *units < before ? 0 : barren;
                 continue;
             }
@@ -120,5 +143,5 @@ at_dict_status at_dict_evict(at_dict_writer *writer, uint64_t *units, uint32_t s
             barren = 0;
         }
     }
-    return AT_DICT_OK;
+    return outcome;
 }

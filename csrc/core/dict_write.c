@@ -39,17 +39,12 @@ AT_DICT_INLINE at_dict_status transfer(const at_dict *dict, at_dict_cursor *curs
         if (whole == count)
             continue;
         if (compare)
-            difference |= AT_PEEK(&words[whole]) ^ word_from(data, bytes);
+            difference |= (AT_PEEK(&words[whole]) ^ word_from(data, bytes)) << 8 * (8 - bytes);
         else
             AT_POKE(&words[whole], word_from(data, bytes));
         break;
     }
     return difference ? AT_DICT_UNMET : AT_DICT_OK;
-}
-
-static uint64_t shared_word_of(const at_dict_key *key, const at_dict_value *value) {
-    uint64_t lead = word_from(value->data, at_dict_lead_bytes(key->bytes, value));
-    return key->words[key->bytes / 8] | lead << key->bytes % 8 * 8;
 }
 
 /* As `transfer`, for what a value has beyond the last word of its key. */
@@ -72,7 +67,8 @@ static at_dict_status fill_entry(const at_dict *dict, uint32_t unit, const at_di
     cursor.at += AT_DICT_HEADER_WORDS - 1;
     AT_DICT_TRY(transfer(dict, &cursor, (const char *)key->words, key->bytes / 8 * 8, false));
     if (key->bytes % 8) {
-        uint64_t shared = shared_word_of(key, value);
+        uint64_t lead = word_from(value->data, at_dict_lead_bytes(key->bytes, value));
+        uint64_t shared = key->words[key->bytes / 8] | lead << key->bytes % 8 * 8;
         AT_DICT_TRY(transfer(dict, &cursor, (const char *)&shared, 8, false));
     }
     return transfer_value(dict, &cursor, key, value, false);
@@ -92,7 +88,8 @@ static at_dict_status match_value(const at_dict *dict, at_dict_entry *entry, con
         return AT_DICT_UNMET;
     if (entry->number)
         return entry->value.bits == value->bits ? AT_DICT_OK : AT_DICT_UNMET;
-    if (key->bytes % 8 && entry->shared_word != shared_word_of(key, value))
+    uint64_t lead = at_dict_lead_bytes(key->bytes, value);
+    if (lead && memcmp((char *)&entry->shared_word + key->bytes % 8, value->data, lead) != 0)
         return AT_DICT_UNMET;
     return transfer_value(dict, &entry->cursor, key, value, true);
 }
@@ -177,7 +174,11 @@ at_dict_status at_dict_put(at_dict_writer *writer, const at_dict_key *key,
 static at_dict_status unlink_key(at_dict_writer *writer, const at_dict_key *key,
                                  at_dict_value *condition) {
     at_dict_entry entry;
-    AT_DICT_TRY(find_live(writer->dict, key, &entry));
+    AT_DICT_TRY(at_dict_find(writer->dict, key, &entry));
+    if (at_dict_has_passed(entry.value.expiry)) { /* A clock that is set back would revive it. */
+        AT_DICT_TRY(at_dict_relink(writer, &entry.walk, 0));
+        return AT_DICT_UNMET;
+    }
     if (condition && at_dict_is_number(condition->type) && entry.number)
         *condition = entry.value;
     else if (condition)
@@ -249,7 +250,8 @@ at_dict_status at_dict_add(at_dict_writer *writer, const at_dict_key *key,
         if (!found)
             sum->expiry = at_dict_expiry_after(ttl_ns);
         const at_dict_value seen = entry.value;
-        if ((status = put_entry(writer, key, sum, found ? &seen : &at_dict_absent)) != AT_DICT_UNMET)
+        if ((status = put_entry(writer, key, sum, found ? &seen : &at_dict_absent)) !=
+            AT_DICT_UNMET)
             return status;
     }
 }

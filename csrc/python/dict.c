@@ -4,7 +4,7 @@
 
 /* A value up to this size is read onto the stack. */
 #define LOCAL_BYTES 1024
-/* A pass over the table looks for signals after this many buckets. */
+/* A pass over more buckets than this releases the GIL, and clear() looks for signals as often. */
 #define BUCKETS_IN_A_BATCH 4096
 
 typedef struct {
@@ -23,8 +23,10 @@ typedef struct {
 static inline bool begin_call(Dict *self, Call *call, bool is_long) {
     {
         HOLD(self);
-        if (!self->handle.shared || !self->dict.head)
-            return raise_closed(self);
+        if (!self->handle.shared || !self->dict.head) {
+            raise_closed(self);
+            return false;
+        }
         call->writer = (at_dict_writer){.dict = &self->dict, .habits = self->habits};
         call->memory = (Memory *)Py_NewRef((PyObject *)self->handle.memory);
     }
@@ -81,9 +83,12 @@ typedef struct {
     char local[LOCAL_BYTES];
 } Stored;
 
-/* With `to_keep`, arrays may take over the copy, which then no longer shows what was stored. */
+/* Unless the copy is to be compared with the entry, arrays may take it over. A listing is no use of
+ * the entry, as far as eviction goes. */
+typedef enum { TO_USE, TO_LIST, TO_COMPARE } Purpose;
+
 static inline Outcome read_stored(Dict *self, const at_dict_key *key, Stored *stored,
-                                  bool to_keep) {
+                                  Purpose purpose) {
     at_dict_value *value = &stored->copy.value;
     char *buffer = stored->local;
     stored->copy.owner = NULL;
@@ -91,10 +96,11 @@ static inline Outcome read_stored(Dict *self, const at_dict_key *key, Stored *st
         Call call;
         if (!begin_call(self, &call, bytes >= LARGE_COPY_BYTES))
             return FAILED;
-        Outcome outcome = end_call(self, &call, at_dict_read(&self->dict, key, value, buffer, bytes));
+        Outcome outcome = end_call(
+            self, &call, at_dict_read(&self->dict, key, value, buffer, bytes, purpose != TO_LIST));
         if (outcome != DONE || value->data || at_dict_is_number(value->type))
             return outcome;
-        bool writable = to_keep && value->type == AT_DICT_OBJECT;
+        bool writable = purpose != TO_COMPARE && value->type == AT_DICT_OBJECT;
         /* A value that has grown meanwhile may go on growing. */
         bytes = value->bytes + (stored->copy.owner ? value->bytes / 4 : 0);
         Py_XDECREF(stored->copy.owner);
@@ -107,18 +113,19 @@ static inline Outcome read_stored(Dict *self, const at_dict_key *key, Stored *st
 }
 
 /* Reads the key's value as an object, which is NULL unless the outcome is DONE. */
-static inline Outcome load(Dict *self, const at_dict_key *key, Stored *stored, bool to_keep,
+static inline Outcome load(Dict *self, const at_dict_key *key, Stored *stored, Purpose purpose,
                            PyObject **object) {
-    Outcome outcome = read_stored(self, key, stored, to_keep);
+    Outcome outcome = read_stored(self, key, stored, purpose);
     *object = NULL;
     if (outcome != DONE || (*object = decode_value((PyObject *)self, &stored->copy)))
         return outcome;
     return PyErr_Occurred() ? FAILED : raise_corrupt(self);
 }
 
-static inline Outcome fetch(Dict *self, const at_dict_key *key, PyObject **object) {
+static inline Outcome fetch(Dict *self, const at_dict_key *key, Purpose purpose,
+                            PyObject **object) {
     Stored stored;
-    Outcome outcome = load(self, key, &stored, true, object);
+    Outcome outcome = load(self, key, &stored, purpose, object);
     Py_XDECREF(stored.copy.owner);
     return outcome;
 }
@@ -129,7 +136,7 @@ static Outcome describe(Dict *self, PyObject *key_object, at_dict_value *value) 
     Call call;
     if (!encode_key(&self->dict, key_object, &key) || !begin_call(self, &call, false))
         return FAILED;
-    return end_call(self, &call, at_dict_read(&self->dict, &key, value, NULL, 0));
+    return end_call(self, &call, at_dict_read(&self->dict, &key, value, NULL, 0, false));
 }
 
 static Outcome put(Dict *self, const at_dict_key *key, const at_dict_value *value,
@@ -178,7 +185,7 @@ static inline PyObject *look_up(Dict *self, PyObject *key_object, PyObject *fall
     PyObject *object;
     if (!encode_key(&self->dict, key_object, &key))
         return NULL;
-    if (fetch(self, &key, &object) != UNMET)
+    if (fetch(self, &key, TO_USE, &object) != UNMET)
         return object;
     return fallback ? Py_NewRef(fallback) : raise_missing(key_object);
 }
@@ -218,8 +225,9 @@ static PyObject *set(Dict *self, ARGS) {
     at_dict_key key;
     uint64_t ttl_ns;
     Value new;
-    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(&self->dict, given[0], &key) ||
-        !encode_ttl(given[2], &ttl_ns) || !encode_value((PyObject *)self, given[1], &new))
+    if (!bind(&signature, args, nargs, kwnames, given) ||
+        !encode_key(&self->dict, given[0], &key) || !encode_ttl(given[2], &ttl_ns) ||
+        !encode_value((PyObject *)self, given[1], &new))
         return NULL;
     Outcome outcome = put_for(self, &key, &new.value, ttl_ns, AT_DICT_ALWAYS);
     Py_XDECREF(new.owner);
@@ -232,15 +240,16 @@ static PyObject *setdefault(Dict *self, ARGS) {
     at_dict_key key;
     uint64_t ttl_ns;
     Value new;
-    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(&self->dict, given[0], &key) ||
-        !encode_ttl(given[2], &ttl_ns))
+    if (!bind(&signature, args, nargs, kwnames, given) ||
+        !encode_key(&self->dict, given[0], &key) || !encode_ttl(given[2], &ttl_ns))
         return NULL;
-    if (fetch(self, &key, &object) != UNMET || !encode_value((PyObject *)self, given[1], &new))
+    if (fetch(self, &key, TO_USE, &object) != UNMET ||
+        !encode_value((PyObject *)self, given[1], &new))
         return object;
     Outcome outcome;
     do {
         outcome = again_if_unmet(put_for(self, &key, &new.value, ttl_ns, &at_dict_absent));
-    } while (outcome == AGAIN && fetch(self, &key, &object) == UNMET);
+    } while (outcome == AGAIN && fetch(self, &key, TO_USE, &object) == UNMET);
     Py_XDECREF(new.owner);
     return outcome == DONE ? Py_NewRef(given[1]) : object;
 }
@@ -250,7 +259,7 @@ static Outcome replace_if_equal(Dict *self, const at_dict_key *key, PyObject *ex
                                 at_dict_value *new, uint64_t ttl_ns) {
     Stored stored;
     PyObject *object;
-    Outcome outcome = load(self, key, &stored, false, &object);
+    Outcome outcome = load(self, key, &stored, TO_COMPARE, &object);
     if (object) {
         int equal = PyObject_RichCompareBool(object, expected, Py_EQ);
         outcome = equal < 0 ? FAILED
@@ -268,8 +277,9 @@ static PyObject *compare_and_set(Dict *self, ARGS) {
     at_dict_key key;
     uint64_t ttl_ns;
     Value new;
-    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(&self->dict, given[0], &key) ||
-        !encode_ttl(given[3], &ttl_ns) || !encode_value((PyObject *)self, given[2], &new))
+    if (!bind(&signature, args, nargs, kwnames, given) ||
+        !encode_key(&self->dict, given[0], &key) || !encode_ttl(given[3], &ttl_ns) ||
+        !encode_value((PyObject *)self, given[2], &new))
         return NULL;
     Outcome outcome = AGAIN;
     while (outcome == AGAIN)
@@ -282,7 +292,7 @@ static PyObject *compare_and_set(Dict *self, ARGS) {
 static Outcome take(Dict *self, const at_dict_key *key, PyObject **object) {
     Stored stored;
     at_dict_value *value = &stored.copy.value;
-    Outcome outcome = load(self, key, &stored, false, object);
+    Outcome outcome = load(self, key, &stored, TO_COMPARE, object);
     if (outcome == DONE) {
         outcome = again_if_unmet(remove_key(self, key, value));
         if (outcome != DONE || at_dict_is_number(value->type))
@@ -329,7 +339,7 @@ __attribute__((noinline)) static Outcome make_plain_number(Dict *self, const at_
     Stored stored;
     PyObject *object;
     at_dict_value number;
-    Outcome outcome = load(self, key, &stored, false, &object);
+    Outcome outcome = load(self, key, &stored, TO_COMPARE, &object);
     if (object && encode_number((PyObject *)self, object, "the value of this key", &number)) {
         number.expiry = stored.copy.value.expiry;
         outcome = put(self, key, &number, &stored.copy.value);
@@ -354,7 +364,8 @@ static inline Outcome add(Dict *self, PyObject **given, const at_dict_value *lim
     for (Call call; outcome == AGAIN;) {
         if (!begin_call(self, &call, false))
             return FAILED;
-        outcome = end_call(self, &call, at_dict_add(&call.writer, &key, &amount, limit, ttl_ns, sum));
+        outcome =
+            end_call(self, &call, at_dict_add(&call.writer, &key, &amount, limit, ttl_ns, sum));
         if (outcome == NOT_NUMBER)
             outcome = make_plain_number(self, &key);
     }
@@ -427,10 +438,30 @@ static PyObject *measure_all(Dict *self, PyObject *unused) {
                          (unsigned long long)evictions);
 }
 
-static Outcome append_keys(Dict *self, PyObject *keys, const uint64_t *words, uint64_t count) {
+/* A key that has gone meanwhile is left out. */
+static Outcome append_item(Dict *self, PyObject *items, PyObject *key_object) {
+    at_dict_key key;
+    PyObject *value;
+    Outcome outcome =
+        encode_key(&self->dict, key_object, &key) ? fetch(self, &key, TO_LIST, &value) : FAILED;
+    if (outcome != DONE)
+        return outcome;
+    PyObject *item = Py_BuildValue("ON", key_object, value);
+    outcome = item && PyList_Append(items, item) == 0 ? DONE : FAILED;
+    Py_XDECREF(item);
+    return outcome;
+}
+
+typedef struct {
+    PyObject *list;
+    bool with_values;
+} Listing;
+
+static Outcome append_keys(Dict *self, Listing listing, const uint64_t *words, uint64_t count) {
     for (uint64_t at = 0; at < count; at += 1 + (words[at] + 7) / 8) {
         PyObject *key = decode_key((const char *)&words[at + 1], words[at]);
-        bool ok = key && PyList_Append(keys, key) == 0;
+        bool ok = key && (listing.with_values ? append_item(self, listing.list, key) != FAILED
+                                              : PyList_Append(listing.list, key) == 0);
         Py_XDECREF(key);
         if (!ok)
             return PyErr_Occurred() ? FAILED : raise_corrupt(self);
@@ -438,7 +469,7 @@ static Outcome append_keys(Dict *self, PyObject *keys, const uint64_t *words, ui
     return DONE;
 }
 
-static Outcome append_bucket(Dict *self, PyObject *keys, uint32_t bucket) {
+static Outcome append_bucket(Dict *self, Listing listing, uint32_t bucket) {
     uint64_t local[LOCAL_BYTES / 8], *buffer = local, size = LOCAL_BYTES / 8;
     Outcome outcome = AGAIN;
     for (Call call; outcome == AGAIN;) {
@@ -447,7 +478,7 @@ static Outcome append_bucket(Dict *self, PyObject *keys, uint32_t bucket) {
                       ? end_call(self, &call, at_dict_list(&self->dict, bucket, buffer, &words))
                       : FAILED;
         if (outcome == DONE)
-            outcome = words <= size ? append_keys(self, keys, buffer, words) : AGAIN;
+            outcome = words <= size ? append_keys(self, listing, buffer, words) : AGAIN;
         if (buffer != local)
             PyMem_Free(buffer);
         if (outcome == AGAIN && !(buffer = PyMem_Calloc(size = words, 8))) {
@@ -458,14 +489,18 @@ static Outcome append_bucket(Dict *self, PyObject *keys, uint32_t bucket) {
     return outcome;
 }
 
-/* _keys() -> list */
-static PyObject *list_keys(Dict *self, PyObject *unused) {
-    PyObject *keys = PyList_New(0);
-    for (uint32_t bucket = 0; keys && (!bucket || bucket < self->dict.bucket_count); bucket++)
-        if (append_bucket(self, keys, bucket) == FAILED ||
-            (bucket % BUCKETS_IN_A_BATCH == 0 && PyErr_CheckSignals() < 0))
-            Py_CLEAR(keys);
-    return keys;
+/* _snapshot(with_values) -> a list of keys, or of pairs */
+static PyObject *snapshot(Dict *self, PyObject *with_values) {
+    Call call; /* This one only keeps the memory, for the search of the next bucket. */
+    if (!begin_call(self, &call, false))
+        return NULL;
+    Listing listing = {PyList_New(0), with_values == Py_True};
+    for (uint32_t i = 0;
+         listing.list && (i = at_dict_next_bucket(&self->dict, i)) < self->dict.bucket_count; i++)
+        if (append_bucket(self, listing, i) == FAILED || PyErr_CheckSignals() < 0)
+            Py_CLEAR(listing.list);
+    end_call(self, &call, AT_DICT_OK);
+    return listing.list;
 }
 
 /* _attach(capacity_bytes, evict) */
@@ -512,8 +547,9 @@ static PyMethodDef methods[] = {
     METHOD("time_left", time_left, WITH_KEYWORDS,
            "time_left($self, key)\n--\n\n"
            "The seconds until the key expires, or None if it never does. Raises KeyError."),
+    METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
     METHOD("_measure", measure_all, METH_NOARGS, NULL),
-    METHOD("_keys", list_keys, METH_NOARGS, NULL),
+    METHOD("_snapshot", snapshot, METH_O, NULL),
     METHOD("_attach", attach, METH_VARARGS, NULL),
     {0},
 };

@@ -93,7 +93,8 @@ static bool append_object(at_dict_key *key, PyObject *object) {
     if (PyTuple_Check(object))
         return append_tuple(key, object) && stands_for(object, &PyTuple_Type, object);
     if (!PyIndex_Check(object))
-        return refuse_type(object, "a key must be a str, bytes, an int or a tuple of those, not %U");
+        return refuse_type(object,
+                           "a key must be a str, bytes, an int or a tuple of those, not %U");
     PyObject *integer = PyNumber_Index(object);
     bool ok = integer && stands_for(object, &PyLong_Type, integer) && append_int(key, integer);
     Py_XDECREF(integer);

@@ -23,6 +23,9 @@ bool encode_value(PyObject *handle, PyObject *object, Value *out);
 /* NULL without an exception if the bytes are no value. */
 PyObject *decode_value(PyObject *handle, const Value *stored);
 
+/* As decode_value, for the pickle of a plain value. */
+PyObject *load_plain(const char *data, size_t bytes);
+
 bool encode_number(PyObject *handle, PyObject *object, const char *what, at_dict_value *number);
 
 static inline PyObject *decode_number(const at_dict_value *number) {

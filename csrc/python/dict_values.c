@@ -62,7 +62,9 @@ bool encode_value(PyObject *handle, PyObject *object, Value *out) {
     if (PyBytes_CheckExact(object)) {
         value->type = AT_DICT_BYTES;
         out->owner = Py_NewRef(object);
-    } else if (!(out->owner = pickle_if_plain(object)) && !PyErr_Occurred())
+    } else if ((out->owner = pickle_if_plain(object)))
+        value->type = AT_DICT_PLAIN;
+    else if (!PyErr_Occurred())
         out->owner = PyObject_CallMethod(handle, "_dumps", "(O)", object);
     if (!out->owner || PyBytes_AsStringAndSize(out->owner, (char **)&value->data, &bytes) < 0) {
         Py_CLEAR(out->owner);
@@ -81,9 +83,17 @@ static PyObject *data_of(const Value *stored) {
     return PyBytes_FromStringAndSize(stored->value.data, bytes);
 }
 
+/* What we have stored of the built-in types always loads, given the memory. */
+static PyObject *unless_nonsense(PyObject *loaded) {
+    if (!loaded && PyErr_ExceptionMatches(PyExc_Exception) &&
+        !PyErr_ExceptionMatches(PyExc_MemoryError))
+        PyErr_Clear();
+    return loaded;
+}
+
 PyObject *decode_value(PyObject *handle, const Value *stored) {
     const at_dict_value *value = &stored->value;
-    PyObject *text;
+
     switch (value->type) {
     case AT_DICT_INT:
     case AT_DICT_FLOAT:
@@ -96,10 +106,9 @@ PyObject *decode_value(PyObject *handle, const Value *stored) {
     case AT_DICT_BYTES:
         return data_of(stored);
     case AT_DICT_STR:
-        text = PyUnicode_DecodeUTF8(value->data, (Py_ssize_t)value->bytes, NULL);
-        if (!text && PyErr_ExceptionMatches(PyExc_UnicodeDecodeError))
-            PyErr_Clear();
-        return text;
+        return unless_nonsense(PyUnicode_DecodeUTF8(value->data, (Py_ssize_t)value->bytes, NULL));
+    case AT_DICT_PLAIN:
+        return unless_nonsense(load_plain(value->data, value->bytes));
     default:
         if (value->bytes && (uint8_t)value->data[0] == OP_PROTO)
             return unpickle(value->data, value->bytes, NULL);

@@ -24,7 +24,6 @@ V = TypeVar("V")
 
 DEFAULT_CAPACITY = 16 << 20
 _LEAST, _MOST = lib.at_dict_layout.min_capacity, lib.at_dict_layout.max_capacity
-_MISSING: Any = object()
 
 
 @public
@@ -41,27 +40,25 @@ class _Items(ItemsView[K, V]):
     """Unlike its base, this passes over a key that goes while we iterate."""
 
     __slots__ = ()
-    _mapping: Mapping[K, V]
+    _mapping: AtomicDict[K, V]
 
     def __iter__(self) -> Iterator[tuple[K, V]]:
-        get = self._mapping.get
-        pairs = ((key, get(key, _MISSING)) for key in self._mapping)
-        return iter([pair for pair in pairs if pair[1] is not _MISSING])
+        return iter(self._mapping._snapshot(True))
 
 
 class _Values(ValuesView[V]):
     __slots__ = ()
-    _mapping: Mapping[Any, V]
+    _mapping: AtomicDict[Any, V]
 
     def __iter__(self) -> Iterator[V]:
-        return (value for _, value in _Items(self._mapping))
+        return (value for _, value in self._mapping._snapshot(True))
 
     def __contains__(self, value: object) -> bool:
-        return value in iter(self)
+        return value in list(self)
 
 
 @public
-class AtomicDict(ClosesOnExit, core.Dict, Mapping[K, V]):
+class AtomicDict(ClosesOnExit, core.Dict[K, V], Mapping[K, V]):
     """A shared mapping from str, bytes, int or tuple keys to copies of picklable values.
 
     Each call on a key is atomic. When the dict is full, expired entries go first. Then a write
@@ -80,9 +77,9 @@ class AtomicDict(ClosesOnExit, core.Dict, Mapping[K, V]):
 
     def __init__(
         self,
+        *,
         capacity_bytes: int | None = None,
         evict: bool | None = None,
-        *,
         name: str | None = None,
         persist: bool | None = None,
     ) -> None:
@@ -115,15 +112,19 @@ class AtomicDict(ClosesOnExit, core.Dict, Mapping[K, V]):
         return bool(self._origin.traits["evict"])
 
     def __iter__(self) -> Iterator[K]:
-        return iter(self._keys())
+        return iter(self._snapshot(False))
 
     def items(self) -> ItemsView[K, V]:
-        """A view of the keys and values. Each iteration over it takes a snapshot."""
+        """A view of the keys and values. Iterating reads them all first, one entry at a time."""
         return _Items(self)
 
     def values(self) -> ValuesView[V]:
-        """A view of the values. Each iteration over it takes a snapshot."""
+        """A view of the values. Iterating reads them all first, one entry at a time."""
         return _Values(self)
+
+    def copy(self) -> dict[K, V]:
+        """The entries as a plain dict. `dict(d)` would raise KeyError if a key went meanwhile."""
+        return dict(self.items())
 
     def statistics(self) -> DictStatistics:
         """How full the dict is, and how many entries it has evicted."""
