@@ -1,0 +1,149 @@
+"""A storage for the `limits` package, and so for slowapi and Flask-Limiter.
+
+Importing this module registers the scheme `atomics://NAME`. All processes that use one name share
+their limits, which are kept in the AtomicDict of that name.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
+
+from limits.errors import ConfigurationError
+from limits.storage import SlidingWindowCounterSupport, Storage
+
+from ._errors import AtomicsError
+from ._values.dict.atomic_dict import AtomicDict
+
+__all__ = ["AtomicsStorage"]
+
+_FIXED, _SLIDING = "fixed", "sliding"
+# A limit's key can include a path or a header, so a long one is replaced by its digest.
+_LONGEST_KEY = 200
+_BOOLEANS = {"true": True, "false": False}
+_OPTIONS: dict[str, Callable[[str], object]] = {
+    "capacity_bytes": int,
+    "evict": _BOOLEANS.__getitem__,
+    "persist": _BOOLEANS.__getitem__,
+}
+
+# A sliding window is stored as one value, so that a hit is judged and counted in one step:
+# the number of the current window, the hits in the window before it, and its own.
+_Stored = tuple[int, int, int]
+
+
+class _Window(NamedTuple):
+    number: int
+    previous: int
+    current: int
+    seconds_left: float
+
+
+def _key(strategy: str, key: str) -> tuple[str, str | bytes]:
+    if len(key) <= _LONGEST_KEY:
+        return strategy, key
+    return strategy, hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+
+
+def _window_now(stored: _Stored, expiry: int) -> _Window:
+    """The clock is read after the counts, so a delayed process cannot turn the window back."""
+    number, previous, current = stored
+    windows, elapsed = divmod(time.time(), expiry)
+    if windows > number:
+        previous, current = current if windows == number + 1 else 0, 0
+    return _Window(int(windows), previous, current, expiry - elapsed)
+
+
+def _parse(uri: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    parts = urlsplit(uri)
+    if not parts.netloc or parts.path.strip("/"):
+        raise ConfigurationError(f"{uri!r} must have the form atomics://NAME")
+    parsed = {}
+    for option, value in [*parse_qsl(parts.query, keep_blank_values=True), *options.items()]:
+        try:
+            convert = _OPTIONS[option]
+            parsed[option] = convert(value.lower()) if isinstance(value, str) else value
+        except (KeyError, ValueError):
+            raise ConfigurationError(
+                f"atomics:// does not take {option}={value!r}: its options are "
+                "capacity_bytes=N, evict=true or false, and persist=true or false"
+            ) from None
+    return parts.netloc, parsed
+
+
+class AtomicsStorage(Storage, SlidingWindowCounterSupport):  # type: ignore[misc]
+    """Serves the fixed-window and sliding-window-counter strategies, exactly, across processes.
+
+    AtomicDict's `capacity_bytes`, `evict` and `persist` may be given as options or in the URI.
+    """
+
+    STORAGE_SCHEME = ["atomics"]  # noqa: RUF012 - The base class declares it.
+
+    def __init__(self, uri: str, wrap_exceptions: bool = False, **options: Any) -> None:
+        super().__init__(uri, wrap_exceptions=wrap_exceptions)
+        name, options = _parse(uri, options)
+        self._dict: AtomicDict[Any, Any] = AtomicDict(name=name, **options)
+
+    @property
+    def base_exceptions(self) -> tuple[type[Exception], ...]:
+        """What `wrap_exceptions` turns into StorageError. A full dict raises OSError."""
+        return OSError, AtomicsError
+
+    def incr(self, key: str, expiry: int, amount: int = 1) -> int:
+        """Count hits in the key's fixed window, which the first one starts; return the total."""
+        return int(self._dict.increment(_key(_FIXED, key), amount, expiry))
+
+    def get(self, key: str) -> int:
+        """The hits in the key's fixed window."""
+        return int(self._dict.get(_key(_FIXED, key), 0))
+
+    def get_expiry(self, key: str) -> float:
+        """When the key's fixed window ends, as a `time.time()`; now, if it has none."""
+        try:
+            return (self._dict.time_left(_key(_FIXED, key)) or 0) + time.time()
+        except KeyError:
+            return time.time()
+
+    def acquire_sliding_window_entry(
+        self, key: str, limit: int, expiry: int, amount: int = 1
+    ) -> bool:
+        """Count hits and return True, unless the weighted count would then exceed the limit."""
+        if amount > limit:
+            return False
+        entry = _key(_SLIDING, key)
+        while True:
+            stored = self._dict.setdefault(entry, (0, 0, 0), 2 * expiry)
+            number, previous, current, seconds_left = _window_now(stored, expiry)
+            if math.floor(previous * seconds_left / expiry) + current + amount > limit:
+                return False
+            counted = number, previous, current + amount
+            if self._dict.compare_and_set(entry, stored, counted, seconds_left + expiry):
+                return True
+
+    def get_sliding_window(self, key: str, expiry: int) -> tuple[int, float, int, float]:
+        """The previous window's hits and for how long they count, and the same for the current."""
+        stored = self._dict.get(_key(_SLIDING, key), (0, 0, 0))
+        _, previous, current, seconds_left = _window_now(stored, expiry)
+        return previous, seconds_left if previous else 0.0, current, seconds_left + expiry
+
+    def clear_sliding_window(self, key: str, expiry: int) -> None:
+        """Forget the key's hits."""
+        self.clear(key)
+
+    def clear(self, key: str) -> None:
+        """Forget the key's hits, under both strategies."""
+        for strategy in _FIXED, _SLIDING:
+            self._dict.pop(_key(strategy, key), None)
+
+    def reset(self) -> int:
+        """Forget all hits, and return how many keys had some. Other entries of the dict stay."""
+        ours = [k for k in self._dict if isinstance(k, tuple) and k[:1] in [(_FIXED,), (_SLIDING,)]]
+        return sum(self._dict.pop(key, None) is not None for key in ours)
+
+    def check(self) -> bool:
+        """Whether the storage can be used. There is no server to lose."""
+        return not self._dict.closed
