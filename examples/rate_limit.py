@@ -1,48 +1,109 @@
-"""A request counter and a rate limit that all of a server's workers share.
+"""A limit for each client, metrics by route and a cached value, shared by a server's workers.
 
-    gunicorn --workers 4 --chdir examples rate_limit:app
+    uvicorn --workers 4 --app-dir examples rate_limit:app
+    curl localhost:8000/ localhost:8000/report localhost:8000/metrics
 
-No lock is taken, so a worker may be killed anywhere. The objects are named, so they outlast every
-worker, and the server too: `python -m atomics rm web.requests` starts the count afresh.
+It needs uvicorn and prometheus-client. A worker may be killed anywhere. The dicts are named, so
+they outlast every worker, and the server too: `python -m atomics rm 'web.*'` starts afresh.
 """
 
+import asyncio
 import json
+import math
 import os
 import time
-from collections.abc import Iterable
-from wsgiref.types import StartResponse, WSGIEnvironment
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
-from atomics import Atomic, Counter
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector, CollectorRegistry
+from prometheus_client.utils import floatToGoString
+
+from atomics import AtomicDict
 
 NAME = os.environ.get("APP_NAME", "web")
 LIMIT = int(os.environ.get("RATE_LIMIT", "100"))
-WINDOW_MS = int(os.environ.get("RATE_WINDOW_MS", "1000"))
-USED_BITS = 24  # so LIMIT must be under 16 million
+WINDOW_SECONDS = float(os.environ.get("RATE_WINDOW_SECONDS", "60"))
+BOUNDS = [0.001, 0.01, 0.1, 1, math.inf]
 
-requests = Counter(name=f"{NAME}.requests")
-# When the window began and how much of it is used share one word. Apart, two workers at a window's
-# edge could each reset the count, and wipe out what the other had admitted.
-usage = Atomic(0, "uint64", name=f"{NAME}.usage")
+hits = AtomicDict(name=f"{NAME}.hits")
+requests = AtomicDict(name=f"{NAME}.requests", capacity_bytes=1 << 20)
+latencies = AtomicDict(name=f"{NAME}.latencies", capacity_bytes=1 << 20)
+cache = AtomicDict(name=f"{NAME}.cache", capacity_bytes=1 << 20, evict=True)
 
 
-def admit() -> tuple[int, int | None]:
-    """The window's start, and this request's place in it: None if the window is full."""
+def observe(route: str, status: int, seconds: float) -> None:
+    requests.increment((route, status))
+    # A bucket's count and sum are one value, so a kill cannot fall between the two.
+    key = route, bisect_left(BOUNDS, seconds)
     while True:
-        seen = usage.load()  # before the clock, so that a delayed worker cannot turn time back
-        window = time.monotonic_ns() // 1_000_000 // WINDOW_MS * WINDOW_MS
-        began, used = divmod(seen, 1 << USED_BITS)
-        if began != window:
-            used = 0
-        if used >= LIMIT:
-            return window, None
-        if usage.compare_and_set(seen, window << USED_BITS | used + 1):
-            return window, used
+        count, total = seen = latencies.setdefault(key, (0, 0.0))
+        if latencies.compare_and_set(key, seen, (count + 1, total + seconds)):
+            return
 
 
-def app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-    number = requests.increment()
-    window, place = admit()
-    reply = {"request": number, "window": window, "place": place, "worker": os.getpid()}
-    status = "429 Too Many Requests" if place is None else "200 OK"
-    start_response(status, [("Content-Type", "application/json")])
-    return [json.dumps(reply).encode()]
+class SharedMetrics(Collector):
+    """Whichever worker is scraped reports for all of them."""
+
+    def collect(self) -> Iterator[Metric]:
+        counter = CounterMetricFamily("http_requests", "Requests.", labels=["route", "status"])
+        for (route, status), count in sorted(requests.items()):
+            counter.add_metric([route, str(status)], count)
+        yield counter
+
+        by_route = defaultdict(lambda: [(0, 0.0)] * len(BOUNDS))
+        for (route, bucket), pair in latencies.items():
+            by_route[route][bucket] = pair
+        histogram = HistogramMetricFamily("http_latency_seconds", "Latency.", labels=["route"])
+        for route, pairs in sorted(by_route.items()):
+            counts, totals = zip(*pairs, strict=True)
+            buckets = [(floatToGoString(le), sum(counts[: i + 1])) for i, le in enumerate(BOUNDS)]
+            histogram.add_metric([route], buckets, sum(totals))
+        yield histogram
+
+
+registry = CollectorRegistry()
+registry.register(SharedMetrics())
+
+
+async def home() -> dict[str, Any]:
+    return {"hello": "world"}
+
+
+async def report() -> dict[str, Any]:
+    if (cached := cache.get("report")) is not None:
+        return cached
+    await asyncio.sleep(0.05)  # This stands for a slow query.
+    # If several workers have raced to make it, they all answer with the one that came first.
+    return cache.setdefault("report", {"made_at": time.time(), "by": os.getpid()}, ttl=300)
+
+
+ROUTES = {"/": home, "/report": report}
+
+
+async def answer(client: str, path: str) -> tuple[int, dict[str, Any]]:
+    if not hits.try_increment(client, limit=LIMIT, ttl=WINDOW_SECONDS):
+        with suppress(KeyError):  # The window may have ended just now.
+            return 429, {"retry_after": hits.time_left(client)}
+        return 429, {"retry_after": 0}
+    return (200, await ROUTES[path]()) if path in ROUTES else (404, {})
+
+
+async def app(scope: dict[str, Any], receive: Any, send: Any) -> None:
+    if scope["type"] != "http":
+        return
+    path, started = scope["path"], time.perf_counter()
+    if path == "/metrics":
+        status, content_type, body = 200, CONTENT_TYPE_LATEST, generate_latest(registry)
+    else:
+        status, reply = await answer(scope["client"][0], path)
+        content_type, body = "application/json", json.dumps(reply).encode()
+        # Clients choose paths, so those that match no route share one label.
+        observe(path if path in ROUTES else "unmatched", status, time.perf_counter() - started)
+    headers = [(b"content-type", content_type.encode()), (b"x-worker", b"%d" % os.getpid())]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

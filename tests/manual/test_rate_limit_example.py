@@ -1,57 +1,46 @@
-"""examples/rate_limit.py, under real gunicorn and under a harder race than HTTP can make."""
+"""examples/rate_limit.py, under real uvicorn with four workers, some of which are killed."""
 
 import json
 import os
-import runpy
 import signal
 import socket
 import subprocess
 import sys
-import time
-from collections import defaultdict
+import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http.client import HTTPConnection, HTTPException
+from typing import NamedTuple
 
-from support import PATIENCE, ROOT
+import pytest
+from support import PATIENCE, ROOT, eventually
 
-from atomics import Barrier, Counter, Queue
+pytest.importorskip("uvicorn")
+parser = pytest.importorskip("prometheus_client.parser")
 
-EXAMPLES = ROOT / "examples"
-LIMIT = 5
-
-
-def configure(monkeypatch, name, window_ms):
-    monkeypatch.setenv("APP_NAME", name)
-    monkeypatch.setenv("RATE_LIMIT", str(LIMIT))
-    monkeypatch.setenv("RATE_WINDOW_MS", str(window_ms))
+LIMIT, REQUESTS, KILLS = 100, 900, 3
+CLIENTS = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
+ROUTES = {"/": "/", "/report": "/report", "/%22%7D%0Aforged%201": "unmatched", "/?a": "/"}
 
 
-def check_windows(decisions, unanswered=0):
-    """No place is given twice, and none is skipped but by a request that went unanswered."""
-    windows = defaultdict(list)
-    for window, place in decisions:
-        windows[window].append(place)
-    skipped = full = 0
-    for places in windows.values():
-        given = [place for place in places if place is not None]
-        assert len(set(given)) == len(given) and set(given) <= set(range(LIMIT))
-        full += None in places
-        skipped += (LIMIT if None in places else max(given) + 1) - len(given)
-    assert skipped <= unanswered
-    assert full > 3, "the limit and the windows' edges were hardly tried"
+class Reply(NamedTuple):
+    client: str
+    route: str
+    status: int | None = None  # This is None if the worker died over the request.
+    worker: int = 0
+    body: bytes = b""
 
 
 @contextmanager
-def gunicorn(log):
+def uvicorn(name):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        options = f"--bind fd://{listener.fileno()} --workers 4 --max-requests 150"
-        command = [sys.executable, "-m", "gunicorn", *options.split(), "--no-control-socket"]
+        options = f"--fd {listener.fileno()} --workers 4 --log-level warning rate_limit:app"
         with subprocess.Popen(
-            [*command, "rate_limit:app"],
-            cwd=EXAMPLES,
+            [sys.executable, "-m", "uvicorn", *options.split()],
+            cwd=ROOT / "examples",
+            env=os.environ | {"APP_NAME": name, "RATE_LIMIT": str(LIMIT)},
             pass_fds=[listener.fileno()],
-            stderr=log,
         ) as server:
             try:
                 yield listener.getsockname()
@@ -59,60 +48,69 @@ def gunicorn(log):
                 server.terminate()
 
 
-def ask(address):
-    """The reply, or None if the worker died over it."""
-    connection = HTTPConnection(*address, timeout=PATIENCE)
+def ask(address, path, client=CLIENTS[0]):
+    connection = HTTPConnection(*address, timeout=PATIENCE, source_address=(client, 0))
     try:
-        connection.request("GET", "/")
-        response = connection.getresponse()
-        reply = json.load(response)
-    except (ConnectionError, HTTPException, json.JSONDecodeError):
-        return None
+        connection.request("GET", path)
+        reply = connection.getresponse()
+        worker = int(reply.headers["x-worker"])
+        return Reply(client, ROUTES.get(path), reply.status, worker, reply.read())
+    except (ConnectionError, HTTPException):
+        return Reply(client, ROUTES.get(path))
     finally:
         connection.close()
-    assert response.status == (429 if reply["place"] is None else 200)
-    return reply
 
 
-def test_counts_stay_exact_while_gunicorns_workers_are_killed_and_recycled(
-    monkeypatch, name, tmp_path
-):
-    configure(monkeypatch, name, window_ms=40)
+def samples_of(page, name):
+    families = parser.text_string_to_metric_families(page.decode())
+    return [sample for family in families for sample in family.samples if sample.name == name]
+
+
+@pytest.mark.needs_sweep
+def test_limits_metrics_and_the_cache_stay_exact_while_workers_are_killed(name):
+    killed, killing, workers = set(), threading.Lock(), set()
 
     def ask_and_sometimes_kill(number):
-        reply = ask(address)
-        if reply and number % 300 == 50:
-            with suppress(ProcessLookupError):  # recycled just now
-                os.kill(reply["worker"], signal.SIGKILL)
+        reply = ask(address, list(ROUTES)[number % 4], CLIENTS[number % 3])
+        with killing:
+            if (
+                reply.status
+                and reply.worker not in killed
+                and len(killed) < min(number // 70, KILLS)
+            ):
+                killed.add(reply.worker)
+                os.kill(reply.worker, signal.SIGKILL)
         return reply
 
-    log_path = tmp_path / "gunicorn.log"
-    with log_path.open("w") as log, gunicorn(log) as address, ThreadPoolExecutor(6) as clients:
-        outcomes = list(clients.map(ask_and_sometimes_kill, range(1500)))
-    assert "SIGKILL" in log_path.read_text() and "Autorestarting" in log_path.read_text()
-
-    replies = [reply for reply in outcomes if reply]
+    with uvicorn(name) as address, ThreadPoolExecutor(6) as threads:
+        scrapes = lambda: threads.map(ask, [address] * 12, ["/metrics"] * 12)  # noqa: E731
+        eventually(lambda: workers.update(each.worker for each in scrapes()) or len(workers) == 4)
+        outcomes = list(threads.map(ask_and_sometimes_kill, range(REQUESTS)))
+        page = ask(address, "/metrics").body
+    replies = [reply for reply in outcomes if reply.status]
     unanswered = len(outcomes) - len(replies)
-    assert unanswered <= 5  # one for each kill
-    total = Counter.open(f"{name}.requests").value
-    assert len({reply["request"] for reply in replies}) == len(replies) <= total <= len(outcomes)
-    check_windows([(reply["window"], reply["place"]) for reply in replies], unanswered)
+    assert len(killed) == KILLS and unanswered <= 6 * KILLS
 
+    for client in CLIENTS:
+        statuses = [reply.status for reply in outcomes if reply.client == client]
+        assert LIMIT - statuses.count(None) <= statuses.count(200) + statuses.count(404) <= LIMIT
+    refused = next(reply for reply in replies if reply.status == 429)
+    assert 0 < json.loads(refused.body)["retry_after"] <= 60
 
-def test_the_limit_is_exact_across_hundreds_of_window_edges(processes, monkeypatch, name):
-    configure(monkeypatch, name, window_ms=1)
-    start, reports = Barrier(4), Queue()
+    reports = [reply for reply in replies if (reply.route, reply.status) == ("/report", 200)]
+    assert len({reply.body for reply in reports}) == 1 < len({reply.worker for reply in reports})
 
-    def hammer():
-        admit, admitted, refused = runpy.run_path(EXAMPLES / "rate_limit.py")["admit"], [], set()
-        start.wait()
-        deadline = time.monotonic() + 0.5
-        while time.monotonic() < deadline:
-            decision = admit()
-            (refused.add if decision[1] is None else admitted.append)(decision)
-        reports.put([*admitted, *refused])
+    def check_counts(samples, label_of_sample, label_of_reply):
+        counted = Counter({label_of_sample(each.labels): each.value for each in samples})
+        answered = Counter(map(label_of_reply, replies))
+        assert counted >= answered and counted.total() <= len(outcomes)
 
-    for _ in range(4):
-        processes.start(hammer)
-    processes.join()
-    check_windows(decision for report in reports.get_many(4) for decision in report)
+    check_counts(
+        samples_of(page, "http_requests_total"),
+        lambda labels: (labels["route"], int(labels["status"])),
+        lambda reply: (reply.route, reply.status),
+    )
+    latency_counts = samples_of(page, "http_latency_seconds_count")
+    check_counts(latency_counts, lambda labels: labels["route"], lambda reply: reply.route)
+    sums = {s.labels["route"]: s.value for s in samples_of(page, "http_latency_seconds_sum")}
+    assert sums["/report"] >= 0.04 and b"forged" not in page
