@@ -1,0 +1,196 @@
+/* A death at every instruction. A child makes one call, an instruction at a time. Whenever that has
+ * changed the dict, a copy of it stands for what a kill would leave, and is put to the test. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/auxv.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "dict_support.h"
+#include "support.h"
+
+enum { CAPACITY = 2048, KEYS = 40, VICTIM = 3, NEWCOMER = KEYS - 1, LARGEST = 400 };
+
+typedef struct {
+    at_dict_type type; /* This is 0 for a missing key. */
+    uint64_t bytes, first;
+} Seen;
+
+static void look(const at_dict *dict, Seen *seen) {
+    at_dict_key key;
+    at_dict_value value;
+    char buffer[LARGEST];
+    at_dict_fill tallied, counted;
+    uint64_t entries = 0;
+    for (uint32_t i = 0; i < KEYS; i++) {
+        at_dict_status status =
+            at_dict_read(dict, make_key(dict, &key, i), &value, buffer, LARGEST, true);
+        CHECK(status == AT_DICT_UNMET || (status == AT_DICT_OK && is_whole(&value)));
+        seen[i] = (Seen){0};
+        if (status == AT_DICT_OK)
+            seen[i] = (Seen){value.type, value.bytes, value.data ? (uint8_t)*buffer : value.bits};
+        entries += status == AT_DICT_OK;
+    }
+    CHECK(at_dict_count(dict, &counted) == AT_DICT_OK && counted.entries == entries);
+    CHECK(at_dict_tally(dict, &tallied) == AT_DICT_UNMET ||
+          (tallied.entries == entries && tallied.bytes == counted.bytes));
+}
+
+static bool same(Seen a, Seen b) {
+    return a.type == b.type && a.bytes == b.bytes && a.first == b.first;
+}
+
+static at_dict_status put_bytes(const at_dict *dict, uint32_t number, uint64_t bytes,
+                                uint64_t expiry) {
+    at_dict_key key;
+    char buffer[LARGEST];
+    at_dict_value value = make_bytes(buffer, bytes, number + bytes);
+    value.expiry = expiry;
+    return at_dict_put(&(at_dict_writer){.dict = dict}, make_key(dict, &key, number), &value, NULL);
+}
+
+static void remove_key(const at_dict *dict, uint32_t number) {
+    at_dict_key key;
+    at_dict_remove(&(at_dict_writer){.dict = dict}, make_key(dict, &key, number), AT_DICT_ALWAYS);
+}
+
+static void mark_dead(at_lock *lock) { lock->owner = lock->owner ? AT_TOKEN_DEAD : 0; }
+
+static at_dict copy_of(const at_dict *dict, void *memory, const void *original) {
+    at_dict copy;
+    at_dict_attach(&copy, memcpy(memory, original, at_dict_bytes(CAPACITY)), CAPACITY,
+                   dict->evicts);
+    for (uint32_t i = 0; i < AT_DICT_LANES; i++)
+        mark_dead(&copy.lanes[i].lock);
+    for (uint32_t i = 0; i < copy.zone_count; i++)
+        mark_dead(&copy.zones[i].lock);
+    for (uint32_t i = 0; i < copy.bucket_count; i++)
+        mark_dead(&copy.buckets[i].lock);
+    return copy;
+}
+
+static void tidy_up(const at_dict *dict) {
+    CHECK(at_dict_tidy_lanes(&(at_dict_writer){.dict = dict}) == AT_DICT_OK);
+}
+
+/* The survivor may come to the dead writer's lane first, or to the chains and zones. */
+static void survive(const at_dict *dict, void *scratch, const Seen *old, const Seen *new) {
+    Seen at_death[KEYS], later[KEYS];
+    at_dict left = copy_of(dict, scratch, dict->head);
+    look(&left, at_death);
+    tidy_up(&left);
+    look(&left, later);
+    CHECK(audit(&left));
+    for (int i = 0; i < KEYS; i++) {
+        CHECK(same(at_death[i], old[i]) || same(at_death[i], new[i]));
+        CHECK(same(later[i], at_death[i]) || same(later[i], new[i]));
+    }
+    left = copy_of(dict, scratch, dict->head);
+    at_dict_writer writer = {.dict = &left, .habits.lane = 1};
+    at_dict_key key;
+    at_dict_value one = make_int(1);
+    for (uint32_t i = 0; i < KEYS; i++) {
+        at_dict_status status = at_dict_remove(&writer, make_key(&left, &key, i), AT_DICT_ALWAYS);
+        CHECK(status == AT_DICT_OK || status == AT_DICT_UNMET);
+    }
+    for (uint32_t i = 0; i < 10; i++)
+        CHECK(at_dict_put(&writer, make_key(&left, &key, i), &one, AT_DICT_ALWAYS) == AT_DICT_OK);
+    tidy_up(&left);
+    CHECK(audit(&left));
+}
+
+static bool can_step(void) {
+#ifdef __aarch64__ /* A step always breaks a pair of exclusive load and store. */
+    return getauxval(AT_HWCAP) & HWCAP_ATOMICS;
+#else
+    return true;
+#endif
+}
+
+static void die_at_every_instruction(at_dict start, void (*call)(const at_dict *)) {
+    const at_dict *dict = &start;
+    size_t bytes = at_dict_bytes(CAPACITY), deaths = 0;
+    void *scratch = private_memory(bytes), *last = private_memory(bytes);
+    Seen old[KEYS], new[KEYS];
+    at_dict trial = copy_of(dict, scratch, dict->head);
+    look(&trial, old);
+    trial = copy_of(dict, scratch, dict->head);
+    call(&trial);
+    look(&trial, new);
+    pid_t child = start_child();
+    if (child == 0) {
+        if (!at_token() || !can_step() || ptrace(PTRACE_TRACEME, 0, 0, 0) < 0)
+            _exit(0);
+        stop_here();
+        call(dict);
+        stop_here();
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child);
+    if (!WIFSTOPPED(status))
+        puts("skipped: this system cannot step a process");
+    else {
+        while (ptrace(PTRACE_SINGLESTEP, child, 0, 0) == 0 && waitpid(child, &status, 0) == child &&
+               WIFSTOPPED(status) && WSTOPSIG(status) == SIGTRAP)
+            if (memcmp(last, dict->head, bytes) != 0) {
+                memcpy(last, dict->head, bytes);
+                survive(dict, scratch, old, new);
+                deaths++;
+            }
+        CHECK(WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP && deaths > 10);
+        kill_child(child);
+    }
+    free(scratch);
+    free(last);
+}
+
+/* A full dict, in which every fourth entry has the given expiry. */
+static at_dict full_dict(bool evicts, uint64_t expiry) {
+    at_dict dict;
+    at_dict_attach(&dict, shared_memory(at_dict_bytes(CAPACITY)), CAPACITY, false);
+    for (uint32_t i = 0; at_dict_zone_free(&dict, 1) >= 4; i++)
+        CHECK(put_bytes(&dict, i, 20, i % 4 ? 0 : expiry) == AT_DICT_OK);
+    dict.evicts = evicts;
+    return dict;
+}
+
+static at_dict dict_with_holes(void) {
+    at_dict dict = full_dict(false, 0);
+    for (uint32_t i = 0; i < KEYS; i += 2)
+        remove_key(&dict, i);
+    CHECK(put_bytes(&dict, VICTIM, 200, 0) == AT_DICT_OK);
+    return dict;
+}
+
+static void insert(const at_dict *dict) { CHECK(put_bytes(dict, NEWCOMER, 150, 0) == AT_DICT_OK); }
+static void replace(const at_dict *dict) { CHECK(put_bytes(dict, VICTIM, 19, 0) == AT_DICT_OK); }
+static void remove_victim(const at_dict *dict) { remove_key(dict, VICTIM); }
+
+/* Leaves what a writer would that died in the step of linking a new entry. */
+static at_dict dict_after_a_death(void) {
+    at_dict dict = dict_with_holes();
+    at_dict_lane *lane = &dict.lanes[0];
+    at_dict_lane before = *lane;
+    insert(&dict);
+    for (int i = 0; i < AT_DICT_TALLIES; i++)
+        lane->tally[i] = before.tally[i];
+    lane->incoming = lane->step.link.target;
+    uint32_t bucket = lane->step.link.chain / AT_DICT_CHAINS;
+    lane->begun = bucket << AT_DICT_STEP_KIND_BITS | AT_DICT_RELINK;
+    lane->lock.owner = dict.buckets[bucket].lock.owner = AT_TOKEN_DEAD;
+    return dict;
+}
+
+TEST(dict_survives_a_death_at_every_instruction) {
+    /* ThreadSanitizer has nothing to see here, and makes each call many times as many steps. */
+    if (__has_feature(thread_sanitizer))
+        return;
+    die_at_every_instruction(dict_with_holes(), insert);
+    die_at_every_instruction(dict_with_holes(), replace);
+    die_at_every_instruction(dict_with_holes(), remove_victim);
+    die_at_every_instruction(full_dict(false, 0), replace); /* This uses the reserve. */
+    die_at_every_instruction(full_dict(false, 1), insert);  /* This drops expired entries. */
+    die_at_every_instruction(full_dict(true, 0), insert);   /* This evicts. */
+    die_at_every_instruction(dict_after_a_death(), replace);
+}
