@@ -20,7 +20,7 @@ static void give_up_role(End *self) {
         return;
     if (self->end.role) {
         at_end_release(&self->end, self->closed_on_purpose);
-        if (self->leased) /* a waiting call finds out now that its end is closed */
+        if (self->leased) /* A waiting call finds out now that its end is closed. */
             at_bell_ring(&self->end.cursor.ring->moved[at_other(self->end.cursor.side)]);
     }
     handle_drop_memory(&self->handle);
@@ -52,15 +52,25 @@ static PyObject *end_claim(End *self, PyObject *args) {
     return NONE();
 }
 
-static PyObject *end_release(End *self, PyObject *on_purpose) {
+static void close_end(End *self, bool on_purpose) {
     HOLD(self);
     if (self->handle.shared) {
         self->handle.shared = NULL;
-        self->closed_on_purpose = on_purpose == Py_True;
+        self->closed_on_purpose = on_purpose;
         if (!self->in_record)
             give_up_role(self);
     }
-    return NONE();
+}
+
+/* `with` is native, so that no Ctrl-C can leave the role held. */
+static PyObject *end_enter(End *self, PyObject *unused) {
+    HOLD(self);
+    return end_is_open(self) ? Py_NewRef((PyObject *)self) : NULL;
+}
+
+static PyObject *end_exit(End *self, PyObject *const *args, Py_ssize_t nargs) {
+    close_end(self, nargs && args[0] == Py_None);
+    return PyObject_CallMethod((PyObject *)self, "_after_close", NULL);
 }
 
 static void end_dealloc(End *self) {
@@ -188,7 +198,8 @@ static PyObject *is_ready(End *self, PyObject *unused) {
 
 static PyMethodDef end_methods[] = {
     METHOD("_claim", end_claim, METH_VARARGS, NULL),
-    METHOD("_release", end_release, METH_O, NULL),
+    METHOD("__enter__", end_enter, METH_NOARGS, NULL),
+    METHOD("__exit__", end_exit, METH_FASTCALL, NULL),
     METHOD("_lease", end_lease, METH_NOARGS, NULL),
     {0},
 };

@@ -12,11 +12,12 @@ PyTypeObject *ndarray_type(void) {
     return (PyTypeObject *)type;
 }
 
-bool detach_array(PyObject *object) {
+/* The array shows a copy from now on, and still keeps its memory mapped. */
+static bool detach_array(PyObject *object) {
     NdArray *array = (NdArray *)object;
     if (!array->base)
         return true;
-    PyObject *copy = PyObject_CallMethod(object, "copy", "s", "A");
+    PyObject *copy = PyObject_CallMethod(object, "copy", NULL);
     PyObject *owners = copy ? PyTuple_Pack(2, array->base, copy) : NULL;
     if (owners) {
         Py_DECREF(array->base);

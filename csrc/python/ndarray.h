@@ -24,7 +24,4 @@ PyTypeObject *ndarray_type(void);
  * a copy. Whatever was made from it keeps the memory mapped. False with an exception. */
 bool retire_array(PyObject *array);
 
-/* Makes a contiguous ndarray show a copy of its elements, and still keep its memory mapped. */
-bool detach_array(PyObject *array);
-
 extern PyMethodDef ndarray_functions[];

@@ -203,12 +203,15 @@ def claiming():
     def work():
         ring = atomics.Ring.from_buffer(buffer, 0, 64)
         assert atomics.Ring.buffer_size(64) > ring.qsize()
-        ring.producer().close()
-        with ring.consumer() as rx:
-            rx.close()
+        with ring.producer(), ring.consumer():
+            pass
         ring.close()
 
-    return Interrupted(work, work)
+    closed = atomics.Ring.from_buffer(buffer).producer()
+    closed.close()
+    also_closed = atomics.Ring.from_buffer(buffer).consumer()
+    also_closed.close()
+    return keeping_error(lambda: (work(), closed.close(), also_closed.close()), work)
 
 
 INTERRUPTED = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
 
 from ..._errors import Closed, Corrupt, PeerLost, RoleTaken
 from ..._memory import paths
@@ -54,7 +54,11 @@ class End(AwaitsPeer, Native, core.End):
     def __init__(self, ring: Ring) -> None:
         self._bind(ring._memory)
         self._origin, self._address = ring._origin, ring._memory.address
-        self._claim(ring.capacity_bytes, self._side, ring._origin.header is None)
+        try:
+            self._claim(ring.capacity_bytes, self._side, ring._origin.header is None)
+        except BaseException:  # An interrupt's traceback would keep this end, and so the role.
+            self.__exit__(BaseException)
+            raise
 
     def _ring_label(self) -> str:
         """The ring's name, or else its `segment_name`, or else where it lies."""
@@ -117,12 +121,7 @@ class End(AwaitsPeer, Native, core.End):
         """Give up the role on purpose, so that the peer gets Closed."""
         self.__exit__(None)
 
-    def __enter__(self) -> Self:
-        self._reported_peer  # noqa: B018 - This raises if the end is closed or inherited.
-        return self
-
-    def __exit__(self, error_type: type[BaseException] | None, *exc_info: object) -> None:
-        self._release(error_type is None)
+    def _after_close(self) -> None:
         watcher.release_dropped_words()
 
     def __reduce__(self) -> NoReturn:
