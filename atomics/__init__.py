@@ -28,10 +28,12 @@ if TYPE_CHECKING:
     from ._channels.broadcast.publisher import Publisher as Publisher
     from ._channels.broadcast.subscriber import Subscriber as Subscriber
     from ._channels.queue.queue import Queue as Queue
-    from ._pool.dispatch import PoolStatistics as PoolStatistics
     from ._pool.executor import ProcessPool as ProcessPool
     from ._pool.future import TaskFuture as TaskFuture
+    from ._pool.statistics import PoolStatistics as PoolStatistics
+    from ._pool.stream import TaskStream as TaskStream
     from ._pool.worker import task_flag as task_flag
+    from ._pool.worker import worker_index as worker_index
     from ._sync.barrier import Barrier as Barrier
     from ._sync.condition import Condition as Condition
     from ._sync.event import Event as Event
@@ -47,7 +49,7 @@ if TYPE_CHECKING:
 else:
     _LAZY = {
         **_KINDS,
-        "PoolStatistics": "_pool.dispatch",
+        "PoolStatistics": "_pool.statistics",
         "ProcessPool": "_pool.executor",
         "TaskFuture": "_pool.future",
         "task_flag": "_pool.worker",
@@ -56,6 +58,8 @@ else:
         "Subscriber": "_channels.broadcast.subscriber",
         "wait": "_wait.many",
         "wait_async": "_wait.many",
+        "worker_index": "_pool.worker",
+        "TaskStream": "_pool.stream",
     }
     __all__ = sorted(
         {name for name, value in globals().items() if getattr(value, "__module__", "") == __name__}

@@ -22,6 +22,8 @@ PUBLIC = f"""
     Subscriber
     wait
     wait_async
+    worker_index
+    TaskStream
     AtomicsError {ERRORS}
 """.split()
 
