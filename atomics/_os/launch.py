@@ -35,9 +35,11 @@ if "atomics._os.worker" not in sys.modules:
     sys.path = path
 from atomics._os.worker import Ties, tie_to_parent
 tie_to_parent(Ties(*ties), environment)
+from atomics._os.launch import outlive_failed_import
+outlive_failed_import()
 """
 
-# What went wrong in importing the main script, in a worker that we have started ourselves.
+# In a worker, this is what went wrong in importing the main script.
 import_error: BaseException | None = None
 
 
@@ -87,12 +89,20 @@ class _NameWithFirstSteps(str):
         return operator.getitem, ((self.first_steps, str(self)), 1)
 
 
-def _import_main(how: dict[str, str]) -> None:
+_prepare = spawn.prepare
+
+
+def _prepare_or_note_error(settings: dict[str, Any]) -> None:
     global import_error
     try:
-        spawn.prepare(how)
+        _prepare(settings)
     except BaseException as error:
         import_error = error
+
+
+def outlive_failed_import() -> None:
+    """Otherwise only stderr would say why this worker could not import the main script."""
+    spawn.prepare = _prepare_or_note_error  # type: ignore[assignment]
 
 
 def is_importing_main() -> bool:
@@ -101,7 +111,7 @@ def is_importing_main() -> bool:
 
 
 class _FreshPopen(popen_spawn_posix.Popen):
-    """As the spawn method, but from a Snapshot, and the worker lives to report a failed import."""
+    """As the spawn method, but from a Snapshot."""
 
     _fds: list[int]
 
@@ -114,10 +124,10 @@ class _FreshPopen(popen_spawn_posix.Popen):
             "sys_argv": snapshot.argv,
             "orig_dir": ORIGINAL_DIR,
             "start_method": multiprocessing.get_start_method(allow_none=True),
+            **snapshot.main,
         }
         with spawning_by(self):
-            last = _Call(operator.getitem, (_Call(_import_main, snapshot.main), process), 1)
-            message = b"".join(map(reduction.ForkingPickler.dumps, (settings, last)))
+            message = b"".join(map(reduction.ForkingPickler.dumps, (settings, process)))
         # A worker with a tracker of its own would remove its parent's SharedMemory as it exits.
         tracker = resource_tracker.getfd()
         assert tracker is not None
@@ -253,7 +263,9 @@ def start(process: BaseProcess, method: str, ties: Ties, snapshot: Snapshot) -> 
         else:
             stack.enter_context(_script_to_import())
         if method != "fork":
-            names = {"signals": [*map(int, GROUP_SIGNALS)], "path": snapshot.path}
+            # The program may have come to shadow a standard module since it imported atomics.
+            path = [os.path.dirname(subprocess.__file__), *snapshot.path]
+            names = {"signals": [*map(int, GROUP_SIGNALS)], "path": path}
             known = {**names, "ties": tuple(ties), "environment": snapshot.environment}
             stack.callback(setattr, process, "name", name)
             process.name = carrier = _NameWithFirstSteps(name)

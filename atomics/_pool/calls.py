@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 
 from .._codec.message import Message
+from .._os.native import core
 from .catalog import Catalog, Unanswered
 from .definitions import MAIN
 from .packing import Receiver, global_values, packing_for
@@ -101,9 +102,9 @@ class CallPacker:
         if type(function) is partial and unwrap and _PLACEHOLDER not in map(id, function.args):
             args, kwargs = function.args + args, function.keywords | kwargs
             function = function.func
-        if named := self._named.get(id(function)) or self.name(function):
-            return self.pack((named[0], named[1], args, kwargs))
-        return self.pack((None, function, args, kwargs))
+        named = self._named.get(id(function)) or self.name(function) or (None, function)
+        call = named[0], named[1], args, kwargs
+        return core.pickle_plain(call) or self.pack(call)
 
     def name(self, function: Any) -> tuple[str, str, object] | None:
         """The module and name by which workers find it, if they are known to."""

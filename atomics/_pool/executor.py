@@ -155,8 +155,8 @@ class ProcessPool(Executor):
                 'code that uses the pool under if __name__ == "__main__":'
             )
         manager = Manager(self._spec, self._max_workers, self._max_queue, self._grace, self._abort)
-        manager.start()
         try:
+            manager.start()
             ending.end_with(self, manager)
             self._manager = manager
         except BaseException:
@@ -182,38 +182,39 @@ class ProcessPool(Executor):
             return dispatcher.reject(sink, unpicklable.args[0])
         dispatcher.admit(Task(next(dispatcher.ids), sink, message, self._task_timeout), True)
 
-    def _queue(
+    def _submit(
         self,
-        manager: Manager,
-        task_id: int,
-        sink: Sink,
-        fn: Callable[..., Any],
+        fn: Callable[..., T],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         task_timeout: float | None,
         deadline: float = math.inf,
         abort: AbortFlag | None = None,
-    ) -> None:
+    ) -> TaskFuture[T]:
+        manager = self._start()
         dispatcher = manager.dispatcher
+        future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(dispatcher.ids))
         try:
-            message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
+            try:
+                message = manager.packer.pack_call(fn, args, kwargs)
+            except Unanswered:
+                message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
         except Unpicklable as unpicklable:
-            return dispatcher.reject(sink, unpicklable.args[0])
-        task = Task(task_id, sink, message, task_timeout)
+            dispatcher.reject(future, unpicklable.args[0])
+            return future
+        task = Task(id, future, message, task_timeout)
         if dispatcher.admit(task):
-            return
+            return future
         if threading.current_thread() is manager.thread:
             # This is a done-callback, in the very thread that would have to make room.
             dispatcher.admit(task, beyond_limit=True)
         elif not dispatcher.lock.wait_until(partial(dispatcher.admit, task), deadline, abort):
             raise queue.Full
+        return future
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> TaskFuture[T]:
         """Pickle the call now and queue it, waiting while the queue is full."""
-        manager = self._start()
-        future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(manager.dispatcher.ids))
-        self._queue(manager, id, future, fn, args, kwargs, self._task_timeout)
-        return future
+        return self._submit(fn, args, kwargs, self._task_timeout)
 
     def _timeout_for(self, task_timeout: float | None) -> float | None:
         return self._task_timeout if task_timeout is None else _checked_task_timeout(task_timeout)
@@ -230,10 +231,7 @@ class ProcessPool(Executor):
     ) -> TaskFuture[T]:
         """As `submit`, with options. `timeout` and `abort` apply to the wait for room."""
         deadline, limit = deadline_for(timeout, abort), self._timeout_for(task_timeout)
-        call, manager = (fn, tuple(args), dict(kwargs or {})), self._start()
-        future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(manager.dispatcher.ids))
-        self._queue(manager, id, future, *call, limit, deadline, abort)
-        return future
+        return self._submit(fn, tuple(args), dict(kwargs or {}), limit, deadline, abort)
 
     async def schedule_async(
         self,

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
-from time import monotonic
+from time import monotonic, process_time
 from typing import Any
 
 from .._errors import Aborted, summarize
@@ -24,7 +24,7 @@ from .condition import Condition
 from .dispatch import Dispatcher, Outcome
 from .failure import Failure
 from .process import Origins, WorkerProcess
-from .protocol import CANNOT_START, ITEM, RESULT, Channels
+from .protocol import CANNOT_START, FAILED, HELLO, RESULT, Channels
 from .spec import WorkerSpec
 from .statistics import PoolStatistics
 from .stopping import Stopper
@@ -32,6 +32,7 @@ from .supervisor import WATCH_SECONDS, Supervisor, twin_of
 from .transfer import Incoming
 
 _BATCH = 256  # It posts more offers after at most this many reports.
+_STOPPED_SECONDS = 0.5
 
 
 class Manager:
@@ -52,7 +53,7 @@ class Manager:
             int, tuple[int, int]
         ] = {}  # This is each large report's kind and task.
         self._outcomes: list[Outcome] = []  # The dispatcher has not been given these yet.
-        self._watch_at = self._watch_jobs_at = 0.0
+        self._watch_at = self._watch_jobs_at = self._cpu_at_watch = self._stopped_for = 0.0
         # Whoever takes this closes the pool: after a Ctrl-C in start(), there may be no thread.
         self._closer = threading.Lock()
         self._stopped = False
@@ -129,10 +130,17 @@ class Manager:
         return min(wake_at, self.stopper.next_alarm) if self.dispatcher.alarms else wake_at
 
     def _wait_for_reports(self) -> list[Any]:
+        began = monotonic()
+        timeout = max(self._wake_at() - began, 0)
         try:
-            return self._reports.get_many(_BATCH, self._wake_at() - monotonic(), abort=self._abort)
+            reports = self._reports.get_many(_BATCH, timeout, abort=self._abort)
         except (queue.Empty, Aborted):
-            return []
+            reports = []
+        late = monotonic() - began - timeout
+        # A process that oversleeps without using the CPU was stopped with its workers, by Ctrl-Z.
+        if late > _STOPPED_SECONDS and process_time() - self._cpu_at_watch < late / 10:
+            self._stopped_for = late
+        return reports
 
     def _catch_up(self) -> None:
         """Handle everything that has been reported so far."""
@@ -159,29 +167,31 @@ class Manager:
             self._handle_message(kind, worker, task_id, incoming)
 
     def _handle_message(self, kind: int, worker: WorkerProcess, task_id: int, payload: Any) -> None:
-        load, failed, size = worker.link.load_report, False, 0
+        failed = False
         try:
-            if type(payload) is Incoming:
-                payload = payload.content()
-            size = len(payload)
-            value = core.unpickle(payload) if type(payload) is bytes else load(payload)
+            if type(payload) is bytes:
+                value = core.unpickle(payload)
+            else:
+                payload = payload.content() if type(payload) is Incoming else payload
+                value = worker.link.load_report(payload)
         except BaseException as error:
-            if kind in (protocol.HELLO, CANNOT_START):
+            if kind >= HELLO:
                 raise
             error.add_note("while receiving the task's result")
-            value, failed = error.with_traceback(None), True
-        if kind in (protocol.FAILED, protocol.ITEM_FAILED) and not failed:
-            value, failed = Failure(*value).exception(load), True
-        if kind in (RESULT, protocol.FAILED):
+            value, failed, payload = error.with_traceback(None), True, b""
+        else:
+            if kind >= FAILED and kind != HELLO:
+                failure = Failure(*value)
+                value, failed = failure.exception(worker.link.load_report), True
+        if kind == RESULT or kind == FAILED:  # noqa: SIM109 - A tuple would be slower.
             self._outcomes.append((task_id, value, failed))
-        elif kind in (ITEM, protocol.ITEM_FAILED):
+        elif kind < HELLO:
             if (task := self.dispatcher.tasks.get(task_id)) is not None:
-                task.add_item(value, failed, size)
-        elif kind == protocol.HELLO:
+                task.add_item(value, failed, len(payload))
+        elif kind == HELLO:
             self.supervisor.greet(worker, *value)
         else:
-            self.supervisor.note_failure(worker, failure := Failure(*value))
-            failure.exception(load)  # This takes over the pins of any shared objects in it.
+            self.supervisor.note_failure(worker, failure)
             self._watch_at = 0
 
     def _handle_notice(self, kind: int, worker: WorkerProcess, task_id: int, detail: Any) -> None:
@@ -221,6 +231,9 @@ class Manager:
 
     def _watch(self) -> None:
         self._catch_up()  # No task that has ended in time may be timed out.
+        if self._stopped_for:
+            self.stopper.postpone_alarms(self._stopped_for)
+        self._cpu_at_watch, self._stopped_for = process_time(), 0.0
         for index in self.stopper.sound_alarms():
             self.supervisor.kill(self._workers[index])
             self._watch_at = 0

@@ -104,9 +104,9 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
             return ModuleType, (obj.__name__,), values, None, None, copies.fill_module
         return super().reducer_override(obj)
 
-    def _judge(self, kind: type) -> Any:
-        self.classes_by_name = self._name_of(kind) is not None  # type: ignore[misc]
-        return super()._judge(kind)
+    def _judge(self, obj: object) -> Any:
+        self.classes_by_name = self._name_of(type(obj)) is not None  # type: ignore[misc]
+        return super()._judge(obj)
 
     def _name_of(self, obj: Any) -> str | None:
         by_value = cloudpickle.list_registry_pickle_by_value()

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._codec.message import Message, pack
 from .._errors import summarize
+from .._os.native import core
 from . import protocol
 from .failure import Failure
 from .protocol import INLINE_BYTES, Link, enclose, flatten
@@ -33,7 +34,7 @@ class Reporter:
 
     def pack(self, value: object) -> Message:
         try:
-            return pack(value)
+            return core.pickle_plain(value) or pack(value)
         except Exception as error:
             if self._link.unpicklable_result is not None:
                 raise self._link.unpicklable_result(error, value) from None

@@ -102,6 +102,10 @@ class Stopper:
             if task is not None and task.timeout is not None and task.verdict is None:
                 self._alarms[task_id] = when + task.timeout
 
+    def postpone_alarms(self, seconds: float) -> None:
+        with self._lock:
+            self._alarms.update({id: due + seconds for id, due in self._alarms.items()})
+
     @property
     def next_alarm(self) -> float:
         if not self._alarms:

@@ -51,7 +51,6 @@ class StreamTask(Task):
         try:
             self._dispatcher.add_job(self)
             self._dispatcher.admit(self, beyond_limit=True)
-            self._dispatcher.wake(self)
         except BaseException:
             self.close()
             self._dispatcher.jobs.pop(self, None)

@@ -231,9 +231,10 @@ def main(
         tie_to_parent(ties, environment)
         _worker = _Worker(arguments.load(link))
         if _worker.start(setup, inherited, describe):
-            _worker.serve()
+            return _worker.serve()
     except BaseException:
         try:
             sys.excepthook(*sys.exc_info())
         finally:
             exit_at_once(1)  # A thread that a task has left must not keep a useless worker alive.
+    sys.exit(1)

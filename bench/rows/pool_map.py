@@ -65,7 +65,7 @@ def bare_queue() -> float:
         assert sum(queue.get() for _ in range(count)) == count * (count - 1) // 2
 
     with Team(lambda: put_all, lambda: get_all) as team:
-        return seconds_each(team.seconds, least=effort.of(1000))
+        return seconds_each(lambda count: team.run(count)[0], least=effort.of(1000))
 
 
 TEN_TIMES = Kind("ten times as many", OURS.make, role="ours")

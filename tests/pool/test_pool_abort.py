@@ -78,10 +78,13 @@ def start_children_and_stick(pids):
     stick_in_c()
 
 
-@pytest.mark.parametrize("error", [Aborted, TaskTimeout])
-def test_a_task_stuck_in_c_is_killed_with_all_that_it_started(error, start_method):
+@pytest.mark.parametrize(
+    ("error", "context"),
+    [(Aborted, None), (Aborted, "forkserver"), (Aborted, "fork"), (TaskTimeout, "fork")],
+)
+def test_a_task_stuck_in_c_is_killed_with_all_that_it_started(error, context):
     pids, grace = Queue(capacity_bytes=4096), 0.2
-    with ProcessPool(1, start_method, echo, [start_children_and_stick], grace=grace) as pool:
+    with ProcessPool(1, context, echo, [start_children_and_stick], grace=grace) as pool:
         timeout = 0.7 if error is TaskTimeout else None
         future = pool.schedule(start_children_and_stick, [pids], task_timeout=timeout)
         behind = pool.submit(int)

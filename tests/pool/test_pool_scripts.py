@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from pool_support import script, worker_pids
+from pool_support import each_context, script, worker_pids
 from support import run_python, run_quietly, shm_files, with_own_shm
 
 from atomics import ProcessPool
@@ -26,24 +26,27 @@ GLOBALS = """
             return predict(number)
 
         for initializer in (load, ["m"]), (functools.partial(load, "m"),):
-            with atomics.ProcessPool(1, sys.argv[1], *initializer) as pool:
+            with atomics.ProcessPool(1, sys.argv[1] or None, *initializer) as pool:
                 for function in predict, guarded, lambda n: predict(n), lambda n: model + str(n):
                     print(pool.submit(function, 1).result(), end=" ")
 """
 
 
-def test_tasks_in_a_script_see_the_initializers_globals(tmp_path, start_method):
-    assert run_quietly([*script(tmp_path, GLOBALS), start_method]) == "M1 " * 8
+@pytest.mark.parametrize("context", ["", "fork"])
+def test_tasks_in_a_script_see_the_initializers_globals(tmp_path, context):
+    assert run_quietly([*script(tmp_path, GLOBALS), context]) == "M1 " * 8
 
 
-def test_tasks_in_a_notebook_see_the_initializers_globals(start_method):
-    assert run_python(GLOBALS, start_method) == "M1 " * 8
+@pytest.mark.parametrize("context", ["", "fork"])
+def test_tasks_in_a_notebook_see_the_initializers_globals(context):
+    assert run_python(GLOBALS, context) == "M1 " * 8
 
 
-def test_functions_and_classes_of_a_notebook(start_method):
+@pytest.mark.parametrize("context", ["", "fork"])
+def test_functions_and_classes_of_a_notebook(context):
     source = """
         import dataclasses, enum, sys, atomics
-        pool = atomics.ProcessPool(1, sys.argv[1])
+        pool = atomics.ProcessPool(1, sys.argv[1] or None)
 
         class Refusal(Exception): pass
         Colour = enum.Enum("Colour", "RED")
@@ -64,10 +67,10 @@ def test_functions_and_classes_of_a_notebook(start_method):
         def refuse(): return "redefined"
         print(pool.submit(refuse).result())
     """
-    assert run_python(source, start_method) == "redefined\n"
+    assert run_python(source, context) == "redefined\n"
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("method", [None, "forkserver"])
 def test_a_pool_at_module_level_is_not_made_again_by_its_workers(tmp_path, method):
     source = f"""
         import shutil, time, atomics
@@ -85,7 +88,8 @@ def test_a_pool_at_module_level_is_not_made_again_by_its_workers(tmp_path, metho
     assert int(run_quietly(with_own_shm("64m", script(tmp_path, source)))) <= 2 * (2 << 20)
 
 
-def test_work_that_is_queued_at_exit_is_finished(tmp_path, start_method):
+@each_context
+def test_work_that_is_queued_at_exit_is_finished(tmp_path, context):
     source = """
         import sys, atomics
 
@@ -93,14 +97,15 @@ def test_work_that_is_queued_at_exit_is_finished(tmp_path, start_method):
             print(number, flush=True)
 
         if __name__ == "__main__":
-            pool = atomics.ProcessPool(1, sys.argv[1], max_tasks_per_child=1)
+            pool = atomics.ProcessPool(1, sys.argv[1] or None, max_tasks_per_child=1)
             for number in range(2):
                 pool.submit(say, number)
     """
-    assert run_quietly([*script(tmp_path, source), start_method]) == "0\n1\n"
+    assert run_quietly([*script(tmp_path, source), context or ""]) == "0\n1\n"
 
 
-def test_multiprocessings_own_objects_in_initargs(tmp_path, start_method):
+@each_context
+def test_multiprocessings_own_objects_in_initargs(tmp_path, context):
     source = """
         import multiprocessing, sys, atomics
 
@@ -114,14 +119,14 @@ def test_multiprocessings_own_objects_in_initargs(tmp_path, start_method):
             queue.put(number)
 
         if __name__ == "__main__":
-            context = multiprocessing.get_context(sys.argv[1])
+            context = multiprocessing.get_context(sys.argv[1] or "spawn")
             keep(context.Lock(), context.Queue(), context.Value("i"))
-            objects = lock, queue, value
-            with atomics.ProcessPool(1, context, keep, objects, max_tasks_per_child=2) as pool:
+            objects, start = (lock, queue, value), context if sys.argv[1] else None
+            with atomics.ProcessPool(1, start, keep, objects, max_tasks_per_child=2) as pool:
                 list(pool.map(use, [1, 2, 3]))
             print(value.value, sorted(queue.get() for _ in range(3)))
     """
-    assert run_quietly([*script(tmp_path, source), start_method]) == "6 [1, 2, 3]\n"
+    assert run_quietly([*script(tmp_path, source), context or ""]) == "6 [1, 2, 3]\n"
 
 
 @pytest.mark.parametrize("initializer", ["nested", "lambda: load()"])

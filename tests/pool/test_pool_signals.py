@@ -10,7 +10,7 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 
 import pytest
-from pool_support import echo, forked_pool, in_own_group, occupy, script, worker_pids
+from pool_support import each_context, echo, forked_pool, in_own_group, occupy, script, worker_pids
 from support import PATIENCE, eventually, is_running, python_command
 
 from atomics import ProcessPool
@@ -31,25 +31,26 @@ def read_pids(program, count):
     return [int(program.stdout.readline()) for _ in range(count)]
 
 
-def test_idle_busy_and_starting_workers_die_with_their_parent(processes, tmp_path, start_method):
+@each_context
+def test_idle_busy_and_starting_workers_die_with_their_parent(processes, tmp_path, context):
     source = """
     def spin():
         say(os.getpid())
         sum(range(10**15))  # holds the GIL
 
     if __name__ == "__main__":
-        pool = atomics.ProcessPool(2, sys.argv[1])
+        pool = atomics.ProcessPool(2, sys.argv[1] or None)
         pool.submit(spin)
         say(pool.submit(os.getpid).result())
-        initializing = atomics.ProcessPool(1, sys.argv[1], sleep).__enter__()
+        initializing = atomics.ProcessPool(1, sys.argv[1] or None, sleep).__enter__()
         os.environ["SLOW_IMPORT"] = "1"
-        importing = atomics.ProcessPool(1, "spawn").__enter__()
+        importing = [atomics.ProcessPool(1, each).__enter__() for each in ("spawn", None)]
         time.sleep(60)
     elif "SLOW_IMPORT" in os.environ:
         sleep()
     """
-    with in_own_group(processes, [*script(tmp_path, PRELUDE + source), start_method]) as parent:
-        pids = read_pids(parent, 4)
+    with in_own_group(processes, [*script(tmp_path, PRELUDE + source), context or ""]) as parent:
+        pids = read_pids(parent, 5)
         parent.kill()
         eventually(lambda: not any(map(is_running, pids)), 2)
 
@@ -104,10 +105,11 @@ def test_one_ctrl_c_ends_everything_quietly(processes, tmp_path, method, way):
     assert not any(map(is_running, pids))
 
 
-def test_ctrl_c_spares_a_worker_that_is_still_importing(processes, tmp_path):
-    source = """
+@pytest.mark.parametrize("context", [None, "spawn"])
+def test_ctrl_c_spares_a_worker_that_is_still_importing(processes, tmp_path, context):
+    source = f"""
     if __name__ == "__main__":
-        with atomics.AbortFlag().on_signals(), atomics.ProcessPool(1, "spawn") as pool:
+        with atomics.AbortFlag().on_signals(), atomics.ProcessPool(1, {context!r}) as pool:
             say(pool.submit(os.getpid).result(), pool.statistics().restarts)
     else:
         say(os.getpid())
@@ -119,7 +121,8 @@ def test_ctrl_c_spares_a_worker_that_is_still_importing(processes, tmp_path):
         assert program.communicate(timeout=PATIENCE) == (f"{pid} 0\n", "")
 
 
-def test_sigterm_to_the_group_is_the_parents_to_handle(processes, tmp_path, start_method):
+@each_context
+def test_sigterm_to_the_group_is_the_parents_to_handle(processes, tmp_path, context):
     source = """
     def work(stop):
         say(os.getpid())
@@ -128,11 +131,11 @@ def test_sigterm_to_the_group_is_the_parents_to_handle(processes, tmp_path, star
         return "finished"
 
     if __name__ == "__main__":
-        with atomics.AbortFlag().on_signals() as stop, atomics.ProcessPool(1, sys.argv[1]) as pool:
+        with atomics.AbortFlag().on_signals() as stop, atomics.ProcessPool(1, sys.argv[1] or None) as pool:
             say(pool.submit(work, stop).result(), stop.reason, pool.statistics().restarts)
             say(type(pool.submit(os._exit, 1).exception()).__name__, pool.submit(abs, -1).result())
     """
-    with in_own_group(processes, [*script(tmp_path, PRELUDE + source), start_method]) as program:
+    with in_own_group(processes, [*script(tmp_path, PRELUDE + source), context or ""]) as program:
         read_pids(program, 1)
         os.killpg(program.pid, signal.SIGTERM)
         assert program.communicate(timeout=PATIENCE) == ("finished SIGTERM 0\nWorkerDied 1\n", "")

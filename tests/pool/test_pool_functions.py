@@ -1,0 +1,258 @@
+"""Which functions a worker imports, which travel as copies, and the globals that each sees."""
+
+import importlib.util
+import sys
+import textwrap
+import xml.dom.minidom
+
+import pytest
+from pool_support import forked_pool, script
+from support import run_python, run_quietly
+
+from atomics import ProcessPool
+
+RULE = """
+    import dataclasses, functools, random, sys, threading, atomics
+
+    seed, scale, calls, seen, state, lock = 0, 1, 0, set(), {}, threading.Lock()
+
+    def logged(function):
+        def wrapper(*args):
+            return function(*args)
+        return wrapper
+
+    def start():
+        global calls
+        random.seed()
+        calls = 100
+        state["model"] = "loaded"
+
+    def f(item):
+        with lock:
+            new = item not in seen
+            seen.add(item)
+        return new
+
+    def count():
+        global calls
+        calls += 1
+        return calls
+
+    def get_scale():
+        return scale
+
+    @logged
+    def decorated():
+        return scale
+
+    def twice():
+        return "imported"
+
+    @dataclasses.dataclass
+    class Point:
+        x: int
+        def scaled(self):
+            return self.x * scale
+
+    looped = []
+    for k in 1, 2:
+        def each(k=k):
+            return k
+        looped.append(each)
+
+    if __name__ == "__main__":
+        def run(function, *args):
+            return pool.submit(function, *args).result()
+
+        with atomics.ProcessPool(1, sys.argv[1] or None, start, max_tasks_per_child=50) as pool:
+            futures = [pool.submit(f, item) for item in "aab"]
+            kept, scale = f, 5
+            for f in futures:
+                print(f.result(), end=" ")
+            assert run(kept, "a") is False
+            for seed in 1, 2, 3:
+                assert run(lambda: seed) == seed
+            assert run(lambda: (scale, get_scale(), decorated(), Point(2).scaled())) == (5, 1, 1, 2)
+            assert (run(get_scale), run(decorated), run(Point(2).scaled)) == (1, 1, 2)
+
+            def count_too():
+                global calls
+                calls += 1
+                return calls
+
+            calls = -1
+            assert [run(each) for each in (count, count_too, count, count_too)] == [101, 102, 103, 104]
+            assert run(lambda: (calls, state)) == (104, {"model": "loaded"})
+
+            def twice():
+                return "copied"
+
+            assert (run(twice), [*map(run, looped)]) == ("copied", [1, 2])
+            assert len(list(pool.map(abs, range(60)))) == 60
+            assert run(kept, "a") is True, "a replacement has the function, and fresh globals"
+"""
+
+
+@pytest.mark.parametrize("context", ["", "fork"])
+def test_imported_functions_have_the_workers_globals_and_copies_the_senders(tmp_path, context):
+    assert run_quietly([*script(tmp_path, RULE), context]) == "True False True "
+
+
+def test_a_script_that_is_run_as_a_module_with_flags(tmp_path):
+    source = """
+        import sys, atomics
+        seen = []
+
+        def note():
+            seen.append(1)
+            return len(seen), sys.flags.optimize, sys._xoptions
+
+        if __name__ == "__main__":
+            with atomics.ProcessPool(1) as pool:
+                print([pool.submit(note).result() for _ in "ab"][-1])
+    """
+    script(tmp_path, source)
+    output = run_quietly([sys.executable, "-O", "-Xutf8", "-m", "script"], cwd=tmp_path)
+    assert output == "(2, 1, {'utf8': True})\n"
+
+
+def test_submit_waits_for_no_import_and_a_copy_is_as_of_submit(tmp_path):
+    source = """
+        import os, time, atomics
+        limit = 1
+
+        def imported():
+            return limit
+
+        if __name__ == "__main__":
+            def copied():
+                return limit
+
+            with atomics.ProcessPool(1) as pool:
+                futures = []
+                for limit in 2, 3:
+                    futures += pool.submit(imported), pool.submit(copied)
+                open("go", "w").close()
+                print([each.result() for each in futures])
+        else:
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+    """
+    assert run_quietly(script(tmp_path, source), cwd=tmp_path) == "[1, 2, 1, 3]\n"
+
+
+def test_what_a_notebooks_initializer_and_tasks_assign_stays():
+    source = """
+        import threading, atomics
+        n, mode, cache, limits = 0, "a", {}, {"most": 1}
+
+        class Holder:
+            model = None
+
+        def start():
+            global n, mode, lock
+            n, mode, lock = 0, "a", threading.Lock()
+            cache["model"] = Holder.model = limits["most"] * 7
+
+        def next_id(_):
+            global n
+            with lock:
+                n += 1
+            return n
+
+        with atomics.ProcessPool(1, initializer=start) as pool:
+            pool.submit(int).result()
+            n, mode, limits["most"] = 50, "b", 2
+            print(list(pool.map(next_id, range(4))), pool.submit(next_id, 0).result())
+            print(pool.submit(lambda: (mode, cache, Holder.model, limits)).result())
+    """
+    assert run_python(source) == "[1, 2, 3, 4] 5\n('a', {'model': 7}, 7, {'most': 2})\n"
+
+
+def test_a_forked_worker_uses_its_own_notebook_function_if_no_copy_can_be_made():
+    source = """
+        import threading, atomics
+        lock = threading.Lock()
+        def is_locked():
+            return lock.locked()
+        with atomics.ProcessPool(1, "fork") as pool:
+            print(pool.submit(is_locked).result())
+    """
+    assert run_python(source) == "False\n"
+
+
+def logged(function):
+    def wrapper(*args):
+        return function(*args)
+
+    return wrapper
+
+
+class Base:
+    def who(self):
+        return "base"
+
+
+class Derived(Base):
+    square = lambda self: "square"  # noqa: E731
+
+    def who(self):
+        return "derived"
+
+    @logged
+    def decorated(self):
+        return "decorated"
+
+
+def test_the_method_that_was_given_is_the_one_that_runs():
+    methods = [(obj := Derived()).who, super(Derived, obj).who, obj.square, obj.decorated]
+    with forked_pool() as pool:
+        assert [pool.submit(each).result() for each in methods] == [each() for each in methods]
+
+
+def test_a_copy_may_be_recursive_and_use_a_submodule():
+    def factorial(n: int = 5, *, one=1):
+        return n * factorial(n - 1) if n else one
+
+    with ProcessPool(1) as pool:
+        assert pool.submit(factorial).result() == 120
+        assert pool.submit(lambda: xml.dom.minidom.Node.__name__).result() == "Node"
+        assert pool.submit(lambda: factorial).result().__annotations__ == {"n": int}
+
+
+@pytest.mark.parametrize("name", ["not_on_the_path", "json.tool"])
+def test_a_module_that_workers_cannot_import_is_copied(name, tmp_path, monkeypatch):
+    source = """
+        import dataclasses
+        OFFSET = 3
+
+        @dataclasses.dataclass
+        class Box:
+            value: int
+
+        def add(box):
+            return Box(box.value + OFFSET)
+    """
+    (tmp_path / "file.py").write_text(textwrap.dedent(source))
+    spec = importlib.util.spec_from_file_location(name, tmp_path / "file.py")
+    monkeypatch.setitem(sys.modules, name, module := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(module)
+    with ProcessPool(1) as pool:
+        assert pool.submit(module.add, module.Box(1)).result() == module.Box(4)
+        assert list(pool.map(lambda n: module.OFFSET + n, [1])) == [4]
+
+
+def test_a_task_in_a_test_file_under_pytests_importlib_mode(tmp_path):
+    source = """
+        import atomics
+
+        def double(number):
+            return 2 * number
+
+        def test_it():
+            with atomics.ProcessPool(1) as pool:
+                assert list(pool.map(double, [1, 2])) == [2, 4]
+    """
+    (tmp_path / "test_it.py").write_text(textwrap.dedent(source))
+    options = "-q", "--import-mode=importlib", "--disable-plugin-autoload", tmp_path
+    assert "1 passed" in run_quietly([sys.executable, "-P", "-m", "pytest", *options], cwd=tmp_path)
