@@ -11,7 +11,7 @@ from .._memory.segments import Segment
 from .._os.native import core
 from . import tensors
 from .packer import Message, Packer, packing_with
-from .parcel import Delivery, Parcel, load_in_place, load_sections, split
+from .parcel import Delivery, Parcel, load_sections, split
 
 __all__ = ["Delivery", "Message", "Packer", "Parcel", "packing_with"]
 
@@ -51,7 +51,7 @@ class _ViewablePacker(CopyingPacker):
 
 pack = packing_with(SharingPacker)
 pack_copy = packing_with(CopyingPacker)
-# As pack_copy, but even small arrays have sections, so that `loads_in_place` can give views.
+# As pack_copy, but even small arrays have sections, so that a receiver can have views of them.
 pack_viewable = packing_with(_ViewablePacker)
 
 
@@ -70,10 +70,3 @@ def loads(data: Any) -> Any:
     if data and data[0] == _PICKLE_START:
         return core.unpickle(data)
     return load_sections(split(data))
-
-
-def loads_in_place(data: memoryview, views: list[Any]) -> Any:
-    """As `loads`, but arrays that have sections are read-only views, and are added to `views`."""
-    if data and data[0] == _PICKLE_START:
-        return core.unpickle(data)
-    return load_in_place(data.toreadonly(), views)

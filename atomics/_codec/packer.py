@@ -63,7 +63,7 @@ def _is_only_attributes(obj: object) -> bool:
 class Packer(pickle.Pickler):
     """The pickler of messages. Small plain objects bypass it, by the rules that it learns."""
 
-    __slots__ = ("buffers", "chunks", "needs_descriptors", "segments")
+    __slots__ = ("buffers", "chunks", "loads_once", "segments")
     # Buffers shorter than this are copied into the pickle, which is quicker than a section each.
     inline_below: ClassVar[int] = 4096 + 1
     # Whether a class is always sent as its name. If not, every instance has to come this way.
@@ -78,7 +78,7 @@ class Packer(pickle.Pickler):
         self.chunks: list[Any] = []
         self.buffers: list[pickle.PickleBuffer] = []
         self.segments: dict[str, Segment] = {}
-        self.needs_descriptors = False
+        self.loads_once = False
         file = SimpleNamespace(write=self.chunks.append)
         super().__init__(file, 5, buffer_callback=partial(_route, self.buffers, self.inline_below))
 
@@ -92,6 +92,8 @@ class Packer(pickle.Pickler):
         by_reference = kind in _BY_REFERENCE and kind not in _PICKLE_KNOWS
         if by_reference and not tensors.is_in_private_memory(obj):
             return self.reduce_by_reference(obj)
+        if kind in copyreg.dispatch_table:
+            return NotImplemented
         if rule is arrays.reduce_array_unless_costly:
             return arrays.reduce_array(obj)
         if rule is tensors.reduce_tensor_unless_costly:
@@ -108,7 +110,9 @@ class Packer(pickle.Pickler):
         elif len(self.rules.reducers) >= _MOST_JUDGED_CLASSES or "<" in kind.__qualname__:
             return False
         elif self.classes_by_name:
-            rule = "." not in kind.__qualname__ and (_is_named_tuple(kind) or _is_only_attributes(obj))
+            rule = "." not in kind.__qualname__ and (
+                _is_named_tuple(kind) or _is_only_attributes(obj)
+            )
         return self.rules.reducers.setdefault(kind, rule)
 
     def reduce_segment(self, segment: Segment) -> Any:
@@ -116,7 +120,7 @@ class Packer(pickle.Pickler):
         return segment_by_id, (segment.header.id,)
 
     def reduce_by_reference(self, obj: Any) -> Any:
-        self.needs_descriptors = True
+        self.loads_once = True
         return _BY_REFERENCE[type(obj)](obj)
 
 
@@ -142,9 +146,9 @@ def packing_with(packer_type: type[Packer]) -> Callable[[object], Message]:
             packer = packer_type()
         packer.dump(obj)
         chunks = packer.chunks
-        if packer.buffers or packer.segments or packer.needs_descriptors or len(chunks) > 1:
+        if packer.buffers or packer.segments or packer.loads_once or len(chunks) > 1:
             segments = [*packer.segments.values()]
-            return Parcel(chunks, packer.buffers, segments, packer.needs_descriptors)
+            return Parcel(chunks, packer.buffers, segments, packer.loads_once)
         data: bytes = chunks.pop()
         if len(data) < _REUSE_BELOW_BYTES:
             packer.clear_memo()

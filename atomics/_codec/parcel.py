@@ -16,34 +16,41 @@ from .._memory import pins
 from .._memory.segments import Segment, take_over_pin
 from .._os import files
 from .._os.native import core
-from .arrays import LentMemory
 
 
 def _flat(piece: Any) -> Any:
-    return piece.raw() if type(piece) is PickleBuffer else piece
+    """A view also stops a bytearray from being resized once its length is in the table."""
+    if type(piece) is bytes:
+        return piece
+    return piece.raw() if type(piece) is PickleBuffer else memoryview(piece)
 
 
 class Parcel:
     """A message on its way out. `parts` are flat buffers, which may still be the sender's own."""
 
-    __slots__ = ("needs_descriptors", "nonce", "parts", "segments", "size")
+    __slots__ = ("loads_once", "nonce", "parts", "segments", "size")
 
     def __init__(
         self,
         chunks: Sequence[Any],
         buffers: Sequence[Any] = (),
         segments: Sequence[Segment] = (),
-        needs_descriptors: bool = False,
+        loads_once: bool = False,
     ) -> None:
         self.segments = segments
-        # Whether loading it opens files or sockets.
-        self.needs_descriptors = needs_descriptors or bool(segments)
+        # Whether it has connections or the like, which its receiver fetches from the sender.
+        self.loads_once = loads_once
         self.nonce, references = 0, b""
         if segments:
             self.nonce = files.new_nonce()
             references = spell_references(self.nonce, [each.header.id for each in segments])
         sections = (references, [*map(_flat, chunks)], *map(_flat, buffers))
         self.parts, self.size = core.frame_parcel(sections)
+
+    @property
+    def needs_descriptors(self) -> bool:
+        """Whether loading it opens files, and so uses up pins or a sender's descriptors."""
+        return self.loads_once or bool(self.segments)
 
     def freeze(self) -> None:
         """Copy whatever the sender could still change."""
@@ -64,17 +71,21 @@ class Parcel:
             pins.remove(owner, self.nonce, segment.header.id)
 
 
-def _places(content: Any) -> list[tuple[int, int, int]]:
-    places = core.parcel_sections(content)
-    if places is None or len(places) < 2:
+def places(content: Any) -> list[tuple[int, int, int]]:
+    """Each section's offset and length, and whether it is a bytes object."""
+    found = core.parcel_sections(content)
+    if found is None or len(found) < 2:
         raise Corrupt("a message's table of sections is damaged: something else wrote over it")
-    return places
+    return found
+
+
+_places = places
 
 
 def split(content: Any) -> list[Any]:
     """A parcel's sections. They are copies, except for the large ones of a bytearray."""
     sections: list[Any] = []
-    for offset, length, is_bytes in _places(content):
+    for offset, length, is_bytes in places(content):
         section = core.Memory(content, offset, length)
         if is_bytes:
             sections.append(bytes(section))
@@ -84,21 +95,6 @@ def split(content: Any) -> list[Any]:
         else:
             sections.append(bytearray(section))
     return sections
-
-
-def load_in_place(content: memoryview, views: list[Any]) -> Any:
-    sections: list[Any] = []
-    lent: list[LentMemory] = []
-    try:
-        for offset, length, is_bytes in _places(content):
-            section = LentMemory(content, offset, length)
-            section.views = views
-            lent.append(section)
-            sections.append(bytes(section) if is_bytes else memoryview(section))
-        return load_sections(sections)
-    finally:
-        for section in lent:
-            del section.views  # It would be a cycle.
 
 
 def spell_references(nonce: int, identities: list[str]) -> bytes:

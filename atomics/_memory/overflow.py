@@ -12,6 +12,9 @@ from . import paths, pins
 # In place of a segment's id, this says that a pin leads to its owner's folder on disk.
 TARGET = "overflow"
 
+# tmpfs keeps a link that is shorter than this in its inode.
+_LINK_WITHOUT_A_PAGE = 128
+
 
 def new_prefix() -> str:
     return f"{disk.temporary_folder()}/atomics.{disk.shared_memory_identity()}."
@@ -25,12 +28,23 @@ def was_ever_made(owner: str) -> bool:
     return files.lexists(_pin_of(owner))
 
 
+def _record(path: str, owner: str) -> None:
+    files.ensure_own_folder(_pin_of(owner).rpartition("/")[0])
+    with suppress(FileExistsError):
+        disk.symlink(path, _pin_of(owner))
+
+
+def record_early_if_long(path: str, owner: str) -> None:
+    """A long link takes a page, and there may be none left by the time that it is needed."""
+    if files.filename_bytes(path) >= _LINK_WITHOUT_A_PAGE:
+        with files.ignoring_failure:
+            _record(path, owner)
+
+
 def make_folder(path: str, owner: str) -> None:
     """It is removed whenever it is empty, so call this before each new file."""
     if not was_ever_made(owner):
-        files.ensure_own_folder(_pin_of(owner).rpartition("/")[0])
-        with suppress(FileExistsError):
-            disk.symlink(path, _pin_of(owner))
+        _record(path, owner)
         remove_abandoned()
     disk.make_parents(path)  # A cleaner may have removed the temporary folder.
     files.ensure_own_folder(path)

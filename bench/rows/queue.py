@@ -35,7 +35,9 @@ def columns(number: int) -> dict[str, Any]:
     return {name: np.full(SIX_MB_ROWS, number, "f8") for name in "abcd"}
 
 
-def streamed(channel: Channel, make: Callable[[int], Any], read_number: Callable[[Any], Any]) -> float:
+def streamed(
+    channel: Channel, make: Callable[[int], Any], read_number: Callable[[Any], Any]
+) -> float:
     return stream(channel, make(1), make(2), 2, least=20, summarize=read_number)
 
 
@@ -123,7 +125,9 @@ ROWS = [
         lambda n: {"id": n, "name": "task", "weight": 2.5, "tags": ["a", "b"]},
         lambda got: got["id"],
     ),
-    message_row("dataclass", "a dataclass", 4.5, lambda n: Task(n, "task", 2.5), lambda got: got.number),
+    message_row(
+        "dataclass", "a dataclass", 4.5, lambda n: Task(n, "task", 2.5), lambda got: got.number
+    ),
     message_row("array", "a 1 KB array", 6, lambda n: np.full(256, n, "f4"), np.mean),
     message_row(
         "array_in_dict",

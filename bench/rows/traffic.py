@@ -58,7 +58,12 @@ def streaming(
 
 
 def stream(
-    channel: Channel, message: Any, last: Any, expected: Any = None, least: int = 1, summarize: Summary = _itself
+    channel: Channel,
+    message: Any,
+    last: Any,
+    expected: Any = None,
+    least: int = 1,
+    summarize: Summary = _itself,
 ) -> float:
     with streaming(channel, message, last, expected, summarize) as elapsed:
         return seconds_each(elapsed, least)

@@ -57,8 +57,8 @@ typedef struct {
     at_side side;
     at_pacer *pacer; /* With one it may spin, and a sender may wait briefly instead of growing. */
     bool may_be_slow;
-    bool prepared;          /* A receiver is ready for a message that needs files. */
-    uint64_t waiting_since; /* A sender that states this may claim room. */
+    at_queue_kind ready_up_to; /* The last kind that needs files which a receiver can take. */
+    uint64_t waiting_since;    /* A sender that states this may claim room. */
     at_growth growth;
 
     at_queue_kind kind; /* A sender states these two, and a receiver is told them. */

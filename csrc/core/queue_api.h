@@ -25,7 +25,8 @@ typedef enum {
     AT_QUEUE_LINK,     /* The next record is in another chunk. */
     AT_QUEUE_PICKLE,
     AT_QUEUE_PARCEL,
-    AT_QUEUE_PARCEL_WITH_FILES, /* Loading it takes over pins, or needs descriptors. */
+    AT_QUEUE_PARCEL_WITH_PINS,
+    AT_QUEUE_PARCEL_ONCE, /* Loading it fetches descriptors from its sender, which works once. */
 } at_queue_kind;
 
 typedef enum {

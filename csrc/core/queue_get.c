@@ -35,7 +35,9 @@ static at_queue_status follow_link(at_turn *turn) {
     if (turn->length != sizeof next.at)
         return AT_QUEUE_CORRUPT;
     memcpy(&next.at, turn->payload, sizeof next.at);
-    if (next.at.chunk == turn->place.at.chunk)
+    /* Leaving a file removes it, so the tail has to be seen to have left it first. */
+    uint64_t left = turn->place.at.chunk, tail = turn->user->view[AT_CONSUMER].peer.at.chunk;
+    if (next.at.chunk == left || (left != AT_CHUNK_HOME && left == tail))
         return AT_QUEUE_CORRUPT;
     return turn->may_be_slow ? move_head(turn, next) : AT_QUEUE_SLOW;
 }
@@ -48,8 +50,9 @@ static at_queue_status judge_kind(const at_turn *turn) {
     case AT_QUEUE_OLD_PICKLE:
     case AT_QUEUE_OLD_PARCEL:
     case AT_QUEUE_OLD_FILE:
-    case AT_QUEUE_PARCEL_WITH_FILES:
-        return turn->prepared ? AT_QUEUE_OK : AT_QUEUE_UNPREPARED;
+    case AT_QUEUE_PARCEL_WITH_PINS:
+    case AT_QUEUE_PARCEL_ONCE:
+        return turn->kind <= turn->ready_up_to ? AT_QUEUE_OK : AT_QUEUE_UNPREPARED;
     default:
         return AT_QUEUE_CORRUPT;
     }

@@ -48,10 +48,11 @@ typedef struct {
     /* A chunk that the lock's holder is adding or leaving. Unless this side stands in it, the next
      * holder removes it. */
     _Atomic uint64_t loose_chunk;
-    /* The rest is for senders to a bounded queue. Times are of CLOCK_MONOTONIC, in nanoseconds. */
-    _Atomic uint64_t last_bytes; /* of the last message offered */
+    /* The rest is for senders. Times are of CLOCK_MONOTONIC, in nanoseconds. */
+    _Atomic uint64_t last_bytes; /* of the last message offered to a bounded queue */
     _Atomic uint64_t claim_since, claim_renewed, claim_bytes;
-    char pad[AT_LINE - 64];
+    _Atomic uint64_t large_at; /* when a message last had use for a large chunk */
+    char pad[AT_LINE - 72];
 } at_queue_side;
 
 typedef struct {

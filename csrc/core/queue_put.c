@@ -9,6 +9,10 @@
 #define LEAST_WORTH_WAITING (16 << 10)
 /* With room for this many messages, a sender and a receiver can both be copying all the time. */
 #define STREAM_MESSAGES 3
+/* A chunk beyond this size was made for large messages, and is left once they have stopped. */
+#define LARGE_CHUNK (8 << 20)
+#define LARGE_SHARE 16
+#define MESSAGES_PER_CLOCK_READ 16
 
 /* Whether another sender, who has waited longer than this one, has a claim that stands. */
 static bool must_yield(at_queue_side *side, uint64_t waiting_since) {
@@ -69,6 +73,15 @@ static void skip_to_start(at_turn *turn, at_window *window, int64_t skip) {
         turn->place.at.position += (uint64_t)skip;
         window->offset = 0;
     }
+}
+
+/* A queue that is never quite empty would otherwise keep such a chunk for good. */
+static bool is_needlessly_large(at_turn *turn, const at_window *window, uint64_t span) {
+    _Atomic uint64_t *large_at = &at_own_side(turn)->large_at;
+    return window->size > LARGE_CHUNK && turn->place.at.chunk != AT_CHUNK_HOME &&
+           span < window->size / LARGE_SHARE &&
+           turn->place.messages % MESSAGES_PER_CLOCK_READ == 0 &&
+           at_os_now_ns() - RELAXED_LOAD(large_at) > AT_STREAM_GAP_NS;
 }
 
 static void note_growth(at_turn *turn) {
@@ -139,10 +152,12 @@ at_queue_status at_queue_find_room(at_turn *turn) {
             return AT_QUEUE_CORRUPT;
         skip = skip_before(turn, &window, span + AT_LINK_SPAN);
     }
-    if (skip >= 0)
+    if (skip >= 0 && !is_needlessly_large(turn, &window, span))
         skip_to_start(turn, &window, skip);
     else if ((status = grow(turn, &window, span)) != AT_QUEUE_OK)
         return status;
+    if (window.size > LARGE_CHUNK && span >= window.size / LARGE_SHARE)
+        RELAXED_STORE(&at_own_side(turn)->large_at, at_os_now_ns());
     turn->payload = at_record_start(window.bytes + window.offset, turn->kind, turn->length);
     turn->place.messages++;
     turn->place.bytes += bytes;

@@ -143,12 +143,17 @@ static bool write_global(PlainPickle *out, PyObject *definition) {
     return ok;
 }
 
-/* A class can be given a way of pickling after Python has judged it plain. */
-static bool is_still_plain(PlainPickle *out, PyObject *cls) {
+/* A class can be given a way of pickling after Python has judged it. The first table is
+ * copyreg's. The second is multiprocessing's, of which reducers take account themselves. */
+static bool is_claimed(PlainPickle *out, PyObject *cls, Py_ssize_t table_count) {
     PyObject *tables = PyTuple_GetItem(out->rules, RULE_CLAIMED);
-    for (Py_ssize_t i = 0; i < PyTuple_Size(tables); i++)
+    for (Py_ssize_t i = 0; i < table_count; i++)
         if (PyDict_Contains(PyTuple_GetItem(tables, i), cls))
-            return false;
+            return true;
+    return false;
+}
+
+static bool has_no_hooks(PyObject *cls) {
     for (size_t i = 0; i < HOOK_COUNT; i++) {
         PyObject *hook = PyObject_GetAttr(cls, hooks[i].name);
         Py_XDECREF(hook);
@@ -174,7 +179,7 @@ static bool write_state(PlainPickle *out, PyObject *state, int depth) {
 
 static bool write_instance(PlainPickle *out, PyObject *object, int depth) {
     PyObject *cls = (PyObject *)Py_TYPE(object);
-    if (!is_still_plain(out, cls) || !write_global(out, cls))
+    if (!has_no_hooks(cls) || !write_global(out, cls))
         return false;
     if (PyTuple_Check(object)) /* It is a named tuple. */
         return write_tuple(out, object, depth, false) && code(out, OP_NEWOBJ);
@@ -199,6 +204,8 @@ static bool write_by_rule(PlainPickle *out, PyObject *object, int depth) {
     PyObject *reducers = PyTuple_GetItem(out->rules, RULE_REDUCERS);
     PyObject *rule = PyDict_GetItemWithError(reducers, (PyObject *)Py_TYPE(object));
     if (!rule || rule == Py_False || !first_sight(out, object))
+        return false;
+    if (is_claimed(out, (PyObject *)Py_TYPE(object), rule == Py_True ? 2 : 1))
         return false;
     return rule == Py_True ? write_instance(out, object, depth)
                            : write_reduced(out, rule, object, depth);

@@ -108,8 +108,8 @@ static bool set_state(PyObject *instance, PyObject *state) {
     PyObject *items = has_slots ? PyTuple_GetItem(state, 0) : state;
     if (items != Py_None) {
         PyObject *attributes = PyObject_GetAttr(instance, dict_name);
-        bool ok = attributes && PyDict_CheckExact(items) &&
-                  set_each(attributes, items, PyObject_SetItem);
+        bool ok =
+            attributes && PyDict_CheckExact(items) && set_each(attributes, items, PyObject_SetItem);
         Py_XDECREF(attributes);
         if (!ok)
             return false;
@@ -128,9 +128,20 @@ static PyObject *build(PyObject *instance, PyObject *state) {
     return result ? Py_NewRef(instance) : NULL;
 }
 
+/* This raises rather than give up, because earlier objects must not be built a second time. */
+static PyObject *import_global(PyObject *module_name, PyObject *name) {
+    PyObject *found = find_global(module_name, name);
+    if (found || PyErr_Occurred())
+        return found;
+    PyObject *module = PyImport_Import(module_name);
+    found = module ? PyObject_GetAttr(module, name) : NULL;
+    Py_XDECREF(module);
+    return found;
+}
+
 static PyObject *combine(int opcode, PyObject *first, PyObject *second) {
     if (opcode == OP_STACK_GLOBAL)
-        return PyUnicode_CheckExact(second) ? find_global(first, second) : NULL;
+        return PyUnicode_CheckExact(second) ? import_global(first, second) : NULL;
     if (opcode == OP_BUILD)
         return build(first, second);
     if (!PyTuple_CheckExact(second))
@@ -211,7 +222,7 @@ static inline PyObject *read_object(Input *in, int opcode) {
 }
 
 static PyObject *unpickle_plain(const char *data, size_t size, PyObject *buffers) {
-    if (size < 2 || (uint8_t)data[0] != OP_PROTO || data[1] != 5)
+    if (size < 2 || size > PLAIN_MOST_BYTES || (uint8_t)data[0] != OP_PROTO || data[1] != 5)
         return NULL;
     Input in;
     in.next = data + 2;
@@ -272,7 +283,8 @@ static PyObject *unpickle_function(PyObject *module, PyObject *const *args, Py_s
 static PyMethodDef functions[] = {METHOD("unpickle", unpickle_function, METH_FASTCALL, NULL), {0}};
 
 bool install_unpickle(PyObject *module) {
-    return (getattr = import_from("builtins", "getattr")) && (real_loads = import_from("pickle", "loads")) &&
+    return (getattr = import_from("builtins", "getattr")) &&
+           (real_loads = import_from("pickle", "loads")) &&
            (setstate_name = PyUnicode_InternFromString("__setstate__")) &&
            (dict_name = PyUnicode_InternFromString("__dict__")) &&
            PyModule_AddFunctions(module, functions) == 0;

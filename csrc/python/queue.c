@@ -23,10 +23,8 @@ PyObject *queue_outcome(Queue *self, const at_turn *turn, at_queue_status status
         return PyLong_FromLong(status);
     if (status != AT_QUEUE_FAILED)
         return raise_status(self, status == AT_QUEUE_SHUT ? AT_CLOSED : AT_CORRUPT);
-    if (turn->growth.bytes) { /* The caller has other places to try. */
-        errno = turn->error;
-        return PyErr_SetFromErrno(PyExc_OSError);
-    }
+    if (turn->growth.bytes) /* The caller has other places to try. */
+        return PyLong_FromLong(-turn->error);
     PyObject *error = PyObject_CallMethod((PyObject *)self, "_chunk_error", "ii", turn->error,
                                           (int)(turn->failed_chunk & AT_CHUNK_ON_DISK));
     if (error)
@@ -129,7 +127,7 @@ static void let_go(Queue *self) {
     handle_drop_memory(&self->handle);
 }
 
-static PyObject *queue_unbind(Queue *self, PyObject *unused) {
+static PyObject *queue_let_go(Queue *self, PyObject *unused) {
     HOLD(self);
     let_go(self);
     return NONE();
@@ -167,7 +165,7 @@ static PyMethodDef methods[] = {
     METHOD("_take", queue_take, METH_FASTCALL, NULL),
     METHOD("_take_into", queue_take_into, METH_FASTCALL, NULL),
     METHOD("_shrink", queue_shrink, METH_O, NULL),
-    METHOD("_unbind", queue_unbind, METH_NOARGS, NULL),
+    METHOD("_let_go", queue_let_go, METH_NOARGS, NULL),
     METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
     {0},
 };

@@ -31,7 +31,8 @@ static inline bool queue_is_usable(Queue *self) {
     return shared_or_raise(self) && (self->rules || raise_closed(self));
 }
 
-/* An outcome that Python acts on becomes an int. Any other becomes an exception. */
+/* An outcome that Python acts on becomes an int, which is a negated errno if a chunk could not be
+ * made. Any other becomes an exception. */
 PyObject *queue_outcome(Queue *self, const at_turn *turn, at_queue_status status);
 
 /* Reads `block` and `timeout` as one timeout. NULL with an exception. */

@@ -134,7 +134,7 @@ static PyObject *take_sections(Queue *self, at_turn *turn) {
 
 /* Ends the turn. */
 static PyObject *take_record(Queue *self, at_turn *turn) {
-    bool is_parcel = turn->kind == AT_QUEUE_PARCEL || turn->kind == AT_QUEUE_PARCEL_WITH_FILES;
+    bool is_parcel = turn->kind >= AT_QUEUE_PARCEL;
     PyObject *content = is_parcel ? take_sections(self, turn) : take_whole(self, turn);
     if (!content || turn->kind == AT_QUEUE_PICKLE)
         return content;
@@ -184,13 +184,15 @@ PyObject *queue_get(Queue *self, ARGS) {
     return PyObject_CallMethod((PyObject *)self, "_get_slowly", "NOO", other, timeout, given[2]);
 }
 
-/* _take(timeout, prepared) -> a record, or an at_queue_status. The timeout only says whether it
+/* _take(timeout, ready_up_to) -> a record, or an at_queue_status. The timeout only says whether it
  * may spin. */
 PyObject *queue_take(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
     if (!expect_arguments(nargs, 2))
         return NULL;
     FastPath path = fast_path_for(args[0], Py_None);
-    at_turn turn = {.prepared = args[1] == Py_True};
+    at_turn turn = {.ready_up_to = (at_queue_kind)PyLong_AsLong(args[1])};
+    if (PyErr_Occurred())
+        return NULL;
     HOLD(self);
     return queue_is_usable(self) ? take(self, &turn, begin(self, &turn, path)) : NULL;
 }

@@ -88,7 +88,8 @@ static int offer_plain(Queue *self, PlainPickle *pickle, FastPath path) {
 
 /* A pickle that has buffers, or did not go in at once, is left to Python. */
 static PyObject *put_pickled(Queue *self, PlainPickle *pickle, PyObject *timeout, PyObject *abort) {
-    int sent = pickle->buffers == Py_None ? offer_plain(self, pickle, fast_path_for(timeout, abort)) : 0;
+    int sent =
+        pickle->buffers == Py_None ? offer_plain(self, pickle, fast_path_for(timeout, abort)) : 0;
     if (sent)
         return sent > 0 ? NONE() : NULL;
     return PyObject_CallMethod((PyObject *)self, "_put_pickled", "NOOO",
@@ -107,7 +108,8 @@ PyObject *queue_put(Queue *self, ARGS) {
     if (pickle_plain(&pickle, given[0], self->rules, Py_None))
         result = put_pickled(self, &pickle, timeout, given[3]);
     else if (!PyErr_Occurred())
-        result = PyObject_CallMethod((PyObject *)self, "_put_object", "OOO", given[0], timeout, given[3]);
+        result = PyObject_CallMethod((PyObject *)self, "_put_object", "OOO", given[0], timeout,
+                                     given[3]);
     if (pickle.buffers != Py_None)
         Py_XDECREF(pickle.buffers);
     return result;

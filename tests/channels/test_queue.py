@@ -18,7 +18,7 @@ from atomics import Aborted, AbortFlag, Closed, Counter, Queue, SharedArray
 from atomics._memory import sweep
 
 SMALL = 4096
-either_route = pytest.mark.parametrize("padding", [b"", bytes(SMALL)], ids=["ring", "file"])
+either_route = pytest.mark.parametrize("padding", [b"", bytes(SMALL)], ids=["small", "oversize"])
 
 
 def refuse(error):
@@ -75,7 +75,7 @@ def test_false_and_empty_objects_are_messages():
 
 
 @pytest.mark.parametrize("capacity", [64, 80, 1000])
-def test_every_size_around_the_rings_limit_passes(capacity):
+def test_every_size_around_the_capacity_passes(capacity):
     q = Queue(capacity_bytes=capacity)
     for size in range(capacity + 10):
         q.put_nowait(b"x" * size)
@@ -323,9 +323,8 @@ def test_four_processes_of_four_threads(processes):
         assert sorted(messages, key=lambda message: message[0]) == sorted(messages)
 
 
-@pytest.mark.parametrize("capacity", [8 << 20, 40 << 20], ids=["file", "ring"])
-def test_a_producer_killed_while_copying_8_mb_stalls_nobody(processes, capacity):
-    q = Queue(capacity_bytes=capacity)
+def test_a_producer_killed_while_copying_8_mb_stalls_nobody(processes):
+    q = Queue(3)
 
     def flood():
         frame = np.full(1_000_000, 7)

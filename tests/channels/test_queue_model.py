@@ -13,13 +13,15 @@ from atomics import Closed, Counter, Queue
 
 CAPACITY = 2048
 WRAPPERS = {"bytes": bytes, "array": lambda size: np.zeros(size, "u1"), "shared": Counter}
-MESSAGES = st.tuples(st.sampled_from(list(WRAPPERS)), st.integers(0, CAPACITY))
+MESSAGES = st.tuples(
+    st.sampled_from(list(WRAPPERS)), st.integers(0, CAPACITY) | st.integers(0, 300_000)
+)
 
 
 class QueueAgainstDeque(RuleBasedStateMachine):
-    @initialize(maxsize=st.sampled_from([0, 1, 5]))
-    def create(self, maxsize):
-        self.sender = Queue(maxsize, capacity_bytes=CAPACITY)
+    @initialize(maxsize=st.sampled_from([0, 1, 5]), capacity=st.sampled_from([None, CAPACITY]))
+    def create(self, maxsize, capacity):
+        self.sender = Queue(maxsize, capacity_bytes=capacity)
         self.receiver = pickle.loads(pickle.dumps(self.sender))
         self.model, self.maxsize, self.shut, self.serial = deque(), maxsize, False, 0
 
@@ -38,6 +40,9 @@ class QueueAgainstDeque(RuleBasedStateMachine):
     def check_refusal(self, error):
         assert isinstance(error, Closed) == self.shut
         assert self.shut or self.model, "an empty queue takes any message"
+        assert self.shut or self.sender.full()
+        if not (self.shut or self.sender.capacity_bytes):
+            assert len(self.model) == self.maxsize
 
     def check_received(self, receive, limit):
         if not self.model:

@@ -70,5 +70,5 @@ def test_shared_and_cyclic_containers_keep_their_identity():
 
 
 def test_every_length_around_the_limit_arrives_whole():
-    for length in range(1000, 1040):
+    for length in range(8160, 8200):
         assert through_a_queue(("x" * length, 7)) == ("x" * length, 7)

@@ -44,7 +44,8 @@ static void end_turn(Script *script, at_turn *turn) {
 }
 
 static void take_turn(Script *script, at_queue_user *user, at_side side) {
-    at_turn turn = {.user = user, .side = side, .may_be_slow = true, .prepared = true};
+    at_turn turn = {
+        .user = user, .side = side, .may_be_slow = true, .ready_up_to = AT_QUEUE_PARCEL_ONCE};
     if (side == AT_PRODUCER) {
         turn.kind = AT_QUEUE_PARCEL;
         turn.length = draw(script, 1);

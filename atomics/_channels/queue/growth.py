@@ -22,11 +22,11 @@ LARGEST_SHARED_CHUNK = 256 << 20
 # Queues leave a quarter of shared memory to everything else, but no more than this.
 LARGEST_RESERVE = 1 << 30
 
-_NOT_THE_PLACES_FAULT = None, errno.EMFILE, errno.ENFILE, errno.ENOMEM
+_NOT_THE_PLACES_FAULT = errno.EMFILE, errno.ENFILE, errno.ENOMEM
 # An empty folder is removed by whoever empties it, which can be just before we use it.
 _FOLDER_TRIES = 100
 
-# Is given a chunk's size, and whether it is to be on disk, and returns an at_queue_status.
+# Is given a chunk's size, and whether it is to be on disk. Returns a status or a negated errno.
 Attempt = Callable[[int, bool], int]
 
 
@@ -39,34 +39,48 @@ def next_chunk_bytes(last_chunk: int, message_bytes: int) -> int:
 
 
 def _places(least: int, preferred: int, backlog: int) -> Iterator[tuple[int, bool]]:
-    """A backlog takes no more shared memory than it leaves, unless the disk is full."""
-    reserve = max(min(folder.total_bytes() / 4, LARGEST_RESERVE), backlog)
-    spare = folder.free_bytes() - reserve
-    yield from ((size, False) for size in (preferred, least) if size <= spare)
-    yield from ((preferred, True), (least, True), (least, False))
+    """A backlog takes no more shared memory than it leaves, unless the disk is full. Even then it
+    leaves half of the reserve, so that queues without a backlog can move."""
+    free, reserve = folder.free_bytes(), min(folder.total_bytes() / 4, LARGEST_RESERVE)
+    yield from (
+        (size, False) for size in (preferred, least) if size <= free - max(reserve, backlog)
+    )
+    yield from ((preferred, True), (least, True))
+    if not backlog or least <= free - reserve / 2:
+        yield least, False
+
+
+def _prepare(target: Queue, path: str, size: int, on_disk: bool) -> int:
+    """Make the chunk's folder. Returns 0, or a negated errno."""
+    try:
+        if on_disk:
+            overflow.make_folder(path, target._id)
+        else:
+            files.ensure_own_folder(path)
+        # Merely trying would fill the file system for others, for a moment.
+        return -errno.ENOSPC if size > disk.free_bytes(path) else 0
+    except OSError as error:
+        if error.errno is None or error.filename is None:  # A signal handler has raised it.
+            raise
+        return -error.errno
 
 
 def _try_place(target: Queue, size: int, on_disk: bool, attempt: Attempt) -> int:
     path = target._overflow_folder if on_disk else target._pins_folder
-    for tries_left in reversed(range(_FOLDER_TRIES)):
-        try:
-            if on_disk:
-                overflow.make_folder(path, target._id)
-            else:
-                files.ensure_own_folder(path)
-            if size > disk.free_bytes(path):  # Trying would fill it for others, for a moment.
-                raise OSError(errno.ENOSPC, f"it has {disk.free_bytes(path)} bytes free")
-            return attempt(size, on_disk)
-        except FileNotFoundError:
-            if not tries_left:
-                raise
-        finally:
-            files.remove_folder_if_empty(path)
-            pins.tidy(target._id)
-    raise AssertionError("unreachable")
+    try:
+        for _ in range(_FOLDER_TRIES):
+            status = _prepare(target, path, size, on_disk) or attempt(size, on_disk)
+            if status != -errno.ENOENT:
+                break
+        return status
+    finally:
+        files.remove_folder_if_empty(path)
+        pins.tidy(target._id)
 
 
-def with_new_chunk(target: Queue, content_bytes: int, preferred: int, attempt: Attempt) -> int:
+def with_new_chunk(
+    target: Queue, content_bytes: int, preferred: int, backlog: int, attempt: Attempt
+) -> int:
     """Make the attempt in each place until one has room, and return its status."""
     least = content_bytes + lib.at_queue_layout.record_overhead
     sweep.sweep_for(least)
@@ -74,14 +88,13 @@ def with_new_chunk(target: Queue, content_bytes: int, preferred: int, attempt: A
     for swept in False, True:
         if swept:
             sweep.sweep()
-        for size, on_disk in _places(least, max(least, preferred), target._fill().used_bytes):
-            try:
-                return _try_place(target, size, on_disk, attempt)
-            except OSError as error:
-                if error.errno in _NOT_THE_PLACES_FAULT:
-                    raise
-                if on_disk:
-                    problem = error.strerror or ""
+        for size, on_disk in _places(least, max(least, preferred), backlog):
+            if (status := _try_place(target, size, on_disk, attempt)) >= 0:
+                return status
+            if -status in _NOT_THE_PLACES_FAULT:
+                raise OSError(-status, disk.describe(-status))
+            if on_disk:
+                problem = disk.describe(-status)
     raise OSError(
         errno.ENOSPC,
         f"the queue needs {least} more bytes, but shared memory ({folder.path()}) has "

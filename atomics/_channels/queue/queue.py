@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import sys
 from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from ..._codec.message import Parcel, SharingPacker, pack
@@ -58,6 +60,12 @@ class _SideLock(Bell):
     overtime = 0.25
 
 
+@cache
+def _import_stable() -> None:
+    """Otherwise an unpickler imports it, which loses the message if no descriptor is left."""
+    import_module("atomics._stable")
+
+
 def _is_from_version_1(traits: Traits) -> bool:
     return traits.get("overflow_prefix") is None
 
@@ -103,6 +111,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
             stated["capacity_bytes"] = checked_capacity(capacity_bytes, MIN_CAPACITY)
         defaults = {"maxsize": 0, "capacity_bytes": None, "overflow_prefix": overflow.new_prefix()}
         self._create(name, persist, stated, defaults)
+        overflow.record_early_if_long(self._overflow_folder, self._id)
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
@@ -113,6 +122,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         version_1.migrate(payload, _home_bytes(old.traits))
 
     def _configure(self, traits: Traits) -> None:
+        _import_stable()
         folders = disk.fsencode(self._pins_folder), disk.fsencode(self._overflow_folder)
         bounds = traits.get("capacity_bytes") or 0, traits["maxsize"]
         old = _is_from_version_1(traits)
@@ -195,7 +205,8 @@ class Queue(ClosesOnExit, core.Queue[T]):
         abort: AbortFlag | None = None,
     ) -> None:
         """As `put`."""
-        await run_async(sending(self, frozen(pack(obj)), [0]), timeout if block else 0, abort)
+        timeout = timeout if block else 0
+        await run_async(sending(self, frozen(pack(obj)), [0], timeout), timeout, abort)
 
     def put_many(
         self, objects: Iterable[T], timeout: float | None = None, *, abort: AbortFlag | None = None
@@ -258,7 +269,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
     def __next__(self) -> T:
         try:
-            if isinstance(taken := self._take(None, False), int):
+            if isinstance(taken := self._take(None, 0), int):
                 taken = run(taking(self), None, None)
         except Closed:
             raise StopIteration from None
@@ -298,6 +309,11 @@ class Queue(ClosesOnExit, core.Queue[T]):
             run(self._discarding(), None, None)
             with transit.open_file(self) as fd:
                 reclaim.drop(transit.strays(self, fd))
+
+    def close(self) -> None:
+        """End this handle. The queue lasts as long as another handle, a pickle or its name."""
+        self._let_go()
+        super().close()
 
     def join_thread(self) -> None:
         """Does nothing: a message is in the queue when `put` returns."""

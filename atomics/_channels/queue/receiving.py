@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..._codec.message import Message
 from ..._codec.parcel import Parcel, load_sections, take_over_pins
 from ..._errors import Closed
+from ..._memory import paths
 from ..._os import files
 from ..._os.native import core, lib
 from ..._wait.drivers import run
@@ -35,28 +36,28 @@ def load(taken: Taken) -> Any:
     return _unpickle(taken) if type(taken) is bytes else load_sections(taken[1])  # type: ignore[arg-type]
 
 
-def _take_with_files(source: Queue) -> Taken | int:
+def _take_with_files(source: Queue, ready_up_to: int) -> Taken | int:
     """If descriptors are short, this raises before the message is taken."""
     with transit.open_file(source) as fd:
         transit.announce(fd)
         with ExitStack() as spare:
             for _ in range(_DESCRIPTORS_TO_LOAD):
                 spare.enter_context(transit.open_file(source))
-        taken: Taken | int = source._take(0, True)
+        taken: Taken | int = source._take(0, ready_up_to)
         if not isinstance(taken, tuple):
             return taken
         kind, sections = taken
         if kind < lib.AT_QUEUE_SKIP:
-            kind, sections = lib.AT_QUEUE_PARCEL_WITH_FILES, version_1.sections(source._id, *taken)
+            kind, sections = lib.AT_QUEUE_PARCEL, version_1.sections(source._id, *taken)
         return kind, sections, *take_over_pins(sections, source._id)
 
 
 def taking(source: Queue, spin: bool = False) -> Steps[Taken]:
     gates = None
     while True:
-        taken: Taken | int = source._take(0, False)
+        taken: Taken | int = source._take(0, 0)
         if isinstance(taken, int) and taken == lib.AT_QUEUE_UNPREPARED:
-            taken = _take_with_files(source)
+            taken = _take_with_files(source, lib.AT_QUEUE_PARCEL_ONCE)
         if not isinstance(taken, int):
             return taken
         message, lock = gates = gates or source._gates(lib.AT_CONSUMER, spin)
@@ -67,7 +68,7 @@ def taking(source: Queue, spin: bool = False) -> Steps[Taken]:
 def _take_more(source: Queue, batch: list[Taken], length: int) -> None:
     while source._take_into(batch, length) == lib.AT_QUEUE_UNPREPARED:
         try:
-            taken = _take_with_files(source)
+            taken = _take_with_files(source, lib.AT_QUEUE_PARCEL_WITH_PINS)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 return  # The next call meets it again.
@@ -82,8 +83,8 @@ def _take_more(source: Queue, batch: list[Taken], length: int) -> None:
 def _repack(taken: Taken) -> Message:
     if isinstance(taken, bytes):
         return taken
-    kind, (_, pickle, *buffers), *held = taken
-    return Parcel([pickle], buffers, held, kind == lib.AT_QUEUE_PARCEL_WITH_FILES)
+    _, (_, pickle, *buffers), *held = taken
+    return Parcel([pickle], buffers, held)
 
 
 def _put_back(source: Queue, batch: list[Taken], start: int) -> bool:
@@ -130,9 +131,20 @@ def _load_rest(source: Queue, batch: list[Taken], objects: list[Any]) -> bool:
     return True
 
 
+def _can_put_back(source: Queue, first: Taken) -> bool:
+    """That takes a descriptor, and a message that can be loaded a second time."""
+    if isinstance(first, tuple) and first[0] == lib.AT_QUEUE_PARCEL_ONCE:
+        return False
+    with files.ignoring_failure, core.Descriptor(paths.segment_path(source._id), 0):
+        return True
+    return False
+
+
 def load_batch(source: Queue, first: Taken, limit: int) -> list[Any]:
     """Whatever this has taken and does not return goes back to the front of the queue."""
     objects, batch = [load(first)], [first]
+    if limit == 1 or source.empty() or not _can_put_back(source, first):
+        return objects
     try:
         while len(batch) < limit:
             length = min(limit, len(batch) + MESSAGES_PER_TURN)

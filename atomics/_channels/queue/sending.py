@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import queue
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -11,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..._codec.message import Message, Parcel, pack
 from ..._os.native import lib, pointer
-from ..._wait.drivers import run
-from ..._wait.gates import TURN, Steps
+from ..._wait.drivers import run, seconds
+from ..._wait.gates import TURN, Bell, Steps
 from ..batch import MESSAGES_PER_TURN
 from . import transit
 from .growth import next_chunk_bytes, with_new_chunk
@@ -24,14 +25,22 @@ Record = tuple[int, tuple[Any, ...]]
 # A list of one int. Native code raises it along with a put, so no interrupt makes it wrong.
 Tally = list[int]
 
-_OK, _PICKLE = lib.AT_QUEUE_OK, lib.AT_QUEUE_PICKLE
+_OK, _PICKLE, _PARCEL = lib.AT_QUEUE_OK, lib.AT_QUEUE_PICKLE, lib.AT_QUEUE_PARCEL
+
+
+class _LockWithoutTimeout(Bell):
+    """put_nowait fails only at a bound, however long another sender takes over its own message."""
+
+    __slots__ = ()
+    overtime = math.inf
 
 
 def _record(message: Message) -> Record:
     if isinstance(message, bytes):
         return _PICKLE, (message,)
-    kind = lib.AT_QUEUE_PARCEL_WITH_FILES if message.needs_descriptors else lib.AT_QUEUE_PARCEL
-    return kind, message.parts
+    if message.loads_once:
+        return lib.AT_QUEUE_PARCEL_ONCE, message.parts
+    return lib.AT_QUEUE_PARCEL_WITH_PINS if message.segments else _PARCEL, message.parts
 
 
 def _size(message: Message) -> int:
@@ -69,14 +78,17 @@ def _append(target: Queue, message: Message, tally: Tally, waiting_since: int) -
     attempt = partial(target._offer, _record(message), tally, 0, None, waiting_since)
     if (status := attempt(0, False)) != lib.AT_QUEUE_NO_ROOM:
         return status
-    preferred = next_chunk_bytes(target._fill().chunk_bytes, _size(message))
-    return with_new_chunk(target, _size(message), preferred, attempt)
+    fill, size = target._fill(), _size(message)
+    preferred = next_chunk_bytes(fill.chunk_bytes, size)
+    return with_new_chunk(target, size, preferred, fill.used_bytes, attempt)
 
 
-def sending(target: Queue, message: Message, tally: Tally) -> Steps[None]:
+def sending(target: Queue, message: Message, tally: Tally, timeout: Any) -> Steps[None]:
     since = monotonic_ns()
     append = partial(_append, target, message, tally, since)
     room, lock = target._gates(lib.AT_PRODUCER)
+    if seconds(timeout) <= 0:
+        lock = _LockWithoutTimeout(target, lib.at_queue_layout.lock_bell[lib.AT_PRODUCER], True)
     try:
         while (status := _with_pins(target, [message], tally, append)) != _OK:
             if not (yield lock if status == lib.AT_QUEUE_BUSY else room):
@@ -89,7 +101,7 @@ def sending(target: Queue, message: Message, tally: Tally) -> Steps[None]:
 def send(target: Queue, message: Message, timeout: Any, abort: Any) -> None:
     tally = [0]
     if not _offer_once(target, message, tally, timeout, abort):
-        run(sending(target, message, tally), timeout, abort)
+        run(sending(target, message, tally, timeout), timeout, abort)
 
 
 def frozen(message: Message) -> Message:
@@ -108,8 +120,10 @@ def sending_all(
         if try_put(obj, tally):
             if quick and (until_turn := until_turn - 1):
                 continue
-        elif not _offer_once(target, message := pack(obj), tally, timeout if in_thread else 0, None):
-            yield from sending(target, message if in_thread else frozen(message), tally)
+        elif not _offer_once(
+            target, message := pack(obj), tally, timeout if in_thread else 0, None
+        ):
+            yield from sending(target, message if in_thread else frozen(message), tally, timeout)
         until_turn = MESSAGES_PER_TURN
         yield TURN
 
@@ -118,7 +132,7 @@ def putting_back(target: Queue, messages: Sequence[Message], tally: Tally) -> St
     """Put messages that have been taken in front of all others. The tally goes up by one."""
     attempt = partial(target._prepend, tuple(map(_record, messages)), tally)
     size = sum(map(_size, messages)) + len(messages) * lib.at_queue_layout.record_overhead
-    prepend = partial(with_new_chunk, target, size, size, attempt)
+    prepend = partial(with_new_chunk, target, size, size, 0, attempt)
     _, lock = target._gates(lib.AT_CONSUMER)
     while _with_pins(target, messages, tally, prepend) != _OK:
         yield lock

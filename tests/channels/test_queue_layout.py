@@ -1,0 +1,100 @@
+"""Every byte, file name and lock that a queue stores. Named queues outlast releases."""
+
+import fcntl
+import os
+import pickle
+import struct
+from pathlib import Path
+
+import numpy as np
+from support import FOLDER
+
+from atomics import Counter, Queue
+from atomics._channels.queue import growth, transit
+from atomics._memory import overflow
+
+HOME, LINK, PICKLE, PARCEL, PARCEL_WITH_PINS = 640, 6, 7, 8, 9
+SEVEN = b"\x80\x05J\x07\0\0\0."
+
+
+def words(*values):
+    return struct.pack(f"<{len(values)}Q", *values)
+
+
+def box(content=b""):
+    return content.ljust(128, b"\0")
+
+
+def record(kind, payload):
+    return words(len(payload) << 8 | kind) + payload
+
+
+def test_the_header_and_a_small_message():
+    q = Queue(3, capacity_bytes=64)
+    header = q._origin.header
+    assert (header.kind, header.version, header.traits) == (
+        "Queue",
+        2,
+        {"maxsize": 3, "capacity_bytes": 64, "overflow_prefix": overflow.new_prefix()},
+    )
+    q.put_many([7, 7])
+    q.get()
+    q.shutdown()
+    rung_by_shutdown = struct.pack("<I", 4)
+    assert bytes(q._memory) == (
+        box(words(0) + rung_by_shutdown + bytes(4) + words(0, 0, 16))
+        + box(words(0) + rung_by_shutdown)
+        + box(bytes(24) + rung_by_shutdown * 2)
+        + box(words(0, 2 << 1 | 1, *(2, 32, 0, 0, 32), *(1, 16, 0, 0, 16)))
+        + box(words(0, 1 << 1, *(0, 0, 0, 0, 0), *(1, 16, 0, 0, 16)))
+        + (record(PICKLE, SEVEN) * 2).ljust(64 << 10, b"\0")
+    )
+
+
+def test_a_chunk_and_a_parcel():
+    q, data = Queue(), b"x" * 70_000
+    q.put(data)
+    header, chunk, start, position = struct.unpack_from("<4Q", q._memory, HOME)
+    assert (header, start, position, chunk & 1) == (24 << 8 | LINK, 32, 32, 0)
+    content = (FOLDER / f"atomics.pins.{q._id}/{chunk:x}.message").read_bytes()
+    assert len(content) == (chunk >> 1) % 2**28 * 4096
+    table = b"PRCL" + struct.pack("<I", 3) + words(0 << 1 | 1, 4 << 1, len(data) << 1 | 1)
+    parcel = table.ljust(64, b"\0") + b"\x80\x05\x97.".ljust(64, b"\0") + data
+    assert content.rstrip(b"\0") == record(PARCEL, parcel)
+
+
+def test_a_chunk_on_disk(monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(growth, "_places", lambda least, *_: [(least, True)])
+    q = Queue()
+    q.put(bytes(70_000))
+    (chunk,) = struct.unpack_from("<Q", q._memory, HOME + 8)
+    own_folder = Path(q._origin.traits["overflow_prefix"] + q._id)
+    assert chunk & 1 and own_folder.parent == tmp_path
+    assert os.listdir(own_folder) == [f"{chunk:x}.message"]
+    assert (FOLDER / f"atomics.pins.{q._id}/0.overflow").readlink() == own_folder
+
+
+def test_a_shared_object_and_the_lock_on_its_way():
+    q, counter = Queue(), Counter()
+    q.put(counter)
+    (pin,) = os.listdir(FOLDER / f"atomics.pins.{q._id}")
+    references = pin.replace(".", " ").encode()
+    stored = bytes(q._memory)[HOME:]
+    assert pin.endswith(f".{counter._id}") and stored[0] == PARCEL_WITH_PINS
+    assert stored[8:24] == b"PRCL" + struct.pack("<IQ", 2, len(references) << 1 | 1)
+    assert stored[72:].startswith(references)
+    with transit.open_file(q) as fd, transit.open_file(q) as other:
+        transit.announce(fd)
+        probe = struct.pack("hhqqi", fcntl.F_WRLCK, 0, 1, 9, 0)
+        found = struct.unpack("hhqqi", fcntl.fcntl(other, fcntl.F_OFD_GETLK, probe))
+    assert found[:4] == (fcntl.F_RDLCK, 0, 2, 1)
+
+
+def test_an_array_names_only_the_stable_module():
+    q = Queue()
+    for _ in range(2):  # The second goes by the native pickler.
+        q.put(np.arange(2, dtype="<i2"))
+        data = q._take(0, 0)
+        assert b"atomics._stable" in data and b"rebuild_array" in data and b"numpy" not in data
+        assert pickle.loads(data).tolist() == [0, 1]
