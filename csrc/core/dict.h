@@ -98,6 +98,7 @@ typedef struct {
     const at_dict *dict;
     at_dict_habits habits;
     at_dict_lane *lane;
+    uint32_t swept_unit;               /* A sweep last made room here. */
     at_lock *blocker;                  /* This goes with AT_DICT_BUSY. */
     uint64_t needed_bytes, room_bytes; /* These go with AT_DICT_FULL and AT_DICT_TOO_LARGE. */
 } at_dict_writer;

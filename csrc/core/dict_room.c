@@ -4,6 +4,11 @@
 /* A search for one piece ends after this many runs in a zone, and after this many zones. */
 #define RUNS_TO_TRY 16
 #define ZONES_TO_TRY 4
+/* A dict that is always full would cut its entries into ever smaller pieces. So a write sweeps up
+ * to this many times more for a gap of its size, and a cache leaves up to this share of itself
+ * free. */
+#define SWEEPS_FOR_A_GAP 8
+#define CACHE_SLACK 16
 /* Room that the tallies promise, but that no zone and no lane has this often in a row, is not
  * merely on its way from one to the other. */
 #define MOST_IDLE_ROUNDS 1000
@@ -37,6 +42,19 @@ static inline uint32_t next_unit(const at_dict *dict, uint32_t unit, uint32_t en
         unit += AT_DICT_PAGE_UNITS - unit % AT_DICT_PAGE_UNITS;
     }
     return end;
+}
+
+/* The start of the free run that reaches up to a unit, looking back no further than `first`. */
+static uint32_t start_of_run(const at_dict *dict, uint32_t unit, uint32_t first) {
+    while (unit > first) {
+        uint32_t count = (unit - 1) % AT_DICT_PAGE_UNITS + 1;
+        uint64_t bits = dict->pages[(unit - 1) / AT_DICT_PAGE_UNITS].used
+                        << (AT_DICT_PAGE_UNITS - count);
+        if (bits)
+            return unit - (uint32_t)__builtin_clzll(bits);
+        unit -= count;
+    }
+    return first;
 }
 
 /* The first run of at least `wanted` units, cut to one more than that, or the longest one seen. */
@@ -103,18 +121,21 @@ static bool take_piece(Request *request, uint32_t zone, bool whole_only) {
     return true;
 }
 
-/* A lane keeps to one zone, and leaves it when it meets another writer there. */
+/* A lane keeps to one zone, until it meets another writer there or has swept elsewhere. */
 static bool take_whole(Request *request) {
     const at_dict *dict = request->writer->dict;
     at_dict_lane *lane = request->writer->lane;
     uint64_t wanted = at_dict_units_for(request->missing_words);
-    uint32_t zone = lane->zone;
+    uint32_t swept = request->writer->swept_unit;
+    uint32_t zone = swept ? swept / dict->zone_units : lane->zone;
     for (uint32_t i = 1, tried = 0; i < dict->zone_count && tried < ZONES_TO_TRY; i++, zone++) {
         if (!zone || zone >= dict->zone_count)
             zone = 1;
         at_lock *lock = &dict->zones[zone].lock;
         if (at_dict_zone_free(dict, zone) < wanted || at_lock_take(lock, NULL) != AT_OK)
             continue;
+        if (swept / dict->zone_units == zone)
+            dict->zones[zone].cursor = start_of_run(dict, swept, at_dict_zone_start(dict, zone));
         bool taken = take_piece(request, zone, true);
         at_lock_release(lock);
         lane->zone = zone + !taken;
@@ -223,9 +244,33 @@ static at_dict_status make_room(Request *request, uint64_t units) {
     return status == AT_DICT_OK ? AT_DICT_UNMET : status;
 }
 
+/* There is room, but perhaps only in small gaps. AT_DICT_UNMET if no gap is found or made. */
+static at_dict_status take_whole_by_sweeping(Request *request) {
+    at_dict_writer *writer = request->writer;
+    const at_dict *dict = writer->dict;
+    uint64_t wanted = at_dict_units_for(request->missing_words), units = 0;
+    for (int sweeps = 0; wanted <= dict->zone_units && units < wanted; sweeps++) {
+        if (take_whole(request))
+            return AT_DICT_OK;
+        if (sweeps == SWEEPS_FOR_A_GAP)
+            break;
+        units = wanted;
+        at_dict_status status = at_dict_drop_expired(writer, &units);
+        if (status == AT_DICT_OK && units == wanted && dict->evicts && AT_PEEK(&dict->head->hand) &&
+            at_dict_units_in_chains(dict) >
+                dict->capacity_units - dict->capacity_units / CACHE_SLACK)
+            status = at_dict_evict(writer, &units, request->old.unit);
+        if (at_dict_has_failed(status))
+            return status;
+    }
+    return AT_DICT_UNMET;
+}
+
 /* There is room. If that is in the zone of a stopped writer, a cache makes other room. */
-static at_dict_status take_or_evict(Request *request) {
-    at_dict_status status = take_pieces(request, request->old.unit);
+static at_dict_status take_room(Request *request) {
+    at_dict_status status = take_whole_by_sweeping(request);
+    if (status == AT_DICT_UNMET)
+        status = take_pieces(request, request->old.unit);
     if (status != AT_DICT_BUSY || !request->writer->dict->evicts)
         return status;
     uint64_t wanted = at_dict_units_for(request->missing_words), units = wanted;
@@ -249,7 +294,7 @@ static at_dict_status allocate_slowly(Request *request) {
             return at_dict_free_outgoing(writer);
         at_dict_status status;
         if (!units)
-            status = take_or_evict(request);
+            status = take_room(request);
         else {
             /* Other writers have taken the room that we made, so we hold on to what we can get. */
             if (has_evicted && at_dict_has_failed(status = take_pieces(request, false)))

@@ -32,6 +32,7 @@ at_dict_status at_dict_drop(at_dict_writer *writer, uint32_t unit, uint64_t now,
     if (status == AT_DICT_OK &&
         (now == AT_DICT_EXPIRED_OR_NOT || at_dict_is_due(AT_PEEK(&words[AT_DICT_EXPIRY]), now))) {
         *units -= at_dict_least(*units, at_dict_units_of(dict, unit));
+        writer->swept_unit = unit;
         status = at_dict_relink(writer, &walk, 0);
         if (now == AT_DICT_EXPIRED_OR_NOT)
             atomic_fetch_add_explicit(&dict->head->evictions, 1, memory_order_relaxed);

@@ -332,7 +332,9 @@ def test_calls_leak_no_objects(d):
         for _ in range(times):
             work()
         gc.collect()
+        # The cache of method names is bounded, but takes long to fill.
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         return sys.getallocatedblocks()
 
     before = blocks_after(300)
-    assert blocks_after(500) - before < 250
+    assert blocks_after(500) - before < 100

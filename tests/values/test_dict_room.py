@@ -175,6 +175,16 @@ def test_eviction_takes_values_of_any_size_and_stays_nearly_full():
     assert sum(map(len, d.values())) > 0.85 * CAPACITY
 
 
+@pytest.mark.parametrize("evict", [False, True])
+def test_a_dict_that_is_always_full_does_not_cut_its_entries_into_pieces(evict):
+    d, chance = AtomicDict(capacity_bytes=CAPACITY, evict=evict), random.Random(1)
+    for key in range(30_000):
+        lives = evict or key % 300 == 0 or key > 29_900
+        d.set(key, bytes(chance.randrange(1000)), ttl=None if lives else 0)
+    whole_bytes = sum((len(value) + 41 + 31) // 32 * 32 for value in d.values())
+    assert d.statistics().used_bytes < 1.02 * whole_bytes
+
+
 @pytest.mark.parametrize("exponent", [0.7, 1.0, 1.3])
 @pytest.mark.parametrize("room", [100, 2000])
 def test_eviction_misses_no_more_often_than_lru_on_a_zipf_trace(exponent, room):

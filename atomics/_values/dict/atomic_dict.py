@@ -77,9 +77,9 @@ class AtomicDict(ClosesOnExit, core.Dict[K, V], Mapping[K, V]):
 
     def __init__(
         self,
-        *,
         capacity_bytes: int | None = None,
         evict: bool | None = None,
+        *,
         name: str | None = None,
         persist: bool | None = None,
     ) -> None:
