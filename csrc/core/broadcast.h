@@ -156,6 +156,9 @@ at_status at_subscriber_find(at_subscriber *subscriber, at_message *message, boo
 /* The same, but it reports a publisher that is gone as AT_CLOSED or AT_LOST. Never AT_CUT. */
 at_status at_subscriber_find_or_explain(at_subscriber *subscriber, at_message *message);
 
+/* Whether at_subscriber_find would give anything but AT_WAIT. It changes nothing. */
+bool at_subscriber_has_news(const at_subscriber *subscriber);
+
 /* Whether at_subscriber_find_or_explain would give anything but AT_WAIT. It changes nothing. */
 bool at_subscriber_is_ready(const at_subscriber *subscriber);
 

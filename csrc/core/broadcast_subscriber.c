@@ -160,12 +160,17 @@ at_status at_subscriber_find_or_explain(at_subscriber *subscriber, at_message *m
     return AT_LOST;
 }
 
-bool at_subscriber_is_ready(const at_subscriber *subscriber) {
+bool at_subscriber_has_news(const at_subscriber *subscriber) {
     at_subscriber copy = *subscriber;
-    if (copy.is_latest ? at_latest_is_ready(&copy) : peek_next(&copy, &(at_message){0}) != AT_WAIT)
+    return copy.is_latest ? at_latest_is_ready(&copy)
+                          : peek_next(&copy, &(at_message){0}) != AT_WAIT;
+}
+
+bool at_subscriber_is_ready(const at_subscriber *subscriber) {
+    if (at_subscriber_has_news(subscriber))
         return true;
     uint64_t role;
-    at_status publisher = at_role_examine(&copy.shared->role, &role);
+    at_status publisher = at_role_examine(&subscriber->shared->role, &role);
     return publisher != AT_WAIT && publisher != AT_BUSY;
 }
 

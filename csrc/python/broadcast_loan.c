@@ -41,7 +41,8 @@ static PyObject *loan_open(Loan *self, PyObject *at_once) {
         return NONE();
     BroadcastEnd *end = self->subscriber;
     HOLD(end);
-    int found = find_message(end, &self->message, path);
+    int found = find_message(end, &self->message, path,
+                             at_once == Py_True && is_unbounded(self->timeout, self->abort));
     if (found <= 0)
         return found < 0 ? NULL : NONE();
     self->is_open = end->is_lent = true;

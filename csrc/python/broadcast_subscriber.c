@@ -6,6 +6,14 @@
 
 #include <structmember.h>
 
+#include "../core/sleep.h"
+
+/* Going to sleep by way of Python takes 20 us once a frame has flushed the caches. In a stream of
+ * frames, subscribers that share the publisher's core would slow it by that much each. */
+#define NAP_NS AT_SETTLE_NS
+/* After a nap that was in vain, this many waits go straight to Python. */
+#define NAPS_TO_SKIP 15
+
 static PyObject *join(BroadcastEnd *self, PyObject *args) {
     unsigned long long capacity;
     int latest;
@@ -18,7 +26,7 @@ static PyObject *join(BroadcastEnd *self, PyObject *args) {
     return finish_attaching(self, at_subscriber_join(&self->subscriber, shared, capacity, latest));
 }
 
-int find_message(BroadcastEnd *self, at_message *message, FastPath path) {
+static inline int look(BroadcastEnd *self, at_message *message, FastPath path) {
     if (!await_usable(self))
         return -1;
     if (self->is_lent) {
@@ -33,6 +41,33 @@ int find_message(BroadcastEnd *self, at_message *message, FastPath path) {
         return status == AT_OK;
     raise_status(self, status);
     return -1;
+}
+
+/* Sleeps once, too briefly for a death or an unfenced store to matter. False with an exception. */
+static bool nap(BroadcastEnd *self) {
+    at_bell *bell = &self->subscriber.shared->published;
+    at_watch watch = {.word = bell, .expected = at_bell_arm(bell, AT_BELL_ALL)};
+    if (at_subscriber_has_news(&self->subscriber))
+        return true;
+    PyObject *memory = Py_NewRef((PyObject *)self->handle.memory);
+    PyThreadState *thread = PyEval_SaveThread();
+    at_sleep(&watch, 1, NAP_NS);
+    PyEval_RestoreThread(thread);
+    Py_DECREF(memory);
+    return PyErr_CheckSignals() == 0;
+}
+
+int find_message(BroadcastEnd *self, at_message *message, FastPath path, bool may_nap) {
+    int found = look(self, message, path);
+    if (found || !may_nap)
+        return found;
+    if (self->naps_to_skip) {
+        self->naps_to_skip--;
+        return 0;
+    }
+    found = nap(self) ? look(self, message, TRY_ONCE) : -1;
+    self->naps_to_skip = found ? 0 : NAPS_TO_SKIP;
+    return found;
 }
 
 static inline PyObject *blank(uint64_t length, bool is_bytes) {
@@ -94,10 +129,11 @@ static inline bool take_whole(BroadcastEnd *self, const at_message *message, cha
 
 /* Copies out the next message: 1 if there was one, 0 to wait, -1 with an exception. The copy of a
  * parcel is a list of its sections, or one bytearray where it has to be checked as a whole. */
-static inline int take(BroadcastEnd *self, FastPath path, at_message *message, PyObject **copy) {
+static inline int take(BroadcastEnd *self, FastPath path, bool may_nap, at_message *message,
+                       PyObject **copy) {
     HOLD(self);
     int found;
-    while ((found = find_message(self, message, path)) > 0) {
+    while ((found = find_message(self, message, path, may_nap)) > 0) {
         bool is_parcel = message->kind == AT_MESSAGE_PARCEL;
         if (is_parcel && !self->subscriber.is_latest) {
             found = (*copy = take_sections(self, message)) ? 1 : -1;
@@ -125,10 +161,10 @@ static PyObject *decode(BroadcastEnd *self, const at_message *message, PyObject 
 }
 
 /* False to wait. Otherwise *result is the message, or NULL with an exception. */
-static inline bool receive(BroadcastEnd *self, FastPath path, PyObject **result) {
+static inline bool receive(BroadcastEnd *self, FastPath path, bool may_nap, PyObject **result) {
     at_message message;
     PyObject *copy = NULL;
-    int found = take(self, path, &message, &copy);
+    int found = take(self, path, may_nap, &message, &copy);
     if (found > 0 && message.kind == AT_MESSAGE_BYTES) {
         *result = copy;
         return true;
@@ -141,7 +177,7 @@ static inline bool receive(BroadcastEnd *self, FastPath path, PyObject **result)
 static inline PyObject *get_with(BroadcastEnd *self, PyObject *timeout, PyObject *abort) {
     FastPath path = fast_path_for(timeout, abort);
     PyObject *message;
-    if (path != LEAVE_TO_PYTHON && receive(self, path, &message))
+    if (path != LEAVE_TO_PYTHON && receive(self, path, is_unbounded(timeout, abort), &message))
         return message;
     return PyObject_CallMethod((PyObject *)self, "_get_slowly", "OO", timeout, abort);
 }
@@ -160,7 +196,7 @@ static PyObject *get_nowait(BroadcastEnd *self, PyObject *unused) {
 
 static PyObject *next_message(BroadcastEnd *self) {
     PyObject *message;
-    if (receive(self, TRY_PATIENTLY, &message))
+    if (receive(self, TRY_PATIENTLY, true, &message))
         return message;
     return PyObject_CallMethod((PyObject *)self, "_next_slowly", NULL);
 }
@@ -168,7 +204,7 @@ static PyObject *next_message(BroadcastEnd *self) {
 /* _receive() -> (message,) or None. It raises Closed or PeerLost. */
 static PyObject *receive_or_explain(BroadcastEnd *self, PyObject *unused) {
     PyObject *message;
-    if (!receive(self, LEAVE_TO_PYTHON, &message))
+    if (!receive(self, LEAVE_TO_PYTHON, false, &message))
         return NONE();
     return message ? Py_BuildValue("(N)", message) : NULL;
 }

@@ -38,50 +38,50 @@ def _simply_holds(kind: type) -> bool:
     )
 
 
-def _not_simply_held(message: object, unreached: set[int]) -> set[int]:
-    """Removes from these ids those of the objects that the message simply holds."""
-    level: list[Any] = [message]
-    seen = set()
-    while unreached and level:
+def _not_simply_held(message: object, arrays: list[Any]) -> set[int]:
+    """The ids of those among the arrays."""
+    unreached, seen = set(map(id, arrays)), set()
+    level: list[Any] = gc.get_referents(message) if type(message) in _CONTAINERS else [message]
+    while True:
         unreached.difference_update(map(id, level))
+        if not unreached or not level:
+            return unreached
         holders = []
-        for item in level if unreached else []:
+        for item in level:
             kind: Any = type(item)
             if _simply_holds(kind) and id(item) not in seen:
                 seen.add(id(item))
                 holders.append(item)
         level = gc.get_referents(*holders)
-    return unreached
 
 
 def _load(content: memoryview, views: list[Any], copied: Container[int]) -> tuple[Any, set[int]]:
-    """The message, and the sections on which it has anything but a simply held array."""
+    """The message, and the offsets of sections on which it has more than a simply held array."""
     sections: list[Any] = []
-    pieces = {}
-    arrays_on: dict[int, list[Any]] = {}
-    for index, (offset, length, is_bytes) in enumerate(places(content)):
-        piece = content[offset : offset + length]
-        if is_bytes or index in copied:
-            sections.append(bytes(piece) if is_bytes else bytearray(piece))
+    lent: dict[int, Any] = {}
+    arrays: list[Any] = []
+    for offset, length, is_bytes in places(content):
+        section: Any = content[offset : offset + length]
+        if is_bytes or offset in copied:
+            sections.append(bytes(section) if is_bytes else bytearray(section))
         else:
-            sections.append(memoryview(LentMemory(piece, 0, length)))
-            sections[-1].obj.views = arrays_on[index] = []
-            pieces[index] = weakref.ref(piece)
-        del piece
+            section = lent[offset] = LentMemory(section, 0, length)
+            section.views = arrays
+            sections.append(memoryview(section))
     try:
         message = load_sections(sections)
     finally:
-        for index in pieces:
-            del sections[index].obj.views  # It would be a cycle.
-    del sections
-    made = {id(array): index for index, arrays in arrays_on.items() for array in arrays}
-    for arrays in arrays_on.values():
         views += arrays
-    unsafe = {made[each] for each in _not_simply_held(message, set(made))}
-    unsafe.update(
-        [index for index, piece in pieces.items() if not arrays_on[index] and piece() is not None]
-    )
-    return message, unsafe
+        for section in lent.values():
+            del section.views  # It would be a cycle.
+    hidden = _not_simply_held(message, arrays)
+    if not hidden and len(arrays) == len(lent):
+        return message, hidden
+    # A section with no array on it is harmless if the message has let go of it, as a tensor does.
+    safe = {id(array.base.base) for array in arrays if id(array) not in hidden}
+    doubtful = {at: weakref.ref(each.source) for at, each in lent.items() if id(each) not in safe}
+    del sections, section, lent
+    return message, {offset for offset, in_use in doubtful.items() if in_use() is not None}
 
 
 def load_lent(content: memoryview, views: list[Any]) -> Any:
