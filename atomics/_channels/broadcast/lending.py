@@ -16,8 +16,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ..._codec.arrays import LentMemory
-from ..._codec.parcel import _places as places
-from ..._codec.parcel import load_sections
+from ..._codec.parcel import load_sections, places
 
 _CONTAINERS = {dict, list, tuple, OrderedDict, defaultdict, deque, SimpleNamespace, object}
 _HOOKS = {"__reduce__", "__reduce_ex__", "__setstate__"}
