@@ -205,6 +205,9 @@ at_status at_permit_take(at_semaphore *semaphore, at_permits *own, bool owned, a
 at_status at_permit_add(at_semaphore *semaphore, const at_permits *own) {
     at_status status = change_word(semaphore, own, 1, 0);
     at_bell_ring(&semaphore->bell);
+    /* This permit may be meant to replace a dead holder's, which must not come back later too. */
+    if (own->bounded && reach_of(semaphore, own))
+        at_permits_reap(semaphore, own);
     return status;
 }
 
@@ -246,8 +249,5 @@ at_status at_permits_count(at_semaphore *semaphore, const at_permits *own,
         if (owner == load(&holder->owner)) /* Otherwise it left, and only then exited. */
             *(lives ? &census->of_the_living : &census->of_the_dead) += held;
     }
-    uint64_t room = atomic_load_explicit(&semaphore->initial, memory_order_relaxed) - census->free;
-    if (own->bounded && census->of_the_dead > room)
-        census->of_the_dead = room;
     return AT_OK;
 }
