@@ -34,9 +34,8 @@ class Lifeline:
         checked(lib.at_os_hold_lifeline(os.fsencode(self._path), self._held))
 
     def drop(self) -> None:
-        page, self._held[0] = self._held[0], ffi.NULL
-        if page:
-            lib.at_os_drop_lifeline(page)
+        held, self._held[0] = self._held[0], ffi.NULL
+        lib.at_os_drop_lifeline(held)
 
     def new_ties(self) -> Ties:
         mark = 1 << 62 | files.new_nonce() >> 3

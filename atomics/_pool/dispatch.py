@@ -122,9 +122,12 @@ class Dispatcher:
             self.require_open()
             self._bytes += task.size
             self.tasks[task.id] = waiting[task.id] = task
-            self._nudges_owed += 1
             self.board.store(self.words[worker].addressed, min(waiting))
-            self.post()
+
+    def nudge(self) -> None:
+        """Wake every worker, once it has taken the offers so far, to look for addressed tasks."""
+        self._nudges_owed = self.workers
+        self.post()
 
     def offer_addressed(self, worker: int, latest: int) -> Offer | None:
         with self.lock:

@@ -132,9 +132,12 @@ class TaskFuture(Future[T]):
 
         # Only the end is passed on, since an asyncio future would hang on a task's StopIteration.
         ended = asyncio.get_running_loop().create_future()
-        self.add_done_callback(partial(wake_from_thread, ended))
+        with self._condition:
+            if is_pending := not self.done():
+                self._done_callbacks.append(partial(wake_from_thread, ended))
         try:
-            yield from ended
+            if is_pending:
+                yield from ended
         except asyncio.CancelledError:
             self.cancel()
             raise

@@ -30,7 +30,7 @@ Payload = bytes | bytearray | int
     CALL,
     STREAM,
     CHUNK,
-    NUDGE,  # There is no task. It wakes a worker, to look for tasks that are addressed to it.
+    NUDGE,  # It wakes a worker to look for addressed tasks, and counts its hops.
 ) = range(4)
 Offer = tuple[int, int, int, bool, Payload]
 

@@ -7,6 +7,7 @@ import queue
 import sys
 import threading
 import time
+from contextlib import suppress
 from time import monotonic, monotonic_ns
 from typing import Any
 
@@ -34,8 +35,8 @@ from .reporter import Reporter
 from .running import run_chunk, run_stream
 from .transfer import Incoming
 
-# A worker that has taken a nudge leaves the others this long to take theirs.
-_NUDGE_SECONDS = 0.001
+# A worker that passes a nudge on leaves the others this long to take it. Busy ones never will.
+_HOP_SECONDS, _MOST_HOPS = 0.001, 20
 
 
 def _flush_output() -> None:
@@ -102,13 +103,23 @@ class _Worker:
                 continue
             except Closed:
                 break
-            if load(addressed):
+            if has_addressed := load(addressed):
                 self._run_addressed(offer[0])
             if offer[2] != NUDGE:
                 tasks_left -= self._attend(*offer)
-            else:
-                time.sleep(_NUDGE_SECONDS)
+            elif not has_addressed:
+                self._pass_on(offer)
         self._reporter.report(protocol.RETIRING)
+
+    def _pass_on(self, nudge: Offer) -> None:
+        """This worker has been quick, and has taken a nudge that another may be waiting for."""
+        latest, hops, *rest = nudge
+        board = self._board
+        others = (WorkerWords(board, worker).addressed for worker in range(board.workers))
+        if hops < _MOST_HOPS and any(0 < board.load(word) <= latest for word in others):
+            with suppress(queue.Full, Closed):
+                self._link.channels.offers.put_nowait((latest, hops + 1, *rest))
+            time.sleep(_HOP_SECONDS)
 
     def _run_addressed(self, latest: int) -> None:
         """Run this worker's own tasks that were submitted no later than that one."""

@@ -1,15 +1,17 @@
 /* The lifeline between a pool's parent and its workers, and the signals that they share. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "files.h"
 #include "os.h"
-#include "result.h"
 #include "worker_api.h"
 
 #define LIFELINE_BYTE 16
@@ -22,29 +24,59 @@ static struct {
     void (*interrupt)(int); /* This is Python's handler of SIGINT. */
 } worker;
 
-/* A child that was forked while the lifeline's descriptor is open would keep the lock. */
-static pthread_mutex_t no_fork = PTHREAD_MUTEX_INITIALIZER;
+/* The lifelines that this process holds. The list changes only while forks are held. */
+static struct Lifeline {
+    void *page;
+    struct Lifeline *next;
+} *lifelines;
 
-static void forbid_fork(void) { pthread_mutex_lock(&no_fork); }
-static void allow_fork(void) { pthread_mutex_unlock(&no_fork); }
-static void watch_forks(void) { pthread_atfork(forbid_fork, allow_fork, allow_fork); }
+/* A child that kept its parent's mappings would keep the locks. */
+static void drop_inherited(void) {
+    for (; lifelines; lifelines = lifelines->next)
+        at_os_unmap(lifelines->page, 1);
+}
 
-int at_os_hold_lifeline(const char *path, void **held) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    forbid_fork();
-    int fd = at_os_open_own(path, false), result = fd;
-    if (fd >= 0) {
-        result = at_os_lock_byte(fd, LIFELINE_BYTE, AT_EXCLUSIVE, false);
-        if (result >= 0)
-            result = at_os_keep_locks(fd, held);
-        close(fd);
-    }
-    allow_fork();
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, drop_inherited);
+}
+
+static int lock_and_keep(const char *path, void **page) {
+    int fd = at_os_open_own(path, false);
+    if (fd < 0)
+        return fd;
+    int result = at_os_lock_byte(fd, LIFELINE_BYTE, AT_EXCLUSIVE, false);
+    if (result >= 0)
+        result = at_os_keep_locks(fd, page);
+    close(fd);
     return result;
 }
 
-void at_os_drop_lifeline(void *held) { at_os_unmap(held, 1); }
+int at_os_hold_lifeline(const char *path, void **held) {
+    struct Lifeline *new = malloc(sizeof *new);
+    if (!new)
+        return -ENOMEM;
+    at_os_hold_forks();
+    int result = lock_and_keep(path, &new->page);
+    if (result >= 0) {
+        new->next = lifelines;
+        *held = lifelines = new;
+    } else
+        free(new);
+    at_os_release_forks();
+    return result;
+}
+
+void at_os_drop_lifeline(void *held) {
+    at_os_hold_forks();
+    for (struct Lifeline **link = &lifelines; *link; link = &(*link)->next)
+        if (*link == held) {
+            at_os_unmap((*link)->page, 1);
+            *link = (*link)->next;
+            free(held);
+            break;
+        }
+    at_os_release_forks();
+}
 
 /* Another process does the killing, so that the worker dies first and can start nothing more. */
 static void kill_family(void) {
@@ -109,6 +141,8 @@ static void filter(int number, siginfo_t *info, void *context) {
         if (own)
             worker.interrupt(number);
     } else if (own || info->si_pid == worker.parent || !parent_handles(number)) {
+        if (getpid() == worker.self) /* The parent may be dying too, and unable to do this. */
+            at_os_kill_marked(worker.mark, worker.self);
         signal(number, SIG_DFL);
         raise(number);
     }

@@ -11,7 +11,7 @@
 #include "worker_api.h"
 
 /* Linux ignores both. There are two because gVisor refuses one, and Slurm caps the other. */
-static const int carriers[] = {RLIMIT_LOCKS, RLIMIT_RSS};
+static const unsigned char carriers[] = {RLIMIT_LOCKS, RLIMIT_RSS};
 #define CARRIERS (sizeof carriers / sizeof *carriers)
 
 #define HIGHEST_PID (1 << 22)
