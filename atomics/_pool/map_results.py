@@ -46,10 +46,14 @@ class Callbacks:
 
     def start(self, job: Mapping) -> None:
         self._source = job.source
-        job.start(self)
-        if isinstance(job.source, IteratorInput):
-            arguments = job, job.source, self._changed
-            threading.Thread(target=read_to_end, args=arguments, daemon=True).start()
+        try:
+            job.start(self)
+            if isinstance(job.source, IteratorInput):
+                arguments = job, job.source, self._changed
+                threading.Thread(target=read_to_end, args=arguments, daemon=True).start()
+        except BaseException:
+            job.stop(CancelledError())
+            raise
 
     def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
         self._deliver(first, values, error)

@@ -87,7 +87,7 @@ class Mapping:
         return self.source.taken + self.source.available - self._settled
 
     def stop(self, error: BaseException) -> None:
-        if self.is_finished or not self.dispatcher.is_ours:
+        if self not in self.dispatcher.jobs or not self.dispatcher.is_ours:
             return
         if self.stop_error is None:
             self.stop_error = error
@@ -217,6 +217,8 @@ class Mapping:
                 self.stop(self.stop_error)
 
     def watch(self, now: float) -> float:
+        if not self._in_flight:  # A Ctrl-C may have cut a wake-up short.
+            self.tend()
         if self.is_finished:
             return math.inf
         if not self.source.is_complete and not self._is_cut_off and self._recipient.watch(now):
