@@ -1,10 +1,13 @@
 from collections.abc import Awaitable
-from typing import Any
+from typing import Any, Self
 
 from .._values.abort import AbortFlag
 from .base import Handle
 
-def under_lock(name: str, wrapper: object, value: object = ..., /) -> Any: ...
+class LockedField:
+    def __new__(cls, name: str, /) -> Self: ...
+    def __get__(self, wrapper: object, owner: object = None, /) -> Any: ...
+    def __set__(self, wrapper: object, value: object, /) -> None: ...
 
 class Lock(Handle):
     _reentrant: bool

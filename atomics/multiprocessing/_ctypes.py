@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from functools import cache, partial
+from functools import cache
 from multiprocessing import sharedctypes as standard
 from typing import Any
 
@@ -124,11 +124,6 @@ def copy(obj: Any) -> Any:
     return shared
 
 
-def _field(name: str) -> property:
-    access = partial(core.under_lock, name)
-    return property(access, access)
-
-
 @_public
 class SynchronizedBase(standard.SynchronizedBase):  # type: ignore[type-arg]
     """A ctypes object and the lock that guards it."""
@@ -149,7 +144,7 @@ class SynchronizedBase(standard.SynchronizedBase):  # type: ignore[type-arg]
 class Synchronized(SynchronizedBase, standard.Synchronized):  # type: ignore[type-arg]
     """One number or character."""
 
-    value = _field("value")
+    value: Any = core.LockedField("value")
 
 
 @_public
@@ -169,14 +164,14 @@ class SynchronizedArray(SynchronizedBase, standard.SynchronizedArray):  # type: 
 class SynchronizedString(SynchronizedArray, standard.SynchronizedString):
     """An array of bytes."""
 
-    value: Any = _field("value")
-    raw: Any = _field("raw")
+    value: Any = core.LockedField("value")
+    raw: Any = core.LockedField("raw")
 
 
 @cache
 def _wrapper_for(structure: Any) -> Any:
     declared = [field for base in structure.__mro__ for field in vars(base).get("_fields_", ())]
-    fields = {name: _field(name) for name, *_ in declared}
+    fields = {name: core.LockedField(name) for name, *_ in declared}
     return type(f"Synchronized{structure.__name__}", (SynchronizedBase,), fields)
 
 
