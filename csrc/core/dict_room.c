@@ -214,7 +214,8 @@ static uint64_t shortfall(Request *request) {
 static bool old_is_in_the_way(const Request *request) {
     const at_dict *dict = request->writer->dict;
     const Present *old = &request->old;
-    uint64_t needed = needed_units(request) + old->split_units + dict->zone_count / 2;
+    uint64_t whole = at_dict_units_for(at_dict_words_for(request->key->bytes, request->value));
+    uint64_t needed = whole + old->split_units + dict->zone_count / 2;
     return old->unit &&
            (old->units + needed >= dict->end_unit || old->units == at_dict_units_in_chains(dict));
 }
@@ -235,9 +236,11 @@ static at_dict_status make_room(Request *request, uint64_t units) {
     uint64_t before = units;
     if (!old_is_in_the_way(request))
         status = at_dict_evict(writer, &units, request->old.unit);
+    else if (request->taken_units && !request->restarted)
+        return AT_DICT_UNMET;
     else if (request->may_evict_old)
         status = at_dict_drop(writer, request->old.unit, AT_DICT_EXPIRED_OR_NOT, &units);
-    else if (!request->taken_units || request->restarted)
+    else
         return AT_DICT_FULL;
     if (units < before && !at_dict_has_failed(status))
         return AT_DICT_OK;

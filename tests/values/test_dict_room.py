@@ -58,11 +58,12 @@ def test_overwrites_in_pieces_never_use_up_the_reserve():
     assert d.statistics().used_bytes <= CAPACITY
 
 
-@pytest.mark.parametrize("size", range(CAPACITY // 2 + 3000, CAPACITY // 2 + 4200, 100))
+@pytest.mark.parametrize("size", range(CAPACITY // 2 - 2000, CAPACITY // 2 + 4500, 400))
 def test_a_compare_and_set_that_cannot_fit_evicts_nothing(size):
     d = AtomicDict(capacity_bytes=CAPACITY, evict=True)
     for key in range(5000):
-        d.set(key, 0)
+        d.set(key, bytes(key % 90))
+        d.get(key // 2 * 2)
     d.set("large", bytes(size))
     entries = len(d)
     try:
