@@ -81,6 +81,7 @@ def run_trials(make):
 def run_and_look_for_leaks(make):
     before = shm_files()
     gc.freeze()  # The finalizers of the parent's garbage are not ours to interrupt.
+    gc.callbacks.clear()  # Hypothesis installs one, and an exception inside it is ignored.
     run_trials(make)
     gc.collect()
     assert shm_files() <= before  # This comes before the sweep at exit, which would hide a leak.
