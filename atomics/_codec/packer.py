@@ -51,7 +51,7 @@ def _is_named_tuple(kind: type) -> bool:
 
 
 def _is_only_attributes(obj: object) -> bool:
-    if any(vars(base).keys() & _PICKLING_HOOKS for base in type(obj).__mro__[:-1]):
+    if not _PICKLING_HOOKS.isdisjoint(set().union(*map(vars, type(obj).__mro__[:-1]))):
         return False
     try:
         object.__reduce_ex__(obj, 5)

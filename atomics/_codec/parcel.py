@@ -79,9 +79,6 @@ def places(content: Any) -> list[tuple[int, int, int]]:
     return found
 
 
-_places = places
-
-
 def split(content: Any) -> list[Any]:
     """A parcel's sections. They are copies, except for the large ones of a bytearray."""
     sections: list[Any] = []

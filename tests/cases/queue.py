@@ -3,7 +3,8 @@
 import queue
 from contextlib import suppress
 from functools import partial
-from itertools import count, islice
+from itertools import count, islice, repeat
+from operator import call
 
 import numpy as np
 
@@ -73,7 +74,7 @@ def traffic(payload, batch, trials=300):
     q, received, sent = Queue(), [], [0]
 
     def numbered():
-        return ((number, payload()) for number in count(sent[0]))
+        return zip(count(sent[0]), map(call, repeat(payload)))
 
     def work():
         q.put(next(numbered()))

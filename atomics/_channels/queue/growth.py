@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..._memory import overflow, pins, sweep
@@ -38,16 +38,16 @@ def next_chunk_bytes(last_chunk: int, message_bytes: int) -> int:
     return max(wanted // each, 1) * each
 
 
-def _places(least: int, preferred: int, backlog: int) -> Iterator[tuple[int, bool]]:
-    """A backlog takes no more shared memory than it leaves, unless the disk is full. Even then it
-    leaves half of the reserve, so that queues without a backlog can move."""
+def _places(least: int, preferred: int, backlog: int) -> list[tuple[int, bool]]:
+    """Sizes to try, and whether on disk. A backlog takes no more shared memory than it leaves,
+    unless the disk is full. Even then it leaves half of the reserve, so that others can move."""
     free, reserve = folder.free_bytes(), min(folder.total_bytes() / 4, LARGEST_RESERVE)
-    yield from (
-        (size, False) for size in (preferred, least) if size <= free - max(reserve, backlog)
-    )
-    yield from ((preferred, True), (least, True))
+    spare = free - max(reserve, backlog)
+    places = [(size, False) for size in (preferred, least) if size <= spare]
+    places += (preferred, True), (least, True)
     if not backlog or least <= free - reserve / 2:
-        yield least, False
+        places.append((least, False))
+    return places
 
 
 def _prepare(target: Queue, path: str, size: int, on_disk: bool) -> int:

@@ -131,6 +131,14 @@ def _load_rest(source: Queue, batch: list[Taken], objects: list[Any]) -> bool:
     return True
 
 
+def _fill_batch(source: Queue, batch: list[Taken], objects: list[Any], limit: int) -> None:
+    while len(batch) < limit:
+        length = min(limit, len(batch) + MESSAGES_PER_TURN)
+        _take_more(source, batch, length)
+        if not _load_rest(source, batch, objects) or len(batch) < length:
+            return
+
+
 def _can_put_back(source: Queue, first: Taken) -> bool:
     """That takes a descriptor, and a message that can be loaded a second time."""
     if isinstance(first, tuple) and first[0] == lib.AT_QUEUE_PARCEL_ONCE:
@@ -146,11 +154,8 @@ def load_batch(source: Queue, first: Taken, limit: int) -> list[Any]:
     if limit == 1 or source.empty() or not _can_put_back(source, first):
         return objects
     try:
-        while len(batch) < limit:
-            length = min(limit, len(batch) + MESSAGES_PER_TURN)
-            _take_more(source, batch, length)
-            if not _load_rest(source, batch, objects) or len(batch) < length:
-                break
+        # On Python 3.13, an interrupt at the end of a loop written here would skip the handler.
+        _fill_batch(source, batch, objects, limit)
         return objects
     except BaseException as error:
         if not source.closed and not _put_back(source, batch, 0):
