@@ -132,14 +132,17 @@ class TaskFuture(Future[T]):
 
         # Only the end is passed on, since an asyncio future would hang on a task's StopIteration.
         ended = asyncio.get_running_loop().create_future()
-        with self._condition:
-            if is_pending := not self.done():
-                self._done_callbacks.append(partial(wake_from_thread, ended))
+        wake = partial(wake_from_thread, ended)
         try:
+            with self._condition:
+                if is_pending := not self.done():
+                    self._done_callbacks.append(wake)
             if is_pending:
                 yield from ended
-        except asyncio.CancelledError:
-            self.cancel()
+        except BaseException as error:
+            self.remove_done_callback(wake)
+            if isinstance(error, asyncio.CancelledError):
+                self.cancel()
             raise
         if self.cancelled():
             raise asyncio.CancelledError

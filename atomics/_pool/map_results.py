@@ -45,12 +45,9 @@ class Callbacks:
         self._deliver, self._finish, self._changed = deliver, finish, Condition()
 
     def start(self, job: Mapping) -> None:
-        self._source = job.source
+        self._job, self._is_reading = job, False
         try:
             job.start(self)
-            if isinstance(job.source, IteratorInput):
-                arguments = job, job.source, self._changed
-                threading.Thread(target=read_to_end, args=arguments, daemon=True).start()
         except BaseException:
             job.stop(CancelledError())
             raise
@@ -61,9 +58,12 @@ class Callbacks:
             self._changed.notify_all()
 
     def finish(self, count: int, error: BaseException | None) -> None:
-        self._finish(count, self._source.error if error is None else error)
+        self._finish(count, self._job.source.error if error is None else error)
 
     def watch(self, now: float) -> bool:
+        if not self._is_reading:  # The caller could be interrupted in Thread.start, and we cannot.
+            self._is_reading, arguments = True, (self._job, self._job.source, self._changed)
+            threading.Thread(target=read_to_end, args=arguments, daemon=True).start()
         return False
 
     def finish_input(self) -> None:
