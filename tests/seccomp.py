@@ -29,6 +29,10 @@ def _filter(number, action):
     return libc
 
 
+def die_on_futex_waitv():
+    _filter(FUTEX_WAITV, KILL)
+
+
 def die_on_membarrier():
     _filter(MEMBARRIER[platform.machine()], KILL)
 

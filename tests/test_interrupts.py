@@ -30,6 +30,12 @@ class Alarm(TimeoutError):
     """An ordinary exception, and an OSError too, which careless handlers would swallow."""
 
 
+def repeat_until(raised, work):
+    """In Python 3.13, a `try` does not cover the backward jump of a loop that is directly in it."""
+    while not raised:
+        work()
+
+
 def interrupt_once(work, error_type, delay):
     raised = []
 
@@ -40,8 +46,7 @@ def interrupt_once(work, error_type, delay):
     signal.signal(signal.SIGALRM, handler)
     try:
         signal.setitimer(signal.ITIMER_REAL, delay)
-        while not raised:
-            work()
+        repeat_until(raised, work)
         time.sleep(0)  # What was raised in a finalizer comes out right after it.
     except error_type:
         return

@@ -56,11 +56,15 @@ def add(
 ) -> None:
     """Pin the file at `source`, by a new link or, with `files.rename`, by moving it."""
     try:
-        while not _try_to_add(source, owner, path(owner, nonce, target), how):
-            pass
+        _add(source, owner, path(owner, nonce, target), how)
     except BaseException:
         tidy(owner)
         raise
+
+
+def _add(source: str, owner: str, pin: str, how: Callable[[str, str], None]) -> None:
+    while not _try_to_add(source, owner, pin, how):
+        pass
 
 
 def _try_to_add(source: str, owner: str, pin: str, how: Callable[[str, str], None]) -> bool:

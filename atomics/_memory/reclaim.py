@@ -48,24 +48,32 @@ def let_go(header: Header) -> None:
             drop_pins(header.id)
 
 
+def _drop_each(waiting: list[Pin], removed: list[str]) -> None:
+    """A pin leaves the list only when it has been dealt with, and each step is safe to repeat."""
+    while waiting:
+        pin, inner = waiting[-1], []
+        if pin.target == overflow.TARGET:
+            overflow.remove_folder(paths.path_of(pin.filename))
+        if files.remove(paths.path_of(pin.filename)):
+            removed.append(pin.filename)
+        pins.tidy(pin.owner)
+        if pin.target not in (pins.MESSAGE, overflow.TARGET):
+            removed += expire_file(paths.segment_path(pin.target))
+            if reclaim(pin.target):
+                removed.append(paths.SEGMENT + pin.target)
+            if pins.owner_is_gone(pin.target):
+                inner = pins.of(pin.target)
+        waiting[-1:] = inner
+
+
 def drop(doomed: Iterable[Pin]) -> list[str]:
     """Remove these pins and whatever only they kept; return the files removed."""
-    removed, waiting = [], list(doomed)
-    while waiting:
-        pin = waiting.pop()
-        try:
-            if pin.target == overflow.TARGET:
-                overflow.remove_folder(paths.path_of(pin.filename))
-            if files.remove(paths.path_of(pin.filename)):
-                removed.append(pin.filename)
-            if pin.target not in (pins.MESSAGE, overflow.TARGET):
-                removed += expire_file(paths.segment_path(pin.target))
-        finally:  # Even after Ctrl-C, because nothing else leads to the target now.
-            pins.tidy(pin.owner)
-            gone = reclaim(pin.target)
-        if gone:
-            removed.append(paths.SEGMENT + pin.target)
-            waiting += pins.of(pin.target)
+    removed: list[str] = []
+    waiting = list(doomed)
+    try:
+        _drop_each(waiting, removed)
+    finally:  # After a Ctrl-C nothing else would lead to what these pins kept.
+        _drop_each(waiting, removed)
     return removed
 
 

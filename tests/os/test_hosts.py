@@ -1,41 +1,22 @@
 """Sandboxes, subinterpreters and timers."""
 
-import ctypes
 import signal
-import struct
 import sys
 import threading
 from importlib.util import find_spec
 
 import pytest
+from seccomp import die_on_futex_waitv
 from support import PATIENCE, run_python
 
 from atomics import Atomic, AtomicArray, Counter, SharedArray
-
-
-def kill_on_futex_waitv():
-    load_number, jump_if_equal, give, kill, allow = 0x20, 0x15, 0x06, 0x8000_0000, 0x7FFF_0000
-    steps = [
-        (load_number, 0, 0, 0),
-        (jump_if_equal, 0, 1, 449),
-        (give, 0, 0, kill),
-        (give, 0, 0, allow),
-    ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
-    no_new_privileges, set_seccomp, by_filter = 38, 22, 2
-    assert prctl(no_new_privileges, word(1), word(0), word(0), word(0)) == 0
-    assert (
-        prctl(set_seccomp, word(by_filter), struct.pack("HP", len(steps), ctypes.addressof(code)))
-        == 0
-    )
 
 
 @pytest.mark.needs("seccomp")
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_a_wait_on_one_word_never_calls_futex_waitv(dtype, processes):
     def wait():
-        kill_on_futex_waitv()
+        die_on_futex_waitv()
         assert (
             Atomic(0, dtype).wait(0, 0.01) == AtomicArray(2, dtype).wait(1, 0, 0.01) == "timed-out"
         )
