@@ -285,3 +285,22 @@ def test_a_sweep_finds_the_pins_of_a_killed_receiver_while_the_queue_is_held(pro
     assert shm_files() != before
     sweep.sweep()
     assert shm_files() == before
+
+
+class SweptOnTheWay(Queue):
+    """A sweep comes while the queue is empty, and a message's pins are on their way in or out."""
+
+    def _offer(self, *args):
+        sweep.sweep()
+        return super()._offer(*args)
+
+    def _take(self, *args):
+        taken = super()._take(*args)
+        sweep.sweep()
+        return taken
+
+
+def test_a_sweep_leaves_the_pins_of_a_message_on_its_way():
+    q = SweptOnTheWay()
+    q.put(Counter(5))
+    assert q.get_nowait() == 5

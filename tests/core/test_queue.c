@@ -220,3 +220,18 @@ TEST(queue_leaves_room_for_the_sender_that_has_waited_longest) {
     CHECK(at_queue_begin(&newcomer) == AT_QUEUE_OK);
     close_scratch(&user);
 }
+
+static void write_or_read_places(void *end, unsigned index) {
+    uint64_t word = 0, last = 300000 * scale;
+    at_place place = {0};
+    for (uint64_t n = 1; index == 0 && n <= last; n++)
+        CHECK(at_place_commit(end, &word, &(at_place){n, n, {n, n, n}}));
+    while (index == 1 && place.messages != last) {
+        uint64_t n = at_place_read(end, &place) / AT_QUEUE_COMMIT;
+        CHECK(memcmp(&place, &(at_place){n, n, {n, n, n}}, sizeof place) == 0);
+    }
+}
+
+TEST(queue_places_are_read_whole) {
+    in_threads(2, write_or_read_places, shared_memory(sizeof(at_queue_end)));
+}
