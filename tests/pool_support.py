@@ -13,7 +13,6 @@ from support import PATIENCE, START_METHODS, eventually
 
 from atomics import AbortFlag, Counter, ProcessPool, task_flag
 
-
 # These are the pool's own way to start workers, and each of multiprocessing's.
 each_context = pytest.mark.parametrize("context", [None, *START_METHODS])
 

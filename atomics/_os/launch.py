@@ -21,6 +21,7 @@ from typing import Any
 
 from . import folder
 from .mutex import Mutex
+from .threads import is_patched_by_gevent
 from .worker import GROUP_SIGNALS, Ties
 
 ORIGINAL_DIR: str | None = multiprocessing.process.ORIGINAL_DIR  # type: ignore[attr-defined]
@@ -53,7 +54,9 @@ class Snapshot:
         self.directory: str | None = None
         with suppress(FileNotFoundError):
             self.directory = os.getcwd()
-        self.path = [entry or ORIGINAL_DIR or "" for entry in sys.path]
+        # An empty entry has meant each directory that the program has been in.
+        here = [*dict.fromkeys(filter(None, (self.directory, ORIGINAL_DIR)))]
+        self.path = [each for entry in sys.path for each in ([entry] if entry else here)]
         self.argv = list(sys.argv)
         self.main = _how_to_import_main()
 
@@ -110,6 +113,17 @@ def is_importing_main() -> bool:
     return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
 
 
+def _shared_tracker() -> int:
+    """A worker with a resource tracker of its own would remove its parent's SharedMemory."""
+    descriptor = resource_tracker.getfd()
+    assert descriptor is not None
+    if is_patched_by_gevent("os"):
+        # At exit Python closes the descriptor and waits for the tracker, but gevent puts the close
+        # off for ever. Without the pid there is no wait.
+        resource_tracker._resource_tracker._pid = None  # type: ignore[attr-defined]
+    return descriptor
+
+
 class _FreshPopen(popen_spawn_posix.Popen):
     """As the spawn method, but from a Snapshot."""
 
@@ -128,10 +142,7 @@ class _FreshPopen(popen_spawn_posix.Popen):
         }
         with spawning_by(self):
             message = b"".join(map(reduction.ForkingPickler.dumps, (settings, process)))
-        # A worker with a tracker of its own would remove its parent's SharedMemory as it exits.
-        tracker = resource_tracker.getfd()
-        assert tracker is not None
-        directory = snapshot.directory
+        tracker, directory = _shared_tracker(), snapshot.directory
         with ExitStack() as stack:
             ours: list[int] = []
             self.finalizer = util.Finalize(self, _close, (ours,))

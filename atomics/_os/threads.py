@@ -9,11 +9,15 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+def is_patched_by_gevent(module: str) -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched(module))
+
+
 @contextmanager
 def letting_greenlets_run(call: Callable[[], T]) -> Iterator[Callable[[], T]]:
     """The call itself, or under gevent one that makes it in a real thread."""
-    monkey = sys.modules.get("gevent.monkey")
-    if monkey is None or not monkey.is_module_patched("threading"):
+    if not is_patched_by_gevent("threading"):
         yield call
         return
     __import__("gevent.threadpool")

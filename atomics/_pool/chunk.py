@@ -23,7 +23,7 @@ class Chunk(Task):
     is_counted = False
     received = 0
     running_since = math.inf  # This is when the parent first saw it running.
-    may_be_cut = False
+    may_be_cut = was_cut = False
     # Once it is asked to stop, the item that was running has failed, whatever it returns.
     stopped_at: int | None = None
     seconds = 0.0

@@ -53,6 +53,10 @@ def fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
         setattr(function, name, value)
 
 
+def make_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
 def fill_class(fill: Callable[[Any, Any], None], cls: type, state: Any) -> None:
     """A copy changes neither its original, when it comes home, nor what the receiver assigned."""
     if cls in sent_classes:

@@ -8,11 +8,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 from zlib import crc32
 
 MAIN = ("__main__", "__mp_main__")
+CachedFunction: type = type(cache(abs))
+_WRAPPERS = staticmethod, classmethod, CachedFunction
 
 
 class Manifest(NamedTuple):
@@ -26,8 +30,8 @@ def _inner(obj: Any) -> Iterator[Any]:
     """What a class or a decorator holds."""
     if isinstance(obj, type):
         yield from vars(obj).values()
-    elif isinstance(obj, staticmethod | classmethod):
-        yield obj.__func__
+    elif type(obj) in _WRAPPERS:
+        yield obj.__wrapped__
     elif type(obj) is FunctionType:
         for cell in obj.__closure__ or ():
             with suppress(ValueError):  # The cell is empty.
@@ -49,7 +53,7 @@ def of_script() -> Iterator[Any]:
         if _is_definition(obj) and obj.__module__ in MAIN:
             yield obj
             found += _inner(obj)
-        elif type(obj) in (FunctionType, staticmethod, classmethod):
+        elif type(obj) in (FunctionType, *_WRAPPERS):
             found += _inner(obj)
 
 
@@ -66,16 +70,25 @@ def _describe(constant: Any) -> Any:
     return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
 
 
+_names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+
+
 def name_by_content(obj: Any) -> str:
     """For a worker that has run the script for itself."""
+    if obj not in _names:
+        _names[obj] = f"{obj.__qualname__} {crc32(ascii(_facts(obj)).encode()):x}"
+    return _names[obj]
+
+
+def _facts(obj: Any) -> list[Any]:
     facts: list[Any] = []
     functions = [obj]
     if isinstance(obj, type):
         facts += [base.__qualname__ for base in obj.__bases__]
         for listing in "__annotations__", "__dataclass_fields__", "_fields", "_member_names_":
-            # Python 3.14 stores annotations elsewhere, and has the line of the class.
-            with suppress(TypeError):
-                facts += sorted(vars(obj).get(listing) or ()) or ()
+            with suppress(TypeError):  # A class may have put anything there.
+                facts += map(str, vars(obj).get(listing, ()))
+        # From Python 3.13 on, a class knows its line, which tells it from any other.
         facts = [vars(obj).get("__firstlineno__") or sorted(set(facts))]
         own = f"{obj.__qualname__}."
         functions = [
@@ -85,8 +98,7 @@ def name_by_content(obj: Any) -> str:
         ]
     else:
         functions += [each for each in _inner(obj) if type(each) is FunctionType]
-    facts += [_describe(function.__code__) for function in functions]
-    return f"{obj.__qualname__} {crc32(ascii(facts).encode()):x}"
+    return facts + [_describe(function.__code__) for function in functions]
 
 
 def name_by_address(obj: Any) -> str:

@@ -21,7 +21,7 @@ from typing import Any
 from .._codec.message import as_parcel
 from .._os import program
 from .._values.counter import Counter
-from .board import CLAIMED, TASK_SHIFT, WorkerWords
+from .board import CLAIMED, FREE, TASK_SHIFT, WorkerWords
 from .condition import Condition
 from .protocol import EXTRA_SPIN_NS, NUDGE, POKE, Channels, Offer
 from .statistics import PoolStatistics, Tally
@@ -152,26 +152,31 @@ class Dispatcher:
         if not self._unposted and not self._nudges_owed:
             return
         with self.lock:
-            unposted, put = self._unposted, self._channels.offers.put
-            try:
-                while unposted:
-                    for task in unposted.values():  # noqa: B007 - No call may follow the choice.
-                        break
-                    else:
-                        return
-                    if task.slot is None:
-                        if not self._free_slots:
-                            return
-                        task.slot = self._free_slots[-1]
-                        del self._free_slots[-1]
-                        self.board.store(task.slot, task.id << TASK_SHIFT)
-                    put((task.id, task.slot, task.mode, task.reports_start, task.payload), False)
-                    unposted.pop(task.id, None)
-                while self._nudges_owed > 0:
-                    put((next(self.ids), 0, NUDGE, False, b""), False)
-                    self._nudges_owed -= 1
+            try:  # noqa: SIM105 - suppress would cost as much as the offer.
+                self._post_all()
             except queue.Full:
                 pass
+
+    def _post_all(self) -> None:
+        """A loop that callers run is a function of its own, since from Python 3.12 on a Ctrl-C at
+        its turn may skip the exit of a block around it."""
+        unposted, put = self._unposted, self._channels.offers.put
+        while unposted:
+            for task in unposted.values():  # noqa: B007 - No call may follow the choice.
+                break
+            else:
+                return
+            if task.slot is None:
+                if not self._free_slots:
+                    return
+                task.slot = self._free_slots[-1]
+                del self._free_slots[-1]
+                self.board.store(task.slot, task.id << TASK_SHIFT)
+            put((task.id, task.slot, task.mode, task.reports_start, task.payload), False)
+            unposted.pop(task.id, None)
+        while self._nudges_owed > 0:
+            put((next(self.ids), 0, NUDGE, False, b""), False)
+            self._nudges_owed -= 1
 
     def add_job(self, job: Job) -> None:
         with self.lock:
@@ -262,13 +267,24 @@ class Dispatcher:
             self._unposted = OrderedDict([*again, *self._unposted.items()])
         self.end((task_id, error, True) for task_id in lost)
 
-    def fail(self, error: Callable[[], BaseException], addressee: int | None = None) -> None:
-        """End everything, or what is addressed to one worker, because nobody is there to run it."""
+    def take_back(self, task: Task) -> bool:
+        """Keep workers from starting the task; False if one has. The lock has to be held."""
+        if task.slot is None:
+            return True
+        self.board.claim(task.slot, task.id, 0, FREE)
+        return self.board.state(task.slot) == FREE
+
+    def fail_waiting(
+        self, error: Callable[[], BaseException], addressee: int | None = None
+    ) -> None:
+        """End what has not started, or only that for one worker, since nobody can run it."""
         if addressee is None:
             for job in [*self.jobs]:
                 job.stop(error())
-        doomed = self.tasks if addressee is None else self._addressed[addressee]
-        self.end([(task_id, error(), True) for task_id in [*doomed]])
+        with self.lock:
+            waiting = self.tasks if addressee is None else self._addressed[addressee]
+            doomed = [*filter(self.take_back, [*waiting.values()])]
+        self.end([(task.id, error(), True) for task in doomed])
 
     def statistics(self, workers: int, restarts: int) -> PoolStatistics:
         with self.lock:

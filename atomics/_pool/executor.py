@@ -14,7 +14,6 @@ from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 
-from .._codec.message import Message
 from .._errors import summarize
 from .._memory.options import whole_number
 from .._naming import public
@@ -30,7 +29,7 @@ from .calls import Unpicklable
 from .catalog import Unanswered
 from .future import TaskFuture
 from .manager import Manager
-from .map_input import Copy, IteratorInput, input_of
+from .map_input import Input, IteratorInput, input_of
 from .map_results import Callbacks, Results
 from .spec import WorkerSpec
 from .statistics import PoolStatistics
@@ -56,19 +55,6 @@ def _checked_context(mp_context: BaseContext | str | None) -> BaseContext:
     if not hasattr(mp_context, "Process"):
         raise TypeError(f"mp_context must be a multiprocessing context, not {mp_context!r}")
     return mp_context
-
-
-def _packed(manager: Manager, pack: Callable[..., Message], *what: Any) -> Message:
-    """Wait, if need be, for the first worker to say what it has."""
-    try:
-        return pack(*what)
-    except Unanswered:
-        pass
-    try:
-        manager.dispatcher.lock.wait_until(manager.supervisor.ask_for_manifest())
-    except CannotStart as error:
-        raise Unpicklable(error) from None
-    return pack(*what)
 
 
 @public
@@ -177,7 +163,7 @@ class ProcessPool(Executor):
         manager = self._start()
         dispatcher = manager.dispatcher
         try:
-            message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
+            message = manager.pack_call(fn, args, kwargs)
         except Unpicklable as unpicklable:
             return dispatcher.reject(sink, unpicklable.args[0])
         dispatcher.admit(Task(next(dispatcher.ids), sink, message, self._task_timeout), True)
@@ -195,10 +181,7 @@ class ProcessPool(Executor):
         dispatcher = manager.dispatcher
         future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(dispatcher.ids))
         try:
-            try:
-                message = manager.packer.pack_call(fn, args, kwargs)
-            except Unanswered:
-                message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
+            message = manager.pack_call(fn, args, kwargs)
         except Unpicklable as unpicklable:
             dispatcher.reject(future, unpicklable.args[0])
             return future
@@ -291,7 +274,7 @@ class ProcessPool(Executor):
             futures.append(future)
             try:
                 if message is None or getattr(message, "needs_descriptors", False):
-                    message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
+                    message = manager.pack_call(fn, args, kwargs)
             except Unpicklable as unpicklable:
                 dispatcher.reject(future, unpicklable.args[0])
             else:
@@ -305,11 +288,11 @@ class ProcessPool(Executor):
         """Run a generator in a worker, which pauses when it is far enough ahead of the reader."""
         manager = self._start()
         try:
-            message = _packed(manager, manager.packer.pack_call, fn, args, kwargs)
+            message = manager.pack_call(fn, args, kwargs)
         except Unpicklable as unpicklable:
             raise unpicklable.args[0] from None
         task = StreamTask(manager, message, self._task_timeout)
-        stream: TaskStream[T] = TaskStream(task)
+        stream: TaskStream[T] = TaskStream(task, self)
         task.start()
         return stream
 
@@ -324,15 +307,17 @@ class ProcessPool(Executor):
     ) -> Iterator[T]:
         """Return an iterator of the results at once. Everything runs, even if it is never read.
 
-        Chunks size themselves, unless `chunksize` is given. With `buffersize`, only that many items,
-        or chunks of the given size, are taken ahead of the results that have been read.
+        Chunks size themselves, unless `chunksize` is given. With `buffersize`, only that many
+        items, or chunks of the given size, are taken ahead of the results that have been read.
         """
         deadline, window = deadline_for(timeout, None), None
         if chunksize is not None:
             chunksize = whole_number(chunksize, "chunksize", 1)
         if buffersize is not None:
             window = min(whole_number(buffersize, "buffersize", 1) * (chunksize or 1), sys.maxsize)
-        job = self._mapping(fn, iterables, len(iterables) != 1, chunksize, window is not None)
+        manager = self._start()
+        source = input_of(iterables, manager.pack, lazily=window is not None)
+        job = self._mapping(manager, fn, source, len(iterables) != 1, chunksize)
         return Results(job, ordered, window, deadline).start()
 
     def _map(
@@ -345,39 +330,17 @@ class ProcessPool(Executor):
         finish: Callable[[int, BaseException | None], None],
     ) -> None:
         """As `map`, but the pool's thread calls these, which mapping.Recipient describes."""
-        Callbacks(deliver, finish).start(self._mapping(fn, (iterable,), star, chunksize, False))
+        manager = self._start()
+        is_whole = isinstance(iterable, list | tuple | range)
+        source = Input(iterable[:]) if is_whole else IteratorInput(iter(iterable), manager.pack)  # type: ignore[index]
+        Callbacks(deliver, finish).start(self._mapping(manager, fn, source, star, chunksize))
 
     def _mapping(
-        self,
-        fn: Callable[..., Any],
-        iterables: tuple[Iterable[Any], ...],
-        star: bool,
-        chunksize: int | None,
-        lazily: bool,
+        self, manager: Manager, fn: object, source: Input, star: bool, chunksize: int | None
     ) -> mapping.Mapping:
-        manager = self._start()
-        pack = partial(_packed, manager, manager.packer.pack)
         if self._spec.max_tasks is not None:  # Each item counts as one of a worker's tasks.
             chunksize = chunksize or 1
-        source, failure = input_of(iterables, lazily, pack), None
-        if manager.packer.name(fn) is None:
-            try:
-                message = pack(fn)
-                if not getattr(
-                    message, "needs_descriptors", False
-                ):  # That could load only once.
-                    fn = Copy(message)  # type: ignore[assignment]
-            except Unpicklable as unpicklable:
-                failure = unpicklable.args[0]
-
-        def call(items: Any) -> Message:
-            return manager.packer.pack_call(fn, (star, items), {}, unwrap=False)
-
-        job = mapping.Mapping(manager, call, source, chunksize, self._task_timeout)
-        job.stop_error = failure
-        if isinstance(source, IteratorInput):
-            source.enough, source.on_enough = chunksize or 1, job.wake
-        return job
+        return mapping.Mapping(self, manager, fn, source, star, chunksize, self._task_timeout)
 
     def statistics(self) -> PoolStatistics:
         """A snapshot of the pool's counts."""

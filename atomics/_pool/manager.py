@@ -8,18 +8,20 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from functools import partial
 from time import monotonic, process_time
 from typing import Any
 
+from .._codec.message import Message
 from .._errors import Aborted, summarize
 from .._os.launch import Snapshot
 from .._os.native import core
 from .._os.threads import letting_greenlets_run
 from .._values.abort import AbortFlag
 from . import protocol
-from .calls import CallPacker
-from .catalog import Catalog
+from .calls import CallPacker, Unpicklable
+from .catalog import Catalog, Unanswered
 from .condition import Condition
 from .dispatch import Dispatcher, Outcome
 from .failure import Failure
@@ -28,7 +30,7 @@ from .protocol import CANNOT_START, FAILED, HELLO, RESULT, Channels
 from .spec import WorkerSpec
 from .statistics import PoolStatistics
 from .stopping import Stopper
-from .supervisor import WATCH_SECONDS, Supervisor, twin_of
+from .supervisor import WATCH_SECONDS, CannotStart, Supervisor, twin_of
 from .transfer import Incoming
 
 _BATCH = 256  # It posts more offers after at most this many reports.
@@ -72,6 +74,27 @@ class Manager:
                 self.stopping.wait_until(self.has_stopped)
             raise
 
+    def _wait_for_manifest(self) -> None:
+        try:
+            self.dispatcher.lock.wait_until(self.supervisor.ask_for_manifest())
+        except CannotStart as error:
+            raise Unpicklable(error) from None
+
+    def pack(self, obj: object) -> Message:
+        """As the packer's, but this waits if need be for the first worker to say what it has."""
+        with suppress(Unanswered):
+            return self.packer.pack(obj)
+        self._wait_for_manifest()
+        return self.packer.pack(obj)
+
+    def pack_call(self, fn: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
+        try:
+            return self.packer.pack_call(fn, args, kwargs)
+        except Unanswered:
+            pass
+        self._wait_for_manifest()
+        return self.packer.pack_call(fn, args, kwargs)
+
     def has_stopped(self) -> bool:
         return self._stopped
 
@@ -103,7 +126,8 @@ class Manager:
             broken = BrokenProcessPool(f"the pool's thread failed with {summarize(error)}")
             broken.__cause__ = error
             self.dispatcher.refuse(partial(twin_of, broken))
-            self.dispatcher.fail(partial(twin_of, broken))
+            self.dispatcher.fail_waiting(partial(twin_of, broken))
+            self.dispatcher.end([(id, twin_of(broken), True) for id in [*self.dispatcher.tasks]])
             self._tend_jobs()
         finally:
             self._close()

@@ -1,14 +1,15 @@
 """The items that a map has yet to send.
 
-A collection is taken whole. An iterator is read by the caller's thread where that is possible,
-since it may be a database cursor, or a file that the caller is about to close.
+Items that cannot change are taken whole, and the rest are copied one by one. An iterator is read by
+the caller's thread where that is possible, since it may be a database cursor, or a file that the
+caller is about to close.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from time import monotonic
 from types import NoneType
 from typing import Any
@@ -38,7 +39,7 @@ class Copy:
 
 
 class Input:
-    """The items of a collection, which are all there from the start."""
+    """Items that are all there from the start, and are pickled a chunk at a time."""
 
     error: Exception | None = None
     is_complete = True
@@ -57,17 +58,21 @@ class Input:
 
 
 class IteratorInput(Input):
-    """Each item is copied as it is read, because an iterator may reuse its buffer."""
+    """Each item is copied as it is read, because its owner may go on to change it."""
 
-    def __init__(self, source: Iterator[Any], pack: Callable[[object], Message]) -> None:
+    # This is called when `enough` items have come to wait, and at the end.
+    on_enough: Callable[..., object] = int
+    enough = 1
+
+    def __init__(
+        self, source: Iterator[Any], pack: Callable[[object], Message], any_thread: bool = False
+    ) -> None:
+        self.suits_any_thread = any_thread
         self._ready: deque[Any] = deque()
         self._source, self._pack, self._lock = source, pack, Mutex()
         self.taken = self.count = self._bytes = 0
         self.is_complete = self._is_reading = False
         self.is_slow = False
-        # `on_enough` is called when `enough` items have come to wait, and at the end.
-        self.enough = 1
-        self.on_enough: Callable[[], object] = int
 
     @property
     def available(self) -> int:
@@ -123,14 +128,20 @@ class IteratorInput(Input):
         return copy
 
 
+def _cannot_change(items: list[Any]) -> bool:
+    kinds = set(map(type, items))
+    return (kinds if kinds != {tuple} else set(map(type, chain.from_iterable(items)))) <= _IMMUTABLE
+
+
 def input_of(
-    iterables: tuple[Iterable[Any], ...], lazily: bool, pack: Callable[[object], Message]
+    iterables: tuple[Iterable[Any], ...], pack: Callable[[object], Message], lazily: bool
 ) -> Input:
     """With several iterables, each item is a tuple of arguments."""
     source = iter(iterables[0]) if len(iterables) == 1 else zip(*iterables, strict=False)
     finite = [isinstance(each, Collection) for each in iterables if type(each) is not repeat]
     if lazily or not finite or not all(finite):
         return IteratorInput(source, pack)
-    if len(iterables) == 1 and type(iterables[0]) in (range, tuple):
-        return Input(iterables[0])  # type: ignore[arg-type]
-    return Input(list(source))
+    if len(iterables) == 1 and isinstance(iterables[0], range):
+        return Input(iterables[0])
+    items = list(source)
+    return Input(items) if _cannot_change(items) else IteratorInput(iter(items), pack, True)

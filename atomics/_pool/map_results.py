@@ -97,6 +97,8 @@ class Results:
             self._job.stop(CancelledError())
             raise
         self._began = monotonic()
+        if not self._job.source.is_complete:
+            self._job.wake()
         return self._iterate(runs)
 
     def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
@@ -115,7 +117,8 @@ class Results:
         if self._window is not None:
             return is_closing or self._runs() is None
         is_unread = not self._is_read and now > self._began + _UNREAD_SECONDS
-        if (is_unread or is_closing) and not self._has_other_reader:
+        is_free = self._began < now and self._source is not None and self._source.suits_any_thread
+        if (is_unread or is_closing or is_free) and not self._has_other_reader:
             self._has_other_reader = True
             threading.Thread(target=self.finish_input, name="atomics-map", daemon=True).start()
         return False
@@ -133,24 +136,28 @@ class Results:
             log.error("the input of a map that nobody reads has failed", exc_info=source.error)
 
     def _iterate(self, runs: _Runs) -> Iterator[Any]:
-        self._is_read, index = True, 0
-        paced = self._source if self._window is not None else None
         try:
-            while run := self._next_run(runs, index):
-                values, error = run
-                del run
-                index += len(values)
-                values.reverse()
-                while values:  # They are popped, so that the caller alone keeps each.
-                    if paced is not None:
-                        paced.read(math.inf, 1)
-                    yield values.pop()
-                if error is not None:
-                    raise error
+            self._is_read = True
+            yield from self._values(runs)
             self._raise_for_missing()
         finally:
-            error = None
             self._job.stop(CancelledError())
+
+    def _values(self, runs: _Runs) -> Iterator[Any]:
+        index, paced = 0, self._source if self._window is not None else None
+        while run := self._next_run(runs, index):
+            values = run[0]
+            index += len(values)
+            values.reverse()
+            while values:  # They are popped, so that the caller alone keeps each.
+                if paced is not None:
+                    paced.read(math.inf, 1)
+                yield values.pop()
+            if run[1] is not None:
+                try:
+                    raise run[1]
+                finally:
+                    del run
 
     def _raise_for_missing(self) -> None:
         for error in self._error, self._job.source.error:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from typing import Any, Protocol
 
@@ -20,7 +20,7 @@ from .calls import Unpicklable
 from .catalog import Unanswered
 from .chunk import Chunk
 from .manager import Manager
-from .map_input import Input
+from .map_input import Copy, Input, IteratorInput
 
 CHUNK_SECONDS = 0.005
 CUT_SECONDS = 0.02
@@ -50,16 +50,18 @@ class Recipient(Protocol):
 class Mapping:
     def __init__(
         self,
+        pool: object,
         manager: Manager,
-        call: Callable[[Sequence[Any]], Any],
+        function: object,
         source: Input,
+        star: bool,
         chunksize: int | None,
         task_timeout: float | None,
     ) -> None:
-        """`call` gives the message for some items."""
-        self.dispatcher, self._stopper = manager.dispatcher, manager.stopper
-        self._supervisor = manager.supervisor
-        self._call, self.source, self.task_timeout = call, source, task_timeout
+        """With `star`, each item is a tuple of arguments."""
+        self._pool = pool  # A pool that is dropped shuts down.
+        self._manager, self.dispatcher, self._stopper = manager, manager.dispatcher, manager.stopper
+        self.source, self._star, self.task_timeout = source, star, task_timeout
         self._sizes_itself = chunksize is None
         self._size = min(chunksize or 1, MOST_CHUNK_ITEMS)
         self._item_seconds = math.inf
@@ -70,6 +72,19 @@ class Mapping:
         self._bytes = self._settled = 0
         self._is_cut_off = self.is_finished = False
         self.stop_error: BaseException | None = None
+        try:
+            self._function = self._as_of_now(function)
+        except Unpicklable as unpicklable:
+            self._function, self.stop_error = None, unpicklable.args[0]
+        if isinstance(source, IteratorInput):
+            source.enough, source.on_enough = self._size, self.wake
+
+    def _as_of_now(self, function: object) -> object:
+        if self._manager.packer.name(function) is not None:
+            return function
+        message = self._manager.pack(function)
+        # A connection, say, can be loaded only once, so it is pickled anew for each chunk.
+        return function if getattr(message, "needs_descriptors", False) else Copy(message)
 
     def start(self, recipient: Recipient) -> None:
         self._recipient = recipient
@@ -130,7 +145,8 @@ class Mapping:
             self.is_finished = True
             self.dispatcher.jobs.pop(self, None)
         recipient, self._returned = self._recipient, []
-        del self._recipient, self._call
+        del self._recipient, self._function, self._pool
+        vars(self.source).pop("on_enough", None)  # It would be a cycle.
         recipient.finish(self.source.taken, error)
 
     def _settle(self, chunk: Chunk) -> None:
@@ -146,7 +162,7 @@ class Mapping:
             for index in range(chunk.received, started):
                 self.add_results(chunk.first + index, [], chunk.error)
             chunk.received = max(chunk.received, started)
-        else:  # The worker could not load it.
+        elif not chunk.was_cut:  # The worker could not load it. If it was cut, it goes again.
             return self._split(
                 chunk.first + chunk.received, chunk.items[chunk.received :], chunk.error
             )
@@ -199,10 +215,13 @@ class Mapping:
             if not items:
                 return
             try:
-                chunk = Chunk(self, first, items, self._call(items))
+                message = self._manager.packer.pack_call(
+                    self._function, (self._star, items), {}, unwrap=False
+                )
+                chunk = Chunk(self, first, items, message)
             except Unanswered:
                 heapq.heappush(self._returned, (first, len(items), items))
-                self._supervisor.ask_for_manifest()
+                self._manager.supervisor.ask_for_manifest()
                 return
             except Exception as error:
                 self._split(first, items, error.args[0] if type(error) is Unpicklable else error)
@@ -236,7 +255,8 @@ class Mapping:
 
     def _cut(self, chunk: Chunk, now: float) -> None:
         if started := chunk.cut():
-            chunk.may_be_cut, self._size, self._item_seconds = False, 1, math.inf
+            chunk.may_be_cut, chunk.was_cut = False, True
+            self._size, self._item_seconds = 1, math.inf
             self._give_back(chunk, started)
             self._stopper.note_start(chunk.id, now)
             chunk.read_journal()

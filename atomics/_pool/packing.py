@@ -16,7 +16,7 @@ from cloudpickle.cloudpickle import _dynamic_class_reduce
 
 from .._codec.message import Message, Packer, packing_with
 from . import copies, namespaces
-from .definitions import MAIN, look_up
+from .definitions import MAIN, CachedFunction, look_up
 
 _WITH_STATE_SETTER = 6  # This is the length of such a reduction.
 _MOST_REMEMBERED = 1024
@@ -99,6 +99,8 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
             name = getattr(obj.__func__, "__name__", "")
             is_same = getattr(obj.__self__, name, None) == obj
             return (getattr, (obj.__self__, name)) if is_same else NotImplemented
+        if kind is CachedFunction and self._is_copied(obj):
+            return copies.make_cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is ModuleType and not self.receiver.has_module(obj.__name__):
             values = {name: v for name, v in vars(obj).items() if name not in _IMPORT_MACHINERY}
             return ModuleType, (obj.__name__,), values, None, None, copies.fill_module
@@ -113,6 +115,12 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
         if by_value and any(f"{obj.__module__}.".startswith(f"{each}.") for each in by_value):
             return None
         return self.receiver.name_of(obj)
+
+    def _is_copied(self, cached: Any) -> bool:
+        """A function under functools.cache would go by name, whether or not the receiver has it."""
+        if cached.__module__ in MAIN and self.receiver.is_worker:
+            return self._name_of(cached.__wrapped__) is None
+        return self._name_of(cached) is None
 
     def _by_name(self, obj: Any, name: str) -> Any:
         if name == obj.__qualname__:

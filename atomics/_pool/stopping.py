@@ -9,7 +9,7 @@ from time import monotonic
 
 from .._errors import Aborted, TaskTimeout
 from .._values.abort import AbortFlag
-from .board import ABORTING, CLAIMED, DOOMED, FINISHED, FREE, RUNNING
+from .board import ABORTING, CLAIMED, DOOMED, FINISHED, RUNNING
 from .dispatch import Dispatcher
 from .task import Task
 
@@ -41,20 +41,8 @@ class Stopper:
 
     def _stop(self, task_id: int | None, reason: str | None, taken: list[Task]) -> bool:
         """`taken` has the tasks that have left the record and whose sinks have yet to be told."""
-        asked, dispatcher = False, self.dispatcher
         with self._lock:
-            ids = [*self._tasks] if task_id is None else [task_id]
-            # They go all at once and newest first, or a worker that is freed would start one.
-            for task in filter(None, map(self._tasks.get, reversed(ids))):
-                if self._take_back(task) and dispatcher.remove(task):
-                    taken += (task,)
-                    dispatcher.tally.cancelled += task.is_counted and reason is None
-                    dispatcher.tally.failed += task.is_counted and reason is not None
-                    if reason is None:
-                        task.withdraw()
-            if reason is not None:
-                for task in filter(None, map(self._tasks.get, ids)):
-                    asked |= self._ask_to_stop(task, Aborted(reason))
+            asked = self._take_or_ask(task_id, reason, taken)
             if taken:
                 self._lock.notify_all()
         changed = asked or bool(taken)
@@ -65,16 +53,26 @@ class Stopper:
                 with suppress(InvalidStateError):  # Its owner has completed the future by hand.
                     taken[-1].sink.set_exception(Aborted(reason))
             del taken[-1]
-        if asked or (changed and dispatcher.refusal is not None):
-            dispatcher.poke()
+        if asked or (changed and self.dispatcher.refusal is not None):
+            self.dispatcher.poke()
         return changed
 
-    def _take_back(self, task: Task) -> bool:
-        """Keep workers from starting the task; False if one has."""
-        if task.slot is None:
-            return True
-        self._board.claim(task.slot, task.id, 0, FREE)
-        return self._board.state(task.slot) == FREE
+    def _take_or_ask(self, task_id: int | None, reason: str | None, taken: list[Task]) -> bool:
+        """Take back what has not started, and return whether any other task was asked to stop."""
+        asked, dispatcher = False, self.dispatcher
+        ids = [*self._tasks] if task_id is None else [task_id]
+        # They go all at once and newest first, or a worker that is freed would start one.
+        for task in filter(None, map(self._tasks.get, reversed(ids))):
+            if dispatcher.take_back(task) and dispatcher.remove(task):
+                taken += (task,)
+                dispatcher.tally.cancelled += task.is_counted and reason is None
+                dispatcher.tally.failed += task.is_counted and reason is not None
+                if reason is None:
+                    task.withdraw()
+        if reason is not None:
+            for task in filter(None, map(self._tasks.get, ids)):
+                asked |= self._ask_to_stop(task, Aborted(reason))
+        return asked
 
     def _ask_to_stop(self, task: Task, verdict: Aborted | TaskTimeout) -> bool:
         """False if it has a verdict already, which stays."""

@@ -136,8 +136,8 @@ class TaskStream(Generic[T]):
     It ends with the task's exception, if any, after the items that were sent before it.
     """
 
-    def __init__(self, task: StreamTask) -> None:
-        self._task = task
+    def __init__(self, task: StreamTask, pool: object) -> None:
+        self._task, self._pool = task, pool  # A pool that is dropped shuts down.
         # Python code in a finalizer would swallow a Ctrl-C, so the pool's thread does the closing.
         task.reader = weakref.ref(self, partial(task.jobs_to_tend.__setitem__, task))
 

@@ -181,12 +181,12 @@ class Supervisor:
         attempts.next_at, attempts.only_for_work = monotonic() + RETRY_SECONDS, True
         if any(each.failures < START_ATTEMPTS for each in self._attempts):
             error = self._cannot_start(worker, f"it has failed {START_ATTEMPTS} times")
-            return self._dispatcher.fail(partial(twin_of, error), worker.index)
+            return self._dispatcher.fail_waiting(partial(twin_of, error), worker.index)
         error = self._cannot_start(worker, f"every worker has failed {START_ATTEMPTS} times")
         for each in self._attempts:  # The next task gives each one more try.
             each.failures, each.next_at = START_ATTEMPTS - 1, 0
         self._manifest_is_wanted, self._last_error = False, error
-        self._dispatcher.fail(partial(twin_of, error))
+        self._dispatcher.fail_waiting(partial(twin_of, error))
         self._dispatcher.lock.notify_all()
 
     def _cannot_start(self, worker: WorkerProcess, how_often: str) -> CannotStart:

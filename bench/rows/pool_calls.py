@@ -1,7 +1,7 @@
 """Each ordinary way to spell a task, on pools that are kept.
 
-multiprocessing.Pool has a fast and a slow state, and a fresh one may be in either. So here the pools
-live side by side and take turns, and the figure is our median time over that of the fastest peer.
+multiprocessing.Pool has a fast and a slow state, and a fresh one may be in either. So here the
+pools live side by side and take turns, and the figure is our median time over the fastest peer's.
 """
 
 from collections.abc import Callable
@@ -68,7 +68,13 @@ def row(id: str, title: str, work: Callable[..., Any], count: int, peers: list[s
 
 
 ROWS = [
-    row("pool_kept_submit", "submit, against mp.Pool (a lambda: loky)", throughput, 1500, ["mp.Pool"]),
+    row(
+        "pool_kept_submit",
+        "submit, against mp.Pool (a lambda: loky)",
+        throughput,
+        1500,
+        ["mp.Pool"],
+    ),
     row(
         "pool_kept_trip",
         "One task's round trip, against the fastest peer",

@@ -75,7 +75,11 @@ ROWS = [
         "pool_map",
         "Default map over 100,000 ints, an item",
         duration,
-        [OURS.doing(mapping(100_000)), MP_POOL.doing(mapping(100_000)), TEN_TIMES.doing(mapping(1_000_000))],
+        [
+            OURS.doing(mapping(100_000)),
+            MP_POOL.doing(mapping(100_000)),
+            TEN_TIMES.doing(mapping(1_000_000)),
+        ],
         [Ratio(1 / 2, "mp.Pool"), Ratio(0.8, OURS.name, ours=TEN_TIMES.name)],
         rounds=3,
     ),
@@ -86,7 +90,9 @@ ROWS = [
         [
             OURS.doing(uneven),
             MP_POOL.doing(uneven),
-            Contender("ideal", lambda: SLOW_ITEMS * SLOW_SECONDS * effort.share / WORKERS, "reference"),
+            Contender(
+                "ideal", lambda: SLOW_ITEMS * SLOW_SECONDS * effort.share / WORKERS, "reference"
+            ),
         ],
         [Ratio(1 / 1.3, "ideal")],
         rounds=2,

@@ -45,6 +45,10 @@ RULE = """
     def decorated():
         return scale
 
+    @functools.cache
+    def cached():
+        return random.random()
+
     def twice():
         return "imported"
 
@@ -75,13 +79,15 @@ RULE = """
             assert run(lambda: (scale, get_scale(), decorated(), Point(2).scaled())) == (5, 1, 1, 2)
             assert (run(get_scale), run(decorated), run(Point(2).scaled)) == (1, 1, 2)
 
+            assert run(cached) == run(lambda: cached())
+
             def count_too():
                 global calls
                 calls += 1
                 return calls
 
             calls = -1
-            assert [run(each) for each in (count, count_too, count, count_too)] == [101, 102, 103, 104]
+            assert [*map(run, [count, count_too] * 2)] == [101, 102, 103, 104]
             assert run(lambda: (calls, state)) == (104, {"model": "loaded"})
 
             def twice():
@@ -143,7 +149,7 @@ def test_submit_waits_for_no_import_and_a_copy_is_as_of_submit(tmp_path):
 
 def test_what_a_notebooks_initializer_and_tasks_assign_stays():
     source = """
-        import threading, atomics
+        import functools, threading, atomics
         n, mode, cache, limits = 0, "a", {}, {"most": 1}
 
         class Holder:
@@ -154,6 +160,10 @@ def test_what_a_notebooks_initializer_and_tasks_assign_stays():
             n, mode, lock = 0, "a", threading.Lock()
             cache["model"] = Holder.model = limits["most"] * 7
 
+        @functools.cache
+        def fibonacci(k):
+            return k if k < 2 else fibonacci(k - 1) + fibonacci(k - 2)
+
         def next_id(_):
             global n
             with lock:
@@ -161,7 +171,7 @@ def test_what_a_notebooks_initializer_and_tasks_assign_stays():
             return n
 
         with atomics.ProcessPool(1, initializer=start) as pool:
-            pool.submit(int).result()
+            assert pool.submit(fibonacci, 50).result() == fibonacci(50)
             n, mode, limits["most"] = 50, "b", 2
             print(list(pool.map(next_id, range(4))), pool.submit(next_id, 0).result())
             print(pool.submit(lambda: (mode, cache, Holder.model, limits)).result())

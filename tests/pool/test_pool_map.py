@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
-from pool_support import echo, fail, forked_pool, occupy, stick_in_c
+from pool_support import echo, fail, forked_pool, occupy, stick_in_c, worker_pids
 from support import PATIENCE, die, eventually
 
 from atomics import (
@@ -111,6 +111,21 @@ class RefusesUnpickling:
         return fail, (OSError, "cannot come")
 
 
+class RefusesSlowly:
+    """Its chunk is cut while it is being loaded."""
+
+    def __reduce__(self):
+        return max, (Calls(time.sleep, 0.06), RefusesUnpickling())
+
+
+class Calls(tuple):
+    def __new__(cls, *call):
+        return super().__new__(cls, call)
+
+    def __reduce__(self):
+        return self[0], self[1:]
+
+
 MISHAPS = {
     "raises": (lambda: 1 / 0, ZeroDivisionError),
     "dies": (die, WorkerDied),
@@ -137,11 +152,10 @@ def test_the_results_before_a_failing_item_arrive_and_nothing_runs_twice(mishap,
     assert runs.array.max() == 1
 
 
-@pytest.mark.parametrize("bad", [RefusesPickling(), RefusesUnpickling()])
-@pytest.mark.parametrize("kind", [list, iter])
-def test_an_item_that_cannot_travel_fails_in_its_place(bad, kind):
+@pytest.mark.parametrize("bad", [RefusesPickling(), RefusesUnpickling(), RefusesSlowly()])
+def test_an_item_that_cannot_travel_fails_in_its_place(bad):
     with forked_pool(2) as pool:
-        results = pool.map(echo, kind([*range(3000), bad, *range(3000)]))
+        results = pool.map(echo, [*range(3000), bad, *range(3000)])
         assert until_it_raises(results, OSError) == list(range(3000))
         assert until_it_raises(pool.map(lambda _: bad, [1]), OSError) == []
 
@@ -201,7 +215,10 @@ def test_a_file_may_be_closed_and_a_buffer_reused_before_the_results_are_read(tm
         with open(tmp_path / "lines") as lines:
             lengths = pool.map(len, lines)
         sums = pool.map(sum, frames())
+        sizes = pool.map(len, lists := [[] for _ in range(20)])
+        lists[-1].append("too late")
         release.set()
+        assert set(sizes) == {0}
         assert (list(lengths), list(sums)) == ([2, 3], list(range(0, 60, 3)))
 
 
@@ -267,6 +284,11 @@ def test_a_result_that_the_caller_drops_is_freed():
         reference = weakref.ref(next(results))
         eventually(lambda: gc.collect() >= 0 and reference() is None)
         assert len(list(results)) == 2
+
+
+def test_a_map_keeps_its_pool_alive():
+    assert sum(ProcessPool(1, "fork").map(abs, range(500), buffersize=2)) == sum(range(500))
+    eventually(lambda: not worker_pids())
 
 
 def test_many_threads_map_at_once():

@@ -131,7 +131,8 @@ def test_sigterm_to_the_group_is_the_parents_to_handle(processes, tmp_path, cont
         return "finished"
 
     if __name__ == "__main__":
-        with atomics.AbortFlag().on_signals() as stop, atomics.ProcessPool(1, sys.argv[1] or None) as pool:
+        pool = atomics.ProcessPool(1, sys.argv[1] or None)
+        with atomics.AbortFlag().on_signals() as stop, pool:
             say(pool.submit(work, stop).result(), stop.reason, pool.statistics().restarts)
             say(type(pool.submit(os._exit, 1).exception()).__name__, pool.submit(abs, -1).result())
     """

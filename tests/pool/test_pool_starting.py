@@ -123,13 +123,15 @@ def test_a_script_without_a_main_guard_is_told_so(tmp_path):
 
 def test_a_pool_heals_once_its_initializer_works(monkeypatch):
     monkeypatch.setattr(supervisor, "FIRST_BACKOFF_SECONDS", 0.001)
-    mended = Counter()
+    mended, runs = Counter(), Counter()
     with forked_pool(2, lambda: mended.value or fail(OSError, "not yet")) as pool:
-        for _ in range(2):
-            with pytest.raises(WorkerDied, match="not yet"):
-                list(pool.map(echo, range(5), timeout=PATIENCE))
+        for future in [pool.submit(runs.increment) for _ in range(20)]:
+            assert "not yet" in str(future.exception(PATIENCE))
+        with pytest.raises(WorkerDied, match="not yet"):
+            list(pool.map(runs.increment, [1] * 5, timeout=PATIENCE))
         mended += 1
         assert pool.submit(echo, 1).result(PATIENCE) == 1
+    assert runs == 0
 
 
 def test_a_value_of_the_fork_context_in_initargs_names_the_remedy():
@@ -236,7 +238,9 @@ def faults_in_reading(shared):
 def test_a_large_shared_argument_stays_mapped_between_tasks_and_no_longer():
     with forked_pool() as pool:
         before, shared = shm_files(), SharedArray(32 << 20, "uint8")
-        first, *later = [f.result() for f in [pool.submit(faults_in_reading, shared) for _ in "abc"]]
+        first, *later = [
+            f.result() for f in [pool.submit(faults_in_reading, shared) for _ in "abc"]
+        ]
         assert min(later) < first / 10
         pool.submit(time.sleep, 0)
         shared.close()
@@ -262,7 +266,9 @@ def test_128_workers_fit_in_64_mb():
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 48),
     ],
 )
-def test_the_default_size_honours_affinity_quotas_and_the_user(files, expected, tmp_path, monkeypatch):
+def test_the_default_size_honours_affinity_quotas_and_the_user(
+    files, expected, tmp_path, monkeypatch
+):
     for name, text in {**files, "own": "3:cpu,cpuacct:/\n0::/a/b\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)

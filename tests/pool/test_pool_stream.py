@@ -140,7 +140,9 @@ def test_run_on_each_reaches_idle_and_busy_workers_in_order_of_index():
         release.set()
         assert busy.result() in (pids := {each.result(PATIENCE) for each in futures})
         assert len(pids) == 3
-        assert {type(f.exception()) for f in pool.run_on_each(echo, threading.Lock())} == {TypeError}
+        assert {type(f.exception()) for f in pool.run_on_each(echo, threading.Lock())} == {
+            TypeError
+        }
 
 
 def set_version(new):
