@@ -4,6 +4,10 @@ from typing import Any, Self
 from .._values.abort import AbortFlag
 from .base import Handle
 
+class Synchronized:
+    _lock: Any
+    _obj: Any
+
 class LockedField:
     def __new__(cls, name: str, /) -> Self: ...
     def __get__(self, wrapper: object, owner: object = None, /) -> Any: ...

@@ -27,9 +27,11 @@ def record(result: list[T], native: Callable[..., T], *args: Any) -> T:
 class Forwarded(property):
     """A method that is an attribute's native method, reached without running Python code."""
 
-    def __init__(self, path: str, doc: str | None = None) -> None:
+    def __init__(self, path: str, like: Callable[..., Any] | None = None) -> None:
+        """`like` lends its docstring and signature."""
         super().__init__(attrgetter(path))
-        self.__doc__ = doc
+        if like is not None:
+            self.__doc__, self.__wrapped__ = like.__doc__, like
 
     def __call__(self, instance: object, /, *args: Any, **kwargs: Any) -> Any:
         """ExitStack, for one, takes the method from the class."""

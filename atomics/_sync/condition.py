@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from .._memory.header import Traits
-from .._memory.options import whole_number
 from .._memory.shared import Shared, State
 from .._naming import public
 from .._os.native import core, lib
@@ -71,13 +69,6 @@ class Condition(Shared, core.Condition):
             self._lock.close()
         super().close()
 
-    def acquire(
-        self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> bool:
-        """Take the lock; False if that times out."""
-        (taken,) = map(partial(self._lock.acquire, abort=abort), (block,), (timeout,))
-        return taken
-
     def acquire_async(
         self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> Coroutine[Any, Any, bool]:
@@ -89,13 +80,21 @@ class Condition(Shared, core.Condition):
 
     if TYPE_CHECKING:
 
+        def acquire(
+            self,
+            block: bool = True,
+            timeout: float | None = None,
+            *,
+            abort: AbortFlag | None = None,
+        ) -> bool: ...
         def release(self) -> None: ...
         def __enter__(self) -> bool: ...
         def __exit__(self, *exc_info: object) -> None: ...
         def __aexit__(self, *exc_info: object) -> Awaitable[None]: ...
 
     else:
-        release = Forwarded("_lock.release", "Release the lock.")
+        acquire = Forwarded("_lock.acquire", core.Lock.acquire)
+        release = Forwarded("_lock.release", core.Lock.release)
         __enter__ = Forwarded("_lock.__enter__")
         __exit__ = Forwarded("_lock.__exit__")
         __aexit__ = Forwarded("_lock.__aexit__")
@@ -110,13 +109,13 @@ class Condition(Shared, core.Condition):
 
     recover_async = recover
 
-    def _require_lock(self, verb: str) -> tuple[int, int]:
-        if hold := self._lock._hold():
-            return hold
-        raise self._not_held_error(f"acquire the condition's lock before you {verb}")
+    def _not_held(self, verb: str) -> Exception:
+        return self._not_held_error(f"acquire the condition's lock before you {verb}")
 
     def _new_wait(self) -> Wait:
-        return Wait(self, self._lock, self._require_lock("wait"))
+        if not (hold := self._lock._hold()):
+            raise self._not_held("wait")
+        return Wait(self, self._lock, hold)
 
     def wait(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> bool:
         """Release the lock until notified; False on timeout. However it ends, it holds it again."""
@@ -182,13 +181,13 @@ class Condition(Shared, core.Condition):
 
     def notify(self, n: int = 1) -> None:
         """Wake the `n` living waiters that have waited longest. The caller holds the lock."""
-        self._require_lock("notify")
-        self._notify(min(max(whole_number(n, "n"), 0), sys.maxsize))
+        if not self._lock._hold():
+            raise self._not_held("notify")
+        self._notify(n)
 
     def notify_all(self) -> None:
         """Wake every waiter. The caller holds the lock."""
-        self._require_lock("notify")
-        self._notify(sys.maxsize)
+        self.notify(sys.maxsize)
 
     def _state(self) -> State:
         return self._lock._state() | {"waiting": self._count_waiters()}

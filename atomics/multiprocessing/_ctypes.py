@@ -125,11 +125,9 @@ def copy(obj: Any) -> Any:
 
 
 @_public
-class SynchronizedBase(standard.SynchronizedBase):  # type: ignore[type-arg]
+class SynchronizedBase(core.Synchronized, standard.SynchronizedBase):  # type: ignore[type-arg]
     """A ctypes object and the lock that guards it."""
 
-    _obj: Any
-    _lock: Any
     __enter__: Any = Forwarded("_lock.__enter__")
     __exit__: Any = Forwarded("_lock.__exit__")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, starmap
 from multiprocessing import pool as standard
@@ -37,8 +37,11 @@ def _terminate_pools() -> None:
 _exit_hook = ExitHook(_terminate_pools, priority=30)
 
 
-def _run_chunk(mapper: Any, function: Function, chunk: Iterable[Any]) -> list[Any]:
-    return list(mapper(function, chunk))
+def _run_chunk(mapper: Any, function: Function, chunk: Sequence[Any]) -> list[Any]:
+    results = list(mapper(function, chunk))
+    if len(results) < len(chunk):  # The exception has passed for the end of the chunk.
+        raise RuntimeError(f"{function!r} raised StopIteration")
+    return results
 
 
 def _chunks_of(iterable: Iterable[Any], size: int) -> Iterator[tuple[Any, ...]]:

@@ -171,6 +171,12 @@ class SimpleQueue(standard.SimpleQueue):  # type: ignore[type-arg]
     def _reader(self) -> Reader:
         return Reader(self._queue)
 
+    def _is_ready(self) -> bool:
+        return not self.empty()
+
+    def _ready_gate(self) -> Any:
+        return self._queue._ready_gate()
+
     def put(self, obj: Any) -> None:
         """Send the object."""
         self._queue.put(obj)

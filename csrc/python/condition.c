@@ -3,9 +3,9 @@
 #include "../core/condition.h"
 #include "../core/token.h"
 
-/* Reads a method's one number, and then the handle's memory. NULL with an exception. */
-static at_condition *with_number(Handle *self, PyObject *argument, uint64_t *number) {
-    *number = PyLong_AsUnsignedLongLong(argument);
+/* Reads a place, and then the handle's memory. NULL with an exception. */
+static at_condition *with_place(Handle *self, PyObject *argument, at_place *place) {
+    *place = PyLong_AsUnsignedLongLong(argument);
     return PyErr_Occurred() ? NULL : shared_or_raise(self);
 }
 
@@ -21,7 +21,7 @@ static PyObject *join(Handle *self, PyObject *unused) {
 static PyObject *bell_offset(Handle *self, PyObject *argument) {
     HOLD(self);
     at_place place;
-    at_condition *condition = with_number(self, argument, &place);
+    at_condition *condition = with_place(self, argument, &place);
     if (!condition)
         return NULL;
     return PyLong_FromSsize_t((char *)at_condition_bell(condition, place) - (char *)condition);
@@ -30,31 +30,31 @@ static PyObject *bell_offset(Handle *self, PyObject *argument) {
 static PyObject *is_notified(Handle *self, PyObject *argument) {
     HOLD(self);
     at_place place;
-    at_condition *condition = with_number(self, argument, &place);
+    at_condition *condition = with_place(self, argument, &place);
     return condition ? BOOL(at_condition_is_notified(condition, place)) : NULL;
 }
 
 static PyObject *inherit(Handle *self, PyObject *argument) {
     HOLD(self);
     at_place place;
-    at_condition *condition = with_number(self, argument, &place);
+    at_condition *condition = with_place(self, argument, &place);
     return condition ? BOOL(at_condition_inherit(condition, place)) : NULL;
 }
 
 static PyObject *leave(Handle *self, PyObject *argument) {
     HOLD(self);
     at_place place;
-    at_condition *condition = with_number(self, argument, &place);
+    at_condition *condition = with_place(self, argument, &place);
     return condition ? BOOL(at_condition_leave(condition, place)) : NULL;
 }
 
 static PyObject *notify(Handle *self, PyObject *argument) {
+    Py_ssize_t count = PyNumber_AsSsize_t(argument, NULL);
     HOLD(self);
-    uint64_t count;
-    at_condition *condition = with_number(self, argument, &count);
+    at_condition *condition = count == -1 && PyErr_Occurred() ? NULL : shared_or_raise(self);
     if (!condition)
         return NULL;
-    at_condition_notify(condition, count);
+    at_condition_notify(condition, count < 0 ? 0 : (uint64_t)count);
     return NONE();
 }
 

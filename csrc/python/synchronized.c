@@ -1,13 +1,20 @@
-/* A field of a synchronized ctypes object: `with wrapper._lock:` around an attribute of
- * `wrapper._obj`. */
+/* A synchronized ctypes object, and its fields: `with self._lock:` around an attribute of
+ * `self._obj`. */
 #include "sync.h"
+
+#include <structmember.h>
+
+typedef struct {
+    PyObject ob_base;
+    PyObject *lock, *object;
+} Wrapper;
 
 typedef struct {
     PyObject ob_base;
     PyObject *name;
 } Field;
 
-static PyObject *lock_name, *object_name;
+static PyTypeObject *wrapper_type;
 
 /* Any other object with `acquire` and `release` may be the lock too. */
 static bool call(PyObject *lock, bool is_native, PyCFunction native, const char *method) {
@@ -23,10 +30,13 @@ static PyObject *get_or_set(PyObject *object, PyObject *name, PyObject *value) {
 }
 
 static PyObject *under_lock(Field *self, PyObject *wrapper, PyObject *value) {
-    PyObject *result = NULL, *lock = PyObject_GetAttr(wrapper, lock_name);
-    PyObject *object = lock ? PyObject_GetAttr(wrapper, object_name) : NULL;
-    bool is_native = object && PyObject_TypeCheck(lock, lock_type);
-    if (object && call(lock, is_native, enter_lock, "acquire")) {
+    if (!PyObject_TypeCheck(wrapper, wrapper_type) || !((Wrapper *)wrapper)->lock ||
+        !((Wrapper *)wrapper)->object)
+        return PyErr_Format(PyExc_AttributeError, "%R needs a _lock and an _obj", self->name);
+    PyObject *result = NULL, *lock = Py_NewRef(((Wrapper *)wrapper)->lock);
+    PyObject *object = Py_NewRef(((Wrapper *)wrapper)->object);
+    bool is_native = PyObject_TypeCheck(lock, lock_type);
+    if (call(lock, is_native, enter_lock, "acquire")) {
         PyObject *type = NULL, *error = NULL, *traceback = NULL;
         if (!(result = get_or_set(object, self->name, value)))
             PyErr_Fetch(&type, &error, &traceback);
@@ -35,8 +45,8 @@ static PyObject *under_lock(Field *self, PyObject *wrapper, PyObject *value) {
         if (type)
             PyErr_Restore(type, error, traceback);
     }
-    Py_XDECREF(lock);
-    Py_XDECREF(object);
+    Py_DECREF(lock);
+    Py_DECREF(object);
     return result;
 }
 
@@ -65,13 +75,33 @@ static void dealloc(PyObject *self) {
 }
 
 static PyType_Slot slots[] = {
-    {Py_tp_new, new_field}, {Py_tp_dealloc, dealloc}, {Py_tp_descr_get, get}, {Py_tp_descr_set, set}, {0},
+    {Py_tp_new, new_field},
+    {Py_tp_dealloc, dealloc},
+    {Py_tp_descr_get, get},
+    {Py_tp_descr_set, set},
+    {0},
 };
 
 static PyType_Spec field_spec = NATIVE_SPEC("LockedField", Field, slots);
 
+static void dealloc_wrapper(PyObject *self) {
+    Py_CLEAR(((Wrapper *)self)->lock);
+    Py_CLEAR(((Wrapper *)self)->object);
+    free_instance(self);
+}
+
+static PyMemberDef members[] = {
+    {"_lock", T_OBJECT_EX, offsetof(Wrapper, lock), 0, NULL},
+    {"_obj", T_OBJECT_EX, offsetof(Wrapper, object), 0, NULL},
+    {0},
+};
+
+static PyType_Slot wrapper_slots[] = {
+    {Py_tp_dealloc, dealloc_wrapper}, {Py_tp_members, members}, {0}};
+
+static PyType_Spec wrapper_spec = NATIVE_SPEC("Synchronized", Wrapper, wrapper_slots);
+
 bool install_synchronized(PyObject *module) {
-    return (lock_name = PyUnicode_InternFromString("_lock")) &&
-           (object_name = PyUnicode_InternFromString("_obj")) &&
+    return (wrapper_type = add_type(module, &wrapper_spec, NULL)) &&
            add_type(module, &field_spec, NULL);
 }

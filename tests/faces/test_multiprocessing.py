@@ -20,6 +20,7 @@ import numpy as np
 import pytest
 from support import PATIENCE, ROOT, die, eventually, run_python, run_quietly, with_own_shm
 
+import atomics
 import atomics.multiprocessing as mp
 from atomics import Aborted, OwnerDied, WorkerDied
 
@@ -172,6 +173,7 @@ def test_a_queues_reader_can_be_waited_on(processes):
     processes.join(processes.start(second.put, 2))
     assert mp.connection.wait(readers, PATIENCE) == [second._reader] and second.get() == 2
     first.put(1)
+    assert atomics.wait([first, second], 0) == [first]
     assert mp.connection.wait(readers, PATIENCE) == [first._reader] and first._reader.recv() == 1
     del first, second, readers
     eventually(lambda: threading.active_count() <= threads)
@@ -279,6 +281,11 @@ def test_a_task_whose_worker_dies_fails_alone(processes, request):
             except (WorkerDied, ZeroDivisionError) as error:
                 failed[number] = type(error)
         assert failed == {50: WorkerDied, 60: ZeroDivisionError} and len(errors) == 1
+
+
+def test_stop_iteration_does_not_shorten_a_map():
+    with FORK.Pool(1) as pool, pytest.raises(RuntimeError, match="StopIteration"):
+        pool.map(next, [iter([1]), iter([])])
 
 
 def remember(value):

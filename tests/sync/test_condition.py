@@ -238,7 +238,7 @@ def test_bad_input(name):
         with pytest.raises(RuntimeError, match="acquire the condition's lock"):
             call()
     with condition:
-        with pytest.raises(TypeError, match="n must be an integer"):
+        with pytest.raises(TypeError, match="integer"):
             condition.notify(1.5)
         with pytest.raises(Aborted):
             condition.wait_for(lambda: True, abort=flag)
