@@ -53,8 +53,6 @@ def warp_cache_holding(value: Any) -> Iterator[Any]:
     cached(KEY)
     yield cached
     assert cached.cache_info().misses == 1
-    for path in Path("/dev/shm").glob(f"warp_cache*/*{function.__qualname__}*"):
-        path.unlink()
 
 
 @contextmanager

@@ -11,7 +11,7 @@
 #define CACHE_SLACK 16
 /* Room that the tallies promise, but that no zone and no lane has this often in a row, is not
  * merely on its way from one to the other. */
-#define MOST_IDLE_ROUNDS 1000
+#define MOST_IDLE_ROUNDS 128
 
 /* The entry that the key has at this moment. `split_units` is what it takes for being in pieces. */
 typedef struct {
@@ -315,8 +315,7 @@ static at_dict_status allocate_slowly(Request *request) {
         if (status == AT_DICT_UNMET) { /* The room is on the lists of a lane. */
             AT_DICT_TRY(at_dict_free_outgoing(writer));
             AT_DICT_TRY(at_dict_tidy_lanes(writer));
-            if (idle++)
-                at_os_yield();
+            idle++;
         } else if (status != AT_DICT_OK)
             return status;
     }

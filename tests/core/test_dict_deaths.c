@@ -108,16 +108,8 @@ static bool can_step(void) {
 #endif
 }
 
-static void die_at_every_instruction(at_dict start, void (*call)(const at_dict *)) {
-    const at_dict *dict = &start;
-    size_t bytes = at_dict_bytes(CAPACITY), deaths = 0;
-    void *scratch = private_memory(bytes), *last = private_memory(bytes);
-    Seen old[KEYS], new[KEYS];
-    at_dict trial = copy_of(dict, scratch, dict->head);
-    look(&trial, old);
-    trial = copy_of(dict, scratch, dict->head);
-    call(&trial);
-    look(&trial, new);
+/* A child that is about to make the call, or 0 if this system cannot step one. */
+static pid_t start_stepping(const at_dict *dict, void (*call)(const at_dict *)) {
     pid_t child = start_child();
     if (child == 0) {
         if (!at_token() || !can_step() || ptrace(PTRACE_TRACEME, 0, 0, 0) < 0)
@@ -130,17 +122,37 @@ static void die_at_every_instruction(at_dict start, void (*call)(const at_dict *
     CHECK(waitpid(child, &status, 0) == child);
     if (!WIFSTOPPED(status))
         puts("skipped: this system cannot step a process");
-    else {
-        while (ptrace(PTRACE_SINGLESTEP, child, 0, 0) == 0 && waitpid(child, &status, 0) == child &&
-               WIFSTOPPED(status) && WSTOPSIG(status) == SIGTRAP)
-            if (memcmp(last, dict->head, bytes) != 0) {
-                memcpy(last, dict->head, bytes);
-                survive(dict, scratch, old, new);
-                deaths++;
-            }
-        CHECK(WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP && deaths > 10);
+    return WIFSTOPPED(status) ? child : 0;
+}
+
+/* False when the call has returned, and then the child is gone. */
+static bool step(pid_t child) {
+    int status;
+    CHECK(ptrace(PTRACE_SINGLESTEP, child, 0, 0) == 0 && waitpid(child, &status, 0) == child);
+    CHECK(WIFSTOPPED(status) && (WSTOPSIG(status) == SIGTRAP || WSTOPSIG(status) == SIGSTOP));
+    if (WSTOPSIG(status) == SIGSTOP)
         kill_child(child);
-    }
+    return WSTOPSIG(status) == SIGTRAP;
+}
+
+static void die_at_every_instruction(at_dict start, void (*call)(const at_dict *)) {
+    const at_dict *dict = &start;
+    size_t bytes = at_dict_bytes(CAPACITY), deaths = 0;
+    void *scratch = private_memory(bytes), *last = private_memory(bytes);
+    Seen old[KEYS], new[KEYS];
+    at_dict trial = copy_of(dict, scratch, dict->head);
+    look(&trial, old);
+    trial = copy_of(dict, scratch, dict->head);
+    call(&trial);
+    look(&trial, new);
+    pid_t child = start_stepping(dict, call);
+    while (child && step(child))
+        if (memcmp(last, dict->head, bytes) != 0) {
+            memcpy(last, dict->head, bytes);
+            survive(dict, scratch, old, new);
+            deaths++;
+        }
+    CHECK(!child || deaths > 10);
     free(scratch);
     free(last);
 }
@@ -193,4 +205,34 @@ TEST(dict_survives_a_death_at_every_instruction) {
     die_at_every_instruction(full_dict(false, 1), insert);  /* This drops expired entries. */
     die_at_every_instruction(full_dict(true, 0), insert);   /* This evicts. */
     die_at_every_instruction(dict_after_a_death(), replace);
+}
+
+static at_dict_key victim_key;
+
+static void read_victim(const at_dict *dict) {
+    at_dict_value value;
+    char buffer[LARGEST];
+    CHECK(at_dict_read(dict, &victim_key, &value, buffer, LARGEST, true) == AT_DICT_OK);
+    CHECK(is_whole(&value));
+}
+
+TEST(dict_reader_notices_that_its_room_was_reused) {
+    at_dict dict;
+    at_dict_attach(&dict, shared_memory(at_dict_bytes(CAPACITY)), CAPACITY, false);
+    make_key(&dict, &victim_key, VICTIM);
+    for (int steps = 1; !__has_feature(thread_sanitizer); steps += 1 + steps / 16) {
+        CHECK(put_bytes(&dict, VICTIM, 100, 0) == AT_DICT_OK);
+        pid_t child = start_stepping(&dict, read_victim);
+        for (int i = 0; i < steps; i++)
+            if (!child || !step(child))
+                return;
+        /* An emptied zone fills from its start, so each value lands where the last one was. */
+        remove_key(&dict, VICTIM);
+        CHECK(put_bytes(&dict, VICTIM, 101, 0) == AT_DICT_OK);
+        int status;
+        CHECK(ptrace(PTRACE_CONT, child, 0, 0) == 0 && waitpid(child, &status, 0) == child);
+        CHECK(WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP);
+        kill_child(child);
+        remove_key(&dict, VICTIM);
+    }
 }
