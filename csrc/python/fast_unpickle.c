@@ -4,6 +4,7 @@
 
 /* A class or function takes two more places than it has objects, for a moment. */
 #define STACK_PLACES (PLAIN_MOST_OBJECTS + 4 * PLAIN_MOST_DEPTH)
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 #define MOST_MARKS (PLAIN_MOST_DEPTH + 1)
 
 static PyObject *real_loads, *getattr, *setstate_name, *dict_name;
@@ -34,6 +35,33 @@ static inline PyObject *read_counted(Input *in, size_t width,
     uint64_t size = 0;
     const char *data = read_number(in, &size, width) ? consume(in, size) : NULL;
     return data ? make(data, (Py_ssize_t)size) : NULL;
+}
+
+/* Keys and tags recur from message to message, and making and hashing them is most of the work.
+ * The GIL guards the table, so a free-threaded build does without it. */
+static PyObject *recurring_str(const char *text, Py_ssize_t size) {
+#ifndef Py_GIL_DISABLED
+    static struct {
+        PyObject *str;
+        uint64_t words[2];
+    } recent[256];
+    if (size < (Py_ssize_t)sizeof recent->words) {
+        uint64_t words[2] = {0, (uint64_t)size << 56};
+        for (Py_ssize_t i = 0; i < size; i++)
+            words[i / 8] |= (uint64_t)(uint8_t)text[i] << i % 8 * 8;
+        __auto_type entry = &recent[(words[0] ^ words[1] * 31) * GOLDEN_RATIO >> 56];
+        if (!entry->str || entry->words[0] != words[0] || entry->words[1] != words[1]) {
+            PyObject *str = PyUnicode_FromStringAndSize(text, size);
+            if (!str)
+                return NULL;
+            Py_XDECREF(entry->str);
+            entry->str = str;
+            memcpy(entry->words, words, sizeof words);
+        }
+        return Py_NewRef(entry->str);
+    }
+#endif
+    return PyUnicode_FromStringAndSize(text, size);
 }
 
 /* How many objects lie above the last mark. */
@@ -194,7 +222,7 @@ static inline PyObject *read_object(Input *in, int opcode) {
     case OP_BINFLOAT:
         return read_float(in);
     case OP_BINUNICODE:
-        return read_counted(in, 4, PyUnicode_FromStringAndSize);
+        return read_counted(in, 4, recurring_str);
     case OP_BINBYTES:
         return read_counted(in, 4, PyBytes_FromStringAndSize);
     case OP_BYTEARRAY8:

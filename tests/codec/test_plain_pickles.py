@@ -69,6 +69,12 @@ def test_shared_and_cyclic_containers_keep_their_identity():
     assert arrived[0] is arrived
 
 
+def test_short_strings_that_look_alike_stay_apart():
+    texts = [stem + "\0" * count for stem in ("", "a", "é") for count in range(18)]
+    texts += [f"key {number:11}" for number in range(999)]
+    assert [core.unpickle(core.pickle_plain(text)) for text in texts * 2] == texts * 2
+
+
 def test_every_length_around_the_limit_arrives_whole():
     for length in range(8160, 8200):
         assert through_a_queue(("x" * length, 7)) == ("x" * length, 7)
