@@ -23,10 +23,16 @@ if TYPE_CHECKING:
     from . import synchronize as synchronize
 else:
     from . import _contexts, _mirror
+    from . import context as context
 
     __all__ = list(_standard.__all__)
     globals().update(
-        (name, getattr(_contexts.default if name in vars(_contexts.Context) else _standard, name))
+        (
+            name,
+            getattr(
+                _contexts._default_context if name in vars(_contexts.Context) else _standard, name
+            ),
+        )
         for name in __all__
     )
     __getattr__ = _mirror.submodule_or_standard

@@ -1,4 +1,8 @@
-"""Contexts that make our objects. Each module is imported on first use, as workers start often."""
+"""Contexts that make our objects.
+
+Each module is imported on first use, because workers start often. It is the public one, because
+cloudpickle copies a class whose module has not been imported.
+"""
 
 from __future__ import annotations
 
@@ -25,39 +29,44 @@ class Context(standard.BaseContext):
 
     def Lock(self) -> Any:
         """A lock that any process or thread may release."""
-        from ._locks import Lock
+        from .synchronize import Lock
 
-        return Lock()
+        return Lock(ctx=self)
 
     def RLock(self) -> Any:
         """A lock that the thread which holds it can take again."""
-        from ._locks import RLock
+        from .synchronize import RLock
 
-        return RLock()
+        return RLock(ctx=self)
 
     def Condition(self, lock: Any = None) -> Any:
         """A condition variable, on the given lock or on an RLock of its own."""
-        from ._locks import condition_on
+        from multiprocessing import synchronize as theirs
 
-        return condition_on(lock, self)
+        from .._sync.lock import BaseLock
+        from .synchronize import Condition
+
+        # Only the standard library's Condition can wait on one of the standard library's locks.
+        is_ours = lock is None or isinstance(lock, BaseLock)
+        return (Condition if is_ours else theirs.Condition)(lock, ctx=self)
 
     def Semaphore(self, value: int = 1) -> Any:
         """A semaphore. A permit taken by `with` comes back if its process dies."""
-        from ._locks import Semaphore
+        from .synchronize import Semaphore
 
-        return Semaphore(value)
+        return Semaphore(value, ctx=self)
 
     def BoundedSemaphore(self, value: int = 1) -> Any:
         """A semaphore that cannot be released beyond its first value."""
-        from ._locks import BoundedSemaphore
+        from .synchronize import BoundedSemaphore
 
-        return BoundedSemaphore(value)
+        return BoundedSemaphore(value, ctx=self)
 
     def Event(self) -> Any:
         """An event."""
-        from ._locks import Event
+        from .synchronize import Event
 
-        return Event()
+        return Event(ctx=self)
 
     def Barrier(
         self,
@@ -66,29 +75,29 @@ class Context(standard.BaseContext):
         timeout: float | None = None,
     ) -> Any:
         """A barrier."""
-        from ._locks import Barrier
+        from .synchronize import Barrier
 
-        return Barrier(parties, action, timeout)
+        return Barrier(parties, action, timeout, ctx=self)
 
     def Queue(self, maxsize: int = 0) -> Any:
         """A queue."""
-        from ._queues import Queue
+        from .queues import Queue
 
-        return Queue(maxsize)
+        return Queue(maxsize, ctx=self)
 
     def JoinableQueue(self, maxsize: int = 0) -> Any:
         """A queue with `task_done` and `join`."""
-        from ._queues import JoinableQueue
+        from .queues import JoinableQueue
 
-        return JoinableQueue(maxsize)
+        return JoinableQueue(maxsize, ctx=self)
 
     def SimpleQueue(self) -> Any:
         """A queue with only `put`, `get`, `empty` and `close`."""
         if sys._getframe(1).f_globals.get("__name__") in _NEED_A_PIPE:
             return super().SimpleQueue()
-        from ._queues import SimpleQueue
+        from .queues import SimpleQueue
 
-        return SimpleQueue()
+        return SimpleQueue(ctx=self)
 
     def Pool(
         self,
@@ -98,31 +107,31 @@ class Context(standard.BaseContext):
         maxtasksperchild: int | None = None,
     ) -> Any:
         """A pool of this context's processes. A task whose worker dies raises WorkerDied."""
-        from ._pool import Pool
+        from .pool import Pool
 
         return Pool(processes, initializer, initargs, maxtasksperchild, self.get_context())
 
     def RawValue(self, typecode_or_type: Any, *args: Any) -> Any:
         """A ctypes object in shared memory."""
-        from ._ctypes import RawValue
+        from .sharedctypes import RawValue
 
         return RawValue(typecode_or_type, *args)
 
     def RawArray(self, typecode_or_type: Any, size_or_initializer: Any) -> Any:
         """A ctypes array in shared memory."""
-        from ._ctypes import RawArray
+        from .sharedctypes import RawArray
 
         return RawArray(typecode_or_type, size_or_initializer)
 
     def Value(self, typecode_or_type: Any, *args: Any, lock: Any = True) -> Any:
         """A ctypes object in shared memory, behind a lock."""
-        from ._ctypes import Value
+        from .sharedctypes import Value
 
         return Value(typecode_or_type, *args, lock=lock)
 
     def Array(self, typecode_or_type: Any, size_or_initializer: Any, *, lock: Any = True) -> Any:
         """A ctypes array in shared memory, behind a lock."""
-        from ._ctypes import Array
+        from .sharedctypes import Array
 
         return Array(typecode_or_type, size_or_initializer, lock=lock)
 
@@ -142,6 +151,7 @@ class ForkServerContext(Context, standard.ForkServerContext):
     """Starts processes from the standard library's fork server."""
 
 
+@in_module("context")
 class _DefaultContext(Context):
     """Follows the standard library's start method, so that there is only one to set."""
 
@@ -151,4 +161,4 @@ class _DefaultContext(Context):
 
 
 _BY_METHOD = {"fork": ForkContext(), "spawn": SpawnContext(), "forkserver": ForkServerContext()}
-default = _DefaultContext()
+_default_context = _DefaultContext()

@@ -14,8 +14,8 @@ from .._os import program
 from .._os.mutex import Mutex
 from .._os.native import core
 from .._sync.claim import Forwarded
-from ._locks import RLock
 from ._mirror import in_module
+from .synchronize import RLock
 
 _public = in_module("sharedctypes")
 
@@ -67,9 +67,13 @@ def _described(form: Any) -> Any:
     return _described(form[0]) * form[1] if isinstance(form, tuple) else form
 
 
+def _private_copy(self: Any, memo: object = None) -> Any:
+    return _described(self._form).from_buffer_copy(self)
+
+
 def _reduce(self: Any) -> tuple[Any, ...]:
     if not hasattr(self, "_place"):  # It was made by calling type(shared), in private memory.
-        return _described(self._form).from_buffer_copy(self).__reduce__()  # type: ignore[no-any-return]
+        return _private_copy(self).__reduce__()  # type: ignore[no-any-return]
     return rebuild_shared, (self._form, *self._place)
 
 
@@ -77,6 +81,7 @@ def _reduce(self: Any) -> tuple[Any, ...]:
 def _shared_type(ctype: Any) -> Any:
     """A subclass that pickles by reference. The type itself has to go on pickling by value."""
     members = {"_form": _describe(ctype), "__reduce__": _reduce, "__module__": ctype.__module__}
+    members |= {"__copy__": _private_copy, "__deepcopy__": _private_copy}
     if issubclass(ctype, ctypes._SimpleCData):
         members["__repr__"] = lambda self: repr(ctype.from_buffer(self))
     return type(ctype)(ctype.__name__, (ctype,), members)
@@ -92,11 +97,12 @@ def rebuild_shared(form: Any, segment: Segment, offset: int) -> Any:
 
 def _zeroed(ctype: Any) -> Any:
     size = ctypes.sizeof(ctype)
-    return rebuild_shared(vars(ctype).get("_form", ctype), *_arena.allocate(size))
+    return rebuild_shared(ctype, *_arena.allocate(size))
 
 
 def _type_for(typecode_or_type: Any) -> Any:
-    return standard.typecode_to_type.get(typecode_or_type, typecode_or_type)  # type: ignore[attr-defined]
+    ctype = standard.typecode_to_type.get(typecode_or_type, typecode_or_type)  # type: ignore[attr-defined]
+    return _described(getattr(ctype, "_form", ctype))
 
 
 @_public
@@ -119,7 +125,7 @@ def RawArray(typecode_or_type: Any, size_or_initializer: Any) -> Any:
 @_public
 def copy(obj: Any) -> Any:
     """A copy of a ctypes object, in shared memory."""
-    shared = _zeroed(type(obj))
+    shared = _zeroed(_type_for(type(obj)))
     ctypes.memmove(ctypes.addressof(shared), ctypes.addressof(obj), ctypes.sizeof(shared))
     return shared
 
@@ -132,7 +138,7 @@ class SynchronizedBase(core.Synchronized, standard.SynchronizedBase):  # type: i
     __exit__: Any = Forwarded("_lock.__exit__")
 
     def __init__(self, obj: Any, lock: Any = None, ctx: Any = None) -> None:
-        super().__init__(obj, lock or RLock())
+        super().__init__(obj, lock or RLock(ctx=ctx))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return synchronized, (self._obj, self._lock)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from .._memory.header import Traits
 from .._memory.options import whole_number
 from .._os.exit import ExitHook
-from .._os.native import lib
+from .._os.native import core, lib
 from .._sync import barrier, condition, event, lock, rlock, semaphore
 from ._mirror import in_module
 from ._state import TupleState
@@ -20,17 +20,23 @@ from ._state import TupleState
 _public = in_module("synchronize")
 
 # Entries remove themselves through dict.pop, where no Python code runs that could ignore a Ctrl-C.
-_locks: dict[int, weakref.ref[Lock]] = {}
+_handles: dict[int, weakref.ref[core.Lock | core.Semaphore]] = {}
 
 
-def _disown_locks() -> None:
-    for reference in _locks.copy().values():
-        if (each := reference()) is not None:
-            each._disown()
+def _disown_all() -> None:
+    for reference in _handles.copy().values():
+        if (handle := reference()) is not None:
+            handle._disown()
 
 
 # This comes just before the process lets go of its memory and its token.
-_exit_hook = ExitHook(_disown_locks, priority=-99)
+_exit_hook = ExitHook(_disown_all, priority=-99)
+
+
+def disown_at_exit(handle: core.Lock | core.Semaphore) -> None:
+    """Keep a normal exit from looking like a death with whatever the handle then holds."""
+    _handles[id(handle)] = weakref.ref(handle, partial(_handles.pop, id(handle)))
+    _exit_hook.install()
 
 
 class _SemLock:
@@ -68,8 +74,7 @@ class Lock(TupleState, lock.Lock, standard.Lock):
 
     def _configure(self, traits: Traits) -> None:
         self._anyone_releases = self._polls_quietly = True
-        _locks[id(self)] = weakref.ref(self, partial(_locks.pop, id(self)))
-        _exit_hook.install()
+        disown_at_exit(self)
 
 
 @_public
@@ -91,7 +96,8 @@ class RLock(TupleState, rlock.RLock, standard.RLock):
 
 @_public
 class Semaphore(TupleState, semaphore.Semaphore, standard.Semaphore):
-    """A permit taken by `with` comes back if its process dies."""
+    """A permit taken by `with` comes back if its process dies, and only once: a `release()` that
+    makes up for it, as the standard library requires, adds no other."""
 
     _semlock = property(_SemLock)
 
@@ -99,6 +105,10 @@ class Semaphore(TupleState, semaphore.Semaphore, standard.Semaphore):
         if whole_number(value, "value") < 0:
             raise OSError(errno.EINVAL, f"a semaphore's value must be at least 0, not {value}")
         super().__init__(value)
+
+    def _configure(self, traits: Traits) -> None:
+        super()._configure(traits)
+        self._settles = True
 
 
 @_public
@@ -126,13 +136,6 @@ class Condition(TupleState, condition.Condition, standard.Condition):
         super().__init__(lock)
 
 
-def condition_on(given: Any, context: Any) -> Any:
-    """Only the standard library's Condition can wait on one of the standard library's locks."""
-    if given is None or isinstance(given, lock.BaseLock):
-        return Condition(given)
-    return standard.Condition(given, ctx=context)
-
-
 @_public
 class Event(TupleState, event.Event, standard.Event):
     """A killed waiter holds up nobody."""
@@ -153,7 +156,8 @@ class Barrier(TupleState, barrier.Barrier, standard.Barrier):
         *,
         ctx: object = None,
     ) -> None:
-        super().__init__(parties, action, timeout)
+        whole = isinstance(parties, float) and parties % 1 == 0
+        super().__init__(int(parties) if whole else parties, action, timeout)
 
     def _leave_unfinished(self, arrival: barrier.Arrival, party: barrier.Party) -> None:
         """The next wait joins the next round."""

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import multiprocessing
+import signal
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import islice, starmap
+from itertools import chain, islice, starmap
 from multiprocessing import pool as standard
 from multiprocessing.process import BaseProcess
+from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 from .._os import cpus
 from .._os.exit import ExitHook
+from .._os.program import getpid
 from .._pool.executor import ProcessPool
 from ._mirror import in_module
 from ._results import ApplyResult, Callback, IMapIterator, IMapUnorderedIterator, MapResult
@@ -24,6 +28,9 @@ Function = Callable[..., Any]
 
 # `map` makes as many chunks for each worker as the standard library does.
 _CHUNKS_PER_WORKER = 4
+_IMMUTABLE = frozenset({NoneType, bool, int, float, complex, str, bytes})
+# A worker that handles SIGTERM has this long before it is killed.
+_TERMINATE_SECONDS = 5.0
 
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
@@ -48,6 +55,31 @@ def _chunks_of(iterable: Iterable[Any], size: int) -> Iterator[tuple[Any, ...]]:
     items = iter(iterable)
     while chunk := tuple(islice(items, size)):
         yield chunk
+
+
+def _has_no_state(function: object) -> bool:
+    """Whether items could share one copy of it. The standard library gives each its own."""
+    if isinstance(function, partial):
+        bound = *function.args, *function.keywords.values()
+        return _has_no_state(function.func) and _IMMUTABLE.issuperset(map(type, bound))
+    if isinstance(function, BuiltinFunctionType):
+        return isinstance(function.__self__, ModuleType)
+    return isinstance(function, FunctionType | type)
+
+
+def _start_forked(handlers: dict[int, Any], initializer: Function | None, *initargs: Any) -> None:
+    """A ProcessPool's worker forgets its parent's signal handlers, and this pool's keeps them."""
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    if initializer is not None:
+        initializer(*initargs)
+
+
+def _own_handlers() -> dict[int, Any]:
+    handlers = {
+        int(each): signal.getsignal(each) for each in signal.Signals if each != signal.SIGINT
+    }
+    return {number: handler for number, handler in handlers.items() if callable(handler)}
 
 
 def _make_worker(
@@ -86,13 +118,18 @@ class Pool(standard.Pool):
         ):
             raise ValueError(f"maxtasksperchild must be above 0 or None, not {maxtasksperchild!r}")
         self._ctx = context or multiprocessing.get_context()
+        if initializer is not None and not callable(initializer):
+            raise TypeError(f"initializer must be callable, not {type(initializer).__name__}")
+        initargs = () if initializer is None else initargs
+        if self._ctx.get_start_method() == "fork" and (handlers := _own_handlers()):
+            initializer = partial(_start_forked, handlers, initializer)
         self._executor = executor = _Executor(
-            self._processes, self._ctx, initializer, initargs if initializer else (),
+            self._processes, self._ctx, initializer, initargs,
             max_tasks_per_child=maxtasksperchild, max_queue=sys.maxsize,
         )  # fmt: skip
         executor._spec = executor._spec._replace(make_process=partial(_make_worker, self.Process))
         executor._start()
-        self._state = "RUN"
+        self._state, self._pid = "RUN", getpid()
         _exit_hook.install()
         _pools.add(self)
 
@@ -189,7 +226,10 @@ class Pool(standard.Pool):
         if chunksize < 1:
             raise ValueError(f"chunksize must be at least 1, not {chunksize}")
         if chunksize == 1:  # Quick items travel together, yet each succeeds or fails alone.
-            self._executor._map(func, iterable, False, None, results.deliver, results.finish)
+            # The pool pickles each item of an iterator alone, so that no two share an object.
+            items = iterable if isinstance(iterable, range) else chain.from_iterable([iterable])
+            size = None if _has_no_state(func) else 1
+            self._executor._map(func, items, False, size, results.deliver, results.finish)
             return results
         run, chunks = partial(_run_chunk, map, func), _chunks_of(iterable, chunksize)
         self._executor._map(run, chunks, False, 1, results.deliver, results.finish)
@@ -210,9 +250,13 @@ class Pool(standard.Pool):
             self._executor.shutdown(wait=False)
 
     def terminate(self) -> None:
-        """Stop the workers now."""
+        """Send the workers SIGTERM, and wait for them to go."""
         self._state = "TERMINATE"
-        self._executor._terminate("the pool was terminated")
+        self._executor._abort_all("the pool was terminated", _TERMINATE_SECONDS)
+        for worker in self._pool if self._pid == getpid() else ():
+            with suppress(ValueError, AttributeError):  # It has ended, and been closed.
+                worker.terminate()
+        self._executor.shutdown()
 
     def join(self) -> None:
         """Wait for the workers to go, after `close` or `terminate`."""

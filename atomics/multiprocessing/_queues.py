@@ -11,8 +11,11 @@ from typing import Any, NoReturn
 from .._channels.queue.queue import Queue as SharedQueue
 from .._codec.message import pack
 from .._errors import OwnerDied
+from .._memory.header import Traits
+from .._os.program import getpid
 from .._sync.semaphore import Semaphore
 from .._values.counter import Counter
+from ._locks import disown_at_exit
 from ._mirror import in_module
 from ._reader import Reader
 from ._state import TupleState
@@ -36,32 +39,45 @@ def _pickling_error(obj: object) -> Exception | None:
 class Queue(TupleState, SharedQueue, standard.Queue):  # type: ignore[misc, type-arg]
     """`put` pickles at once, and the message is in the queue when it returns."""
 
-    # What goes on answering for a handle that has been closed.
-    _remains: SharedQueue[Any] | None = None
+    # `close` is a mark for one process, since threads and later children may go on using the queue.
+    _closed_in = 0
     _has_put = False
+    # A subclass may use these attributes.
+    closed = False
+    maxsize = 0
 
     def __init__(self, maxsize: int = 0, *, ctx: object = None) -> None:
         super().__init__(maxsize)
+        self.maxsize, self._maxsize = max(maxsize, 0), maxsize if maxsize > 0 else 2**31 - 1
 
     def __getstate__(self) -> Any:
         (attributes,) = super().__getstate__()
-        return ({name: attributes[name] for name in attributes.keys() - {"_has_put", "_reader"}},)
+        local = {"_closed_in", "_has_put", "_reader"}
+        return ({name: attributes[name] for name in attributes.keys() - local},)
+
+    @property
+    def _closed(self) -> bool:
+        return self._closed_in == getpid()
 
     def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:  # type: ignore[override]
         """Send the object. One that cannot be pickled is reported on stderr, and dropped."""
+        if self._closed_in and self._closed:
+            raise ValueError(f"{self!r} is closed")
         self._has_put = True
         try:
             _put(self, obj, block, timeout)
         except queue.Full:
             raise
         except Exception:
-            if self.closed or (error := _pickling_error(obj)) is None:
+            if (error := _pickling_error(obj)) is None:
                 raise
             self._on_queue_feeder_error(error, obj)
 
-    def put_nowait(self, obj: Any) -> None:
-        """As `put(obj, False)`."""
-        self.put(obj, False)
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:  # type: ignore[override]
+        """Return the next object. Raises queue.Empty on timeout."""
+        if self._closed_in and self._closed:
+            raise ValueError(f"{self!r} is closed")
+        return _get(self, block, timeout)
 
     @staticmethod
     def _on_queue_feeder_error(error: Exception, obj: object) -> None:
@@ -69,61 +85,63 @@ class Queue(TupleState, SharedQueue, standard.Queue):  # type: ignore[misc, type
 
     @cached_property
     def _reader(self) -> Reader:
-        return Reader(self._plain())
-
-    def _plain(self) -> SharedQueue[Any]:
-        """Another handle, which stays open."""
-        return self._remains or SharedQueue.__new__(SharedQueue)._bind_to(
-            self._memory, self._origin
-        )
+        # A handle of its own does not keep this object alive.
+        return Reader(SharedQueue.__new__(SharedQueue)._bind_to(self._memory, self._origin))
 
     def close(self) -> None:
-        """Make this handle's `put` and `get` raise ValueError."""
-        self._remains = self._plain()
-        super().close()
+        """Make this process's later calls of `put` and `get` raise ValueError."""
+        self._closed_in = getpid()
 
-    def qsize(self) -> int:
-        """How many messages wait. A snapshot."""
-        return SharedQueue.qsize(self._remains or self)
+    def join_thread(self) -> None:
+        """Returns at once, since a message is in the queue when `put` returns."""
+        assert self._closed, f"{self!r} is not closed"
 
     def empty(self) -> bool:
         """Whether no message waits. A snapshot."""
-        if self._remains and self._has_put:
+        if self._closed_in and self._closed and self._has_put:
             raise OSError("handle is closed")
         return not self.qsize()
 
-    def full(self) -> bool:
-        """Whether `maxsize` messages wait. A snapshot."""
-        return SharedQueue.full(self._remains or self)
+
+@_public
+class _TasksInHand(Semaphore):
+    """Each `get` takes a permit as a block would, and `task_done` returns it.
+
+    A process that exits normally may have passed its tasks on, so only a killed one loses them.
+    """
+
+    def __init__(self) -> None:
+        self._create(None, initial=_PLENTY.to_bytes(8, "little"))
+
+    def _configure(self, traits: Traits) -> None:
+        super()._configure(traits)
+        self._disowns = True
+        disown_at_exit(self)
 
 
 @_public
 class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-arg]
-    """`join` raises OwnerDied if all that it waits for was taken by processes that have died."""
+    """`join` raises OwnerDied if all that it waits for was taken by processes that were killed."""
 
     def __init__(self, maxsize: int = 0, *, ctx: object = None) -> None:
         super().__init__(maxsize)
         # The unfinished tasks are those sent less those done, which no killed sender can falsify.
         self._done = Counter()
         self._known_sent = 0
-        # Each `get` takes a permit as a block would, and `task_done` returns it.
-        self._in_hand = Semaphore.__new__(Semaphore)
-        self._in_hand._create(None, initial=_PLENTY.to_bytes(8, "little"))
+        self._in_hand = _TasksInHand()
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:  # type: ignore[override]
         """Return the next object, which is this process's task until `task_done`."""
+        if self._closed_in and self._closed:
+            raise ValueError(f"{self!r} is closed")
         task = _get(self, block, timeout)
         self._in_hand._take(True)
         return task
 
-    def get_nowait(self) -> Any:
-        """As `get(False)`."""
-        return self.get(False)
-
     def task_done(self) -> None:
         """Count one task as finished."""
         if not self._done.try_increment(1, limit=self._known_sent):
-            self._known_sent = (self._remains or self)._sent()
+            self._known_sent = self._sent()
             if not self._done.try_increment(1, limit=self._known_sent):
                 raise ValueError("task_done() called too many times")
         self._in_hand.__exit__()
@@ -132,14 +150,14 @@ class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-a
         """How many tasks are unfinished, if the dead have them all; otherwise 0."""
         free, of_the_living, of_the_dead = self._in_hand._census()
         done_for_others = free + of_the_living + of_the_dead - _PLENTY
-        unfinished = (self._remains or self)._sent() - self._done.value
+        unfinished = self._sent() - self._done.value
         is_stuck = not of_the_living and not self.qsize()
         return unfinished if is_stuck and unfinished <= of_the_dead - done_for_others else 0
 
     def join(self) -> None:
         """Wait until every task that was put is done."""
         lost = 0
-        while self._done.value < (sent := (self._remains or self)._sent()):
+        while self._done.value < (sent := self._sent()):
             if not self._done.wait_at_least(sent, _LOOK_EVERY_SECONDS):
                 lost, before = self._lost(), lost
                 if lost and lost == before:

@@ -12,6 +12,7 @@ from multiprocessing import TimeoutError
 from multiprocessing import pool as standard
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._errors import WorkerDied
 from .._pool.failure import RemoteTraceback
 from ._mirror import in_module
 
@@ -23,12 +24,24 @@ _public = in_module("pool")
 Callback = Callable[[Any], object] | None
 
 
-def _with_standard_cause(error: BaseException) -> BaseException:
+class _TaskExited(WorkerDied):
+    """The standard library's worker dies of this. Raised as it is, it would end the parent."""
+
+    def __str__(self) -> str:
+        return f"a task raised {self.__cause__!r}, which ends a worker"
+
+
+def _as_standard(error: BaseException) -> BaseException:
     if isinstance(cause := error.__cause__, RemoteTraceback):
         text = str(cause).partition("\n")[2]
         cause = standard.RemoteTraceback(f'\n"""\n{text}\n"""')  # type: ignore[attr-defined]
         object.__setattr__(error, "__cause__", cause)  # It may be a frozen dataclass.
-    return error
+    if isinstance(error, Exception):
+        return error
+    code = getattr(error, "code", 1) or 0
+    exited = _TaskExited(0, code if isinstance(code, int) else 1)
+    exited.__cause__ = error
+    return exited
 
 
 @_public
@@ -86,7 +99,7 @@ class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
 
     def set_exception(self, error: BaseException) -> None:
         callback = None if self._pool._is_terminated else self._error_callback
-        self._end(False, _with_standard_cause(error), callback)
+        self._end(False, _as_standard(error), callback)
 
 
 @_public
@@ -151,7 +164,7 @@ class IMapIterator(standard.IMapIterator):  # type: ignore[type-arg]
 
     def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
         if error is not None:
-            values = [*values, _Raise(_with_standard_cause(error))]
+            values = [*values, _Raise(_as_standard(error))]
         if values:
             self._hand_over(first, values)
 

@@ -128,6 +128,7 @@ at_status at_permits_reap(at_semaphore *semaphore, const at_permits *own) {
             return AT_CORRUPT;
         }
         move(semaphore, own, token, index, (int64_t)held, 0);
+        atomic_fetch_add_explicit(&semaphore->reaped, (uint32_t)held, memory_order_seq_cst);
         store(&holder->owner, 0);
         at_bell_ring(&semaphore->bell);
     }
@@ -202,12 +203,25 @@ at_status at_permit_take(at_semaphore *semaphore, at_permits *own, bool owned, a
     return status == AT_WAIT ? take_slowly(semaphore, own, owned, pacer) : status;
 }
 
+/* Whether the permit being added has already come back from the dead. */
+static bool settle(at_semaphore *semaphore, const at_permits *own) {
+    at_permit_census census;
+    if (at_permits_reap(semaphore, own) != AT_OK)
+        return false;
+    uint32_t reaped = atomic_load_explicit(&semaphore->reaped, memory_order_seq_cst);
+    while (reaped && at_permits_count(semaphore, own, &census) == AT_OK &&
+           census.free + census.of_the_living >= load(&semaphore->initial))
+        if (atomic_compare_exchange_strong_explicit(&semaphore->reaped, &reaped, reaped - 1,
+                                                    memory_order_seq_cst, memory_order_seq_cst))
+            return true;
+    return false;
+}
+
 at_status at_permit_add(at_semaphore *semaphore, const at_permits *own) {
+    if (own->settles && reach_of(semaphore, own) && settle(semaphore, own))
+        return AT_OK;
     at_status status = change_word(semaphore, own, 1, 0);
     at_bell_ring(&semaphore->bell);
-    /* This permit may be meant to replace a dead holder's, which must not come back later too. */
-    if (own->bounded && reach_of(semaphore, own))
-        at_permits_reap(semaphore, own);
     return status;
 }
 

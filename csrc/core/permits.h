@@ -21,6 +21,7 @@
 typedef struct {
     uint32_t holders; /* the length of the table */
     bool bounded;     /* whether the free permits may never exceed `initial` */
+    bool settles;     /* whether a permit too many stands for one that came back from the dead */
     uint32_t index;   /* its holder while it has permits, and else where to look for one first */
     uint64_t token, held;
     uint64_t inherited; /* permits that stayed with the parent at a fork */

@@ -37,7 +37,7 @@ typedef struct {
 typedef struct {
     _Atomic uint64_t initial;
     at_bell bell;
-    uint32_t unused;
+    _Atomic uint32_t reaped; /* permits that came back from the dead, and were not settled */
     _Atomic uint64_t word;
     _Atomic uint64_t reach; /* no holder lies beyond this many */
     at_lane lanes[AT_SEMAPHORE_LANES];

@@ -7,6 +7,7 @@
 typedef struct {
     Handle handle;
     at_permits own;
+    bool disowns; /* It returns its permits when it is dropped. */
     Memory *kept; /* Blocks that are open keep the memory, so that they can end after close(). */
 } Semaphore;
 
@@ -72,15 +73,6 @@ static PyObject *leave_async(Semaphore *self, PyObject *const *args, Py_ssize_t 
     return awaitable(give(self, true));
 }
 
-static PyObject *reap(Semaphore *self, PyObject *unused) {
-    HOLD(self);
-    at_semaphore *semaphore = shared_or_raise(self);
-    if (!semaphore)
-        return NULL;
-    at_status status = at_permits_reap(semaphore, &self->own);
-    return status == AT_OK ? NONE() : raise_status(self, status);
-}
-
 /* _census() -> the permits that are free, those of the living, and those of the dead */
 static PyObject *census(Semaphore *self, PyObject *unused) {
     HOLD(self);
@@ -98,7 +90,19 @@ static PyObject *census(Semaphore *self, PyObject *unused) {
                          (unsigned long long)found.of_the_dead);
 }
 
+static void disown(Semaphore *self) {
+    while (self->disowns && self->own.held)
+        at_permit_return((at_semaphore *)self->kept->start, &self->own);
+}
+
+static PyObject *disown_method(Semaphore *self, PyObject *unused) {
+    HOLD(self);
+    disown(self);
+    return NONE();
+}
+
 static void dealloc(PyObject *self) {
+    disown((Semaphore *)self);
     Py_CLEAR(((Semaphore *)self)->kept);
     handle_dealloc(self);
 }
@@ -112,13 +116,15 @@ static PyMethodDef methods[] = {
     METHOD("__exit__", leave, METH_FASTCALL, NULL),
     METHOD("__aexit__", leave_async, METH_FASTCALL, NULL),
     METHOD("_take", take_once, METH_O, NULL),
-    METHOD("_reap", reap, METH_NOARGS, NULL),
+    METHOD("_disown", disown_method, METH_NOARGS, NULL),
     METHOD("_census", census, METH_NOARGS, NULL),
     {0},
 };
 
 static PyMemberDef members[] = {
     {"_holders", T_UINT, offsetof(Semaphore, own.holders), 0, NULL},
+    {"_settles", T_BOOL, offsetof(Semaphore, own.settles), 0, NULL},
+    {"_disowns", T_BOOL, offsetof(Semaphore, disowns), 0, NULL},
     {"_bounded", T_BOOL, offsetof(Semaphore, own.bounded), 0, NULL},
     {0},
 };

@@ -1,5 +1,6 @@
 """atomics.multiprocessing: its names, and where it does more than the standard library."""
 
+import copy
 import ctypes
 import multiprocessing
 import multiprocessing.queues
@@ -108,7 +109,9 @@ def test_raw_objects_are_ctypes_objects():
     np.ctypeslib.as_array(array)[0] = np.frombuffer(array)[2]
     assert array[:] == [3, 2, 3] and repr(number) == "c_int(5)" and len(mp.RawArray("b", 0)) == 0
     assert pickle.loads(pickle.dumps(type(number)(6))).value == 6
-    assert mp.sharedctypes.copy(number).value == 5
+    assert mp.sharedctypes.copy(number).value == mp.RawArray(type(number), [5])[0] == 5
+    copy.copy(number).value = 6
+    assert number.value == 5
 
 
 def test_a_hundred_thousand_values_fit_and_a_child_gets_its_own(processes):
@@ -145,12 +148,31 @@ def test_waiting_for_a_killed_holder_raises(processes, make):
         assert owner_died
 
 
-def test_a_bounded_semaphore_keeps_its_bound_after_a_death(processes):
-    semaphore = mp.BoundedSemaphore()
+@pytest.mark.parametrize("make", [mp.Semaphore, mp.BoundedSemaphore])
+@pytest.mark.parametrize("noticed", [False, True])
+def test_releasing_for_a_killed_holder_makes_no_extra_permit(processes, make, noticed):
+    semaphore = make()
     processes.join(processes.start(lambda: semaphore.__enter__() and die()), exitcode=-9)
-    semaphore.release()  # A supervisor makes up for the dead, as the standard library requires.
-    assert semaphore.get_value() == 1
-    assert [semaphore.acquire(timeout=0.1) for _ in range(2)] == [True, False]
+    if noticed:
+        assert semaphore.acquire(False)
+        semaphore.release()
+    semaphore.release()
+    assert [semaphore.acquire(timeout=0.06) for _ in range(2)] == [True, False]
+
+
+def test_join_waits_for_a_task_that_was_passed_on(processes):
+    tasks = mp.JoinableQueue()
+    tasks.put(1)
+    processes.join(processes.start(tasks.get))
+    processes.start(lambda: (time.sleep(0.8), tasks.task_done()))
+    tasks.join()
+    processes.join()
+
+
+def test_closing_a_queue_concerns_only_later_calls_in_this_process(processes):
+    (closed_here := mp.Queue()).close()
+    processes.join(processes.start(closed_here.put, 1))
+    assert pickle.loads(pickle.dumps(closed_here)).get() == 1
 
 
 def test_join_raises_if_the_dead_have_the_last_tasks(processes):
@@ -185,6 +207,7 @@ class CountingQueue(mp.queues.Queue):
     def __init__(self):
         super().__init__(ctx=mp.get_context("fork"))
         self.size = mp.Value("i")
+        self.name, self.maxsize, self.closed = "counting", 5, False
 
     def __getstate__(self):
         return (*super().__getstate__(), self.size)
@@ -235,6 +258,7 @@ def closed(make):
         lambda mp: mp.Condition().notify(),
         lambda mp: mp.Queue(None),
         lambda mp: mp.Queue().get(timeout=-1),
+        lambda mp: mp.Queue().join_thread(),
         lambda mp: closed(mp.Queue).put(1),
         lambda mp: closed(mp.SimpleQueue).get(),
         lambda mp: mp.SimpleQueue().put(sys.stdout),
@@ -286,6 +310,45 @@ def test_a_task_whose_worker_dies_fails_alone(processes, request):
 def test_stop_iteration_does_not_shorten_a_map():
     with FORK.Pool(1) as pool, pytest.raises(RuntimeError, match="StopIteration"):
         pool.map(next, [iter([1]), iter([])])
+
+
+def test_imap_gives_each_item_its_own_objects():
+    with FORK.Pool(1) as pool:
+        assert set(pool.imap(list.pop, [[1]] * 300)) == set(pool.imap([1].pop, [0] * 300)) == {1}
+        assert set(pool.imap(pop_first, [([1], 0)] * 300)) == {1}
+
+
+def pop_first(pair):
+    return pair[0].pop()
+
+
+def test_a_task_that_exits_does_not_end_the_parent():
+    with FORK.Pool(1) as pool, pytest.raises(WorkerDied, match=r"SystemExit\(3\)") as caught:
+        pool.apply(sys.exit, [3])
+    assert caught.value.exitcode == 3
+
+
+@pytest.mark.needs_sweep
+def test_a_forked_worker_handles_sigterm_as_its_parent_would():
+    cleaned_up = mp.Event()
+    usual = signal.signal(signal.SIGTERM, lambda *_: (cleaned_up.set(), os._exit(0)))
+    try:
+        with FORK.Pool(1) as pool:
+            pool.apply(int)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert cleaned_up.is_set()
+
+
+@pytest.mark.needs_sweep
+def test_initargs_in_a_fresh_interpreter():
+    run_python("""
+        import atomics.multiprocessing as mp
+
+        shared = [mp.Value("i"), mp.JoinableQueue(), mp.get_context()]
+        with mp.get_context("spawn").Pool(1, len, [shared]) as pool:
+            assert pool.apply(abs, [-1]) == 1
+    """)
 
 
 def remember(value):
