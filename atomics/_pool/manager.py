@@ -6,6 +6,7 @@ import math
 import pickle
 import queue
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
@@ -26,7 +27,7 @@ from .condition import Condition
 from .dispatch import Dispatcher, Outcome
 from .failure import Failure
 from .process import Origins, WorkerProcess
-from .protocol import CANNOT_START, FAILED, HELLO, RESULT, Channels
+from .protocol import CANNOT_START, FAILED, HELLO, PLAIN_ITEM, RESULT, Channels
 from .spec import WorkerSpec
 from .statistics import PoolStatistics
 from .stopping import Stopper
@@ -171,19 +172,33 @@ class Manager:
         self._handle([self._reports.get() for _ in range(self._reports.qsize())])
 
     def _handle(self, reports: list[tuple[int, int, int, Any]]) -> None:
+        plain_items: defaultdict[int, list[Any]] = defaultdict(list)
         for kind, index, task_id, detail in reports:
             worker = self._workers[index]
             if worker.incoming is not None:
                 self._pump_in(worker)
+            if kind == PLAIN_ITEM:
+                plain_items[task_id].append(detail)
+                continue
+            if plain_items:
+                self._hand_over(plain_items)
             if kind > CANNOT_START:
                 self._handle_notice(kind, worker, task_id, detail)
             elif type(detail) is not int:
                 self._handle_message(kind, worker, task_id, detail)
             else:
                 worker.incoming, self._arriving[index] = Incoming(detail), (kind, task_id)
+        if plain_items:
+            self._hand_over(plain_items)
         if outcomes := self._outcomes:
             self._outcomes = []
             self.dispatcher.end(outcomes)
+
+    def _hand_over(self, plain_items: dict[int, list[Any]]) -> None:
+        while plain_items:
+            task_id, items = plain_items.popitem()
+            if (task := self.dispatcher.tasks.get(task_id)) is not None:
+                task.add_plain_items(items)
 
     def _pump_in(self, worker: WorkerProcess) -> None:
         if (incoming := worker.pump_in()) is not None:

@@ -18,8 +18,9 @@ INLINE_BYTES = 16 << 10
 # A task's round trip is three wake-ups in a row, which an ordinary spin would not outlast.
 EXTRA_SPIN_NS = 80_000
 
-# How much a stream may run ahead of its reader. An item counts 1, and 1 more for each INLINE_BYTES.
-STREAM_WINDOW = 256
+# A stream may run this far ahead of its reader. An item counts 1, and unless it is a PLAIN_ITEM
+# also 1 for each STREAM_UNIT_BYTES. With less, the threads would spend their time taking turns.
+STREAM_WINDOW, STREAM_UNIT_BYTES = 1024, 4096
 
 # A message as it stands in an offer or report: a pickle, a whole parcel, or the size of a parcel
 # that follows through a ring.
@@ -43,6 +44,7 @@ Offer = tuple[int, int, int, bool, Payload]
     HELLO,  # the worker's token, and its Manifest if that was asked for
     CANNOT_START,  # the Failure of the main script or the initializer
     # The detail of these is:
+    PLAIN_ITEM,  # the next item of a stream itself, which is small and cannot fail to load
     RECORDS,  # the journal of a chunk
     STARTED,  # the time
     FLAGGED,  # the task's AbortFlag
@@ -52,7 +54,7 @@ Offer = tuple[int, int, int, bool, Payload]
     READY,  # None
     RETIRING,  # None
     POKE,  # None. It comes from the parent's other threads.
-) = range(15)
+) = range(16)
 
 
 class Channels(NamedTuple):

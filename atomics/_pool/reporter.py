@@ -25,12 +25,12 @@ def _pack_with_copies() -> Callable[[object], Message]:
 
 class Reporter:
     def __init__(self, link: Link) -> None:
-        self._link, self._worker = link, link.worker
-        self._put = link.channels.reports.put
+        self._link, self.worker = link, link.worker
+        self.put = link.channels.reports.put
         self.inbox, self._outbox = link.inbox.consumer(), link.outbox.producer()
 
     def report(self, kind: int, task: int = 0, detail: object = None) -> None:
-        self._put((kind, self._worker, task, detail))
+        self.put((kind, self.worker, task, detail))
 
     def pack(self, value: object) -> Message:
         try:
@@ -55,7 +55,7 @@ class Reporter:
     def send(self, kind: int, task: int, message: Message) -> int:
         """Return how many bytes it had."""
         if type(message) is bytes and len(message) <= INLINE_BYTES:
-            self._put((kind, self._worker, task, message))
+            self.put((kind, self.worker, task, message))
             return len(message)
         payload, parcel = enclose(message)
         assert parcel is not None

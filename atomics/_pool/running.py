@@ -14,7 +14,7 @@ from .._wait.drivers import run
 from .._wait.gates import until
 from . import protocol
 from .board import RUNNING, Board, WorkerWords
-from .protocol import INLINE_BYTES, STREAM_WINDOW
+from .protocol import PLAIN_ITEM, STREAM_UNIT_BYTES, STREAM_WINDOW
 from .reporter import Reporter
 
 
@@ -32,16 +32,22 @@ def run_stream(
     result: Any, task: int, slot: int, board: Board, words: WorkerWords, reporter: Reporter
 ) -> None:
     """Send the items until they end, or the parent asks the task to stop."""
-    items, running, sent, credit = _iterator(result), board.load(slot), 0, STREAM_WINDOW
-    pack, send, load = reporter.pack, reporter.send, board.load
+    items, running = _iterator(result), board.load(slot)
+    sent, credit, load = 0, STREAM_WINDOW, board.load
+    put, worker = reporter.put, reporter.worker
+
+    def may_go_on() -> bool:
+        return words.credit(task) > sent or load(slot) != running
+
     try:
-        if board.state(slot) != RUNNING:
-            return
-        for item in items:
-            sent += 1 + send(protocol.ITEM, task, pack(item)) // INLINE_BYTES
+        for item in items if board.state(slot) == RUNNING else ():
+            if core.pickle_plain(item):
+                put((PLAIN_ITEM, worker, task, item))
+            else:
+                sent += reporter.send(protocol.ITEM, task, reporter.pack(item)) // STREAM_UNIT_BYTES
+            sent += 1
             del item
-            if sent >= credit and sent >= (credit := words.credit(task)):
-                may_go_on = lambda: words.credit(task) > sent or load(slot) != running  # noqa: B023, E731
+            if sent >= credit:
                 run(until(may_go_on, words.bell()), None, None)
                 credit = words.credit(task)
             if load(slot) != running:

@@ -16,14 +16,13 @@ from .._naming import public
 from .._wait import watcher
 from .condition import Condition
 from .manager import Manager
-from .protocol import INLINE_BYTES, STREAM, STREAM_WINDOW
+from .protocol import STREAM, STREAM_UNIT_BYTES, STREAM_WINDOW
 from .task import Task
 
 T = TypeVar("T")
 
 # After shutdown a stream may run this far ahead, so that it can be read once the pool has gone.
 _LAST_WINDOW = 1 << 16
-_LAST_BYTES = 256 << 20
 # If it still waits for its reader after this long, it is aborted, since it may be endless.
 _UNREAD_SECONDS = 2.0
 
@@ -37,11 +36,13 @@ class StreamTask(Task):
     def __init__(self, manager: Manager, message: Message, timeout: float | None) -> None:
         self._dispatcher, self._stopper = manager.dispatcher, manager.stopper
         super().__init__(next(self._dispatcher.ids), self, message, timeout)
-        self.items: deque[tuple[Any, int]] = deque()
+        self.items: deque[Any] = deque()
+        # For each large item that waits, this has the count up to it, and what more it weighs.
+        self._large: deque[tuple[int, int]] = deque()
         self.changed = Condition()
         self.has_ended = self.is_closed = False
         self.error: BaseException | None = None
-        self.taken = self._received = 0
+        self.taken = self._count = self._extra_taken = self._extra_received = 0
         self.grant_at = STREAM_WINDOW // 4
         self._window = STREAM_WINDOW
         self._stalled = -1, math.inf
@@ -60,10 +61,18 @@ class StreamTask(Task):
         if failed:
             self.error, self.is_closed = value, True
             self._stopper.stop(self.id, "an item of the stream could not be received")
-        elif not self.is_closed:
-            weight = 1 + size // INLINE_BYTES
-            self._received += weight
-            self.items.append((value, weight))
+            return
+        if extra := size // STREAM_UNIT_BYTES:
+            with self._dispatcher.lock:
+                self._large.append((self._count + 1, extra))
+                self._extra_received += extra
+                self.grant_at = min(self.grant_at, self._count + 1)
+        self.add_plain_items([value])
+
+    def add_plain_items(self, items: list[Any]) -> None:
+        if not self.is_closed:
+            self._count += len(items)
+            self.items += items
             if self.changed.wakers:
                 self.changed.notify_all()
 
@@ -87,14 +96,25 @@ class StreamTask(Task):
         self.set_exception(CancelledError())
 
     def grant(self) -> None:
-        self.grant_at = self.taken + STREAM_WINDOW // 4
         dispatcher = self._dispatcher
         with dispatcher.lock:
+            self._note_taken()
             worker = dispatcher.holder(self) if self.id in dispatcher.tasks else None
             if worker is not None and dispatcher.is_ours:
-                dispatcher.words[worker].grant(self.id, self.taken + self._window)
+                dispatcher.words[worker].grant(
+                    self.id, self.taken + self._extra_taken + self._window
+                )
 
-    interrupt = grant  # It wakes the worker, which then sees that it has to stop.
+    def _note_taken(self) -> None:
+        while self._large and self._large[0][0] <= self.taken:
+            self._extra_taken += self._large[0][1]
+            del self._large[0]
+        self.grant_at = self.taken + STREAM_WINDOW // 4
+        if self._large:
+            self.grant_at = min(self.grant_at, self._large[0][0])
+
+    def interrupt(self) -> None:
+        self.grant()  # This wakes the worker, which then sees that it has to stop.
 
     def close(self) -> None:
         self.is_closed, self.error = True, None
@@ -119,9 +139,9 @@ class StreamTask(Task):
 
     def watch(self, now: float) -> float:
         if self._dispatcher.refusal is not None:
-            is_small = self._received - self.taken <= 2 * len(self.items)
-            self._window = _LAST_WINDOW if is_small else _LAST_BYTES // INLINE_BYTES
-            if self._received - self.taken < self._window or self._stalled[0] != self.taken:
+            self._window = _LAST_WINDOW
+            ahead = self._count - self.taken + self._extra_received - self._extra_taken
+            if ahead < self._window or self._stalled[0] != self.taken:
                 self._stalled = self.taken, now
             elif now > self._stalled[1] + _UNREAD_SECONDS:
                 self._stopper.stop(self.id, "the pool has shut down, and nobody reads the stream")
@@ -148,13 +168,13 @@ class TaskStream(Generic[T]):
         task = self._task
         while True:
             try:
-                value, weight = task.items.popleft()
+                value = task.items.popleft()
             except IndexError:
                 if (task.has_ended or task.is_closed) and not task.items:
                     break
                 task.changed.wait_until(task.is_ready)
                 continue
-            task.taken += weight
+            task.taken += 1
             if task.taken >= task.grant_at:
                 task.grant()
             return value  # type: ignore[no-any-return]

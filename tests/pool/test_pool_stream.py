@@ -41,16 +41,19 @@ def test_items_of_any_size_arrive_in_order_and_as_they_are_made():
         yield from (1, np.arange(300_000), Counter(7))
         go.wait()
         yield from range(5000)
+        yield from [bytes(3 << 20)] * 5
 
     with forked_pool() as pool:
         stream = pool.stream(generate, go=(go := AbortFlag()))
         one, array, counter = itertools.islice(stream, 3)
         assert (one, array.sum(), counter) == (1, sum(range(300_000)), 7)
         go.set()
-        assert (list(stream), list(stream)) == (list(range(5000)), [])
+        assert (list(stream), list(stream)) == ([*range(5000), *[bytes(3 << 20)] * 5], [])
 
 
-@pytest.mark.parametrize(("item", "most"), [(None, 2 * STREAM_WINDOW), (bytes(1 << 20), 12)])
+@pytest.mark.parametrize(
+    ("item", "most"), [(None, 2 * STREAM_WINDOW), (bytes(1 << 20), 12)], ids=["small", "large"]
+)
 @pytest.mark.parametrize("how", ["close", "drop"])
 def test_it_waits_for_its_reader_and_ends_with_it(item, most, how):
     made, closed = Counter(), AbortFlag()
