@@ -135,6 +135,7 @@ static bool parent_handles(int number) {
 /* Nothing tells a signal for the whole group from one for this process. So it takes effect if the
  * worker raised it, if the parent sent it, or if the parent would die of it as well. */
 static void filter(int number, siginfo_t *info, void *context) {
+    (void)context;
     int saved = errno;
     bool own = getpid() != worker.self || info->si_pid == worker.self;
     if (number == SIGINT) {
