@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 # After shutdown a stream may run this far ahead, so that it can be read once the pool has gone.
 _LAST_WINDOW = 1 << 16
-# If it still waits for its reader after this long, it is aborted, since it may be endless.
+# If it is that far ahead, or was read in part, and then is not read for this long, it is aborted.
 _UNREAD_SECONDS = 2.0
 
 
@@ -141,7 +141,8 @@ class StreamTask(Task):
         if self._dispatcher.refusal is not None:
             self._window = _LAST_WINDOW
             ahead = self._count - self.taken + self._extra_received - self._extra_taken
-            if ahead < self._window or self._stalled[0] != self.taken:
+            may_be_abandoned = ahead >= self._window or (self.taken and self.items)
+            if not may_be_abandoned or self._stalled[0] != self.taken:
                 self._stalled = self.taken, now
             elif now > self._stalled[1] + _UNREAD_SECONDS:
                 self._stopper.stop(self.id, "the pool has shut down, and nobody reads the stream")

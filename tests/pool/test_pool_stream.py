@@ -109,11 +109,14 @@ def test_a_function_that_gives_no_iterator_is_named(result):
 def test_shutdown_finishes_a_short_stream_and_aborts_an_endless_one_that_nobody_reads(monkeypatch):
     monkeypatch.setattr(streams, "_UNREAD_SECONDS", 0.1)
     monkeypatch.setattr(streams, "_LAST_WINDOW", 4000)
-    with ProcessPool(2, "fork") as pool:
+    with ProcessPool(3, "fork") as pool:
         short, unread = pool.stream(range, 3000), pool.stream(itertools.count)
+        abandoned = pool.stream(lambda: map(time.sleep, itertools.repeat(0.05)))
+        next(abandoned)
     assert list(short) == list(range(3000))
-    with pytest.raises(Aborted, match="nobody reads"):
-        list(unread)
+    for stream in unread, abandoned:
+        with pytest.raises(Aborted, match="nobody reads"):
+            list(stream)
 
 
 @each_loop
