@@ -167,9 +167,11 @@ def wait_and_notify(condition):
 
 def calls(make):
     """A call that raises has taken nothing, and one that returns has its result recorded."""
-    lock, taken = make(), []
+    lock, taken, plain = make(), [], make()
 
     def work():
+        plain.acquire()
+        plain.release()
         for timeout in None, Seconds(1):
             taken.extend(map(lock.acquire, [True], [timeout]))
             check()
@@ -178,6 +180,8 @@ def calls(make):
         if taken:
             (_, _) = map(operator.call, [lock.release, taken.clear])
         require_free(lock)
+        if plain.locked():  # The interrupt came between the two calls.
+            plain.release()
 
     return Interrupted(work, check, trials=1000)
 
