@@ -14,6 +14,7 @@ from .._codec.message import Message
 from .._os.native import core
 from .catalog import Catalog, Unanswered
 from .definitions import MAIN
+from .namespaces import Unsent
 from .packing import Receiver, global_values, packing_for
 
 _MOST_REMEMBERED = 1024
@@ -45,6 +46,24 @@ class _Worker(Receiver):
         return self._catalog.name_in_script(function) if is_cheap else None
 
 
+class _WorkerWithOwnGlobals(_Worker):
+    """Its initializer may have assigned the globals that cannot be pickled, such as connections."""
+
+    def sendable(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._or_unsent(value) for name, value in values.items()}
+
+    @staticmethod
+    def _or_unsent(value: Any) -> Any:
+        try:
+            if type(value) not in _CHEAP_TO_COPY:
+                pack_assuming_names(value)
+        except Exception as error:
+            if not _fails_again(pack_assuming_names, value, error):
+                raise
+            return Unsent(error)
+        return value
+
+
 # This takes the workers to have all that they might, so what it cannot pickle cannot be sent.
 pack_assuming_names = packing_for(Receiver())
 
@@ -68,17 +87,18 @@ class CallPacker:
     def __init__(self, catalog: Catalog, copies_inherited: bool) -> None:
         self._catalog = catalog
         # A forked worker has a notebook's functions, but as they were then. A copy is up to date.
-        self._prefers_copies = (
+        prefers_copies = (
             copies_inherited and catalog.inherited is not None and not catalog.has_script
         )
-        self._receiver = _Worker(catalog, not self._prefers_copies)
+        self._receiver = _Worker(catalog, not prefers_copies)
         self._pack = packing_for(self._receiver)
         # This is by id, and keeps each function so that its id stays its own.
         self._named: dict[int, tuple[str, str, object]] = {}
 
     @cached_property
-    def _pack_using_inherited(self) -> Callable[[object], Message]:
-        return packing_for(_Worker(self._catalog, True))
+    def _pack_less(self) -> Callable[[object], Message]:
+        """This leaves out whatever the workers may have of their own."""
+        return packing_for(_WorkerWithOwnGlobals(self._catalog, uses_script=True))
 
     def pack(self, obj: object) -> Message:
         was_answered = self._catalog.manifest is not None
@@ -91,8 +111,8 @@ class CallPacker:
                 raise
             if not was_answered:  # It may have been a copy that no worker needs.
                 raise Unanswered from None
-            if self._prefers_copies and not _fails_again(self._pack_using_inherited, obj, error):
-                return self._pack_using_inherited(obj)
+            if not _fails_again(self._pack_less, obj, error):
+                return self._pack_less(obj)
             raise Unpicklable(error) from None
 
     def pack_call(

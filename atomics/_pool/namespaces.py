@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from . import definitions
@@ -24,6 +24,12 @@ from .definitions import MAIN
 _ABSENT = object()
 # This is how far to look into one global for what the initializer has changed in place.
 _MOST_OBJECTS, _MOST_BYTES = 500, 1 << 16
+
+
+class Unsent(NamedTuple):
+    """A global that could not be pickled, which matters unless the worker has its own."""
+
+    error: Exception
 
 
 class Namespace:
@@ -56,6 +62,9 @@ class Namespace:
         self._keep_changes(used, self.imported, self._imported_before)
         for name, value in values.items():
             if name not in self._assigned:
+                if type(value) is Unsent:
+                    value.error.add_note(f"while copying the global {name!r} for a function")
+                    raise value.error
                 self.copied[name] = self._copied_before[name] = value
 
     def share_assignments(self) -> None:

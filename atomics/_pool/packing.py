@@ -84,6 +84,10 @@ class Receiver:
         """A name to send along with a copy, where `name_of` cannot answer yet."""
         return None
 
+    def sendable(self, values: dict[str, Any]) -> dict[str, Any]:
+        """What to send of a copy's globals."""
+        return values
+
 
 class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
     receiver: ClassVar[Receiver]
@@ -149,6 +153,8 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
             return self._by_name(function, name)
         code, home = _examine(function.__code__), self._home_of(function.__globals__)
         values, cells = global_values(function), {}
+        if isinstance(home, str):
+            values = self.receiver.sendable(values)
         for index, cell in enumerate(function.__closure__ or ()):
             with suppress(ValueError):  # The cell is empty.
                 cells[index] = cell.cell_contents

@@ -151,6 +151,7 @@ def test_what_a_notebooks_initializer_and_tasks_assign_stays():
     source = """
         import functools, threading, atomics
         n, mode, cache, limits = 0, "a", {}, {"most": 1}
+        lock, other_lock = threading.Lock(), threading.Lock()
 
         class Holder:
             model = None
@@ -174,6 +175,8 @@ def test_what_a_notebooks_initializer_and_tasks_assign_stays():
             assert pool.submit(fibonacci, 50).result() == fibonacci(50)
             n, mode, limits["most"] = 50, "b", 2
             print(list(pool.map(next_id, range(4))), pool.submit(next_id, 0).result())
+            error = pool.submit(lambda: other_lock).exception()
+            assert type(error) is TypeError and "'other_lock'" in error.__notes__[-1]
             print(pool.submit(lambda: (mode, cache, Holder.model, limits)).result())
     """
     assert run_python(source) == "[1, 2, 3, 4] 5\n('a', {'model': 7}, 7, {'most': 2})\n"
