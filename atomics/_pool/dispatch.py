@@ -23,7 +23,7 @@ from .._os import program
 from .._values.counter import Counter
 from .board import CLAIMED, FREE, TASK_SHIFT, WorkerWords
 from .condition import Condition
-from .protocol import EXTRA_SPIN_NS, NUDGE, POKE, Channels, Offer
+from .protocol import EXTRA_SPIN_NS, NUDGE, POKE, WHEN_IDLE, Channels, Offer
 from .statistics import PoolStatistics, Tally
 from .task import Job, Sink, Task
 
@@ -132,7 +132,8 @@ class Dispatcher:
     def offer_addressed(self, worker: int, latest: int) -> Offer | None:
         with self.lock:
             waiting, words, offer = self._addressed[worker], self.words[worker], None
-            if waiting and min(waiting) <= latest:
+            must_wait = latest == WHEN_IDLE and (self._unposted or self._channels.offers.qsize())
+            if waiting and min(waiting) <= latest and not must_wait:
                 task = waiting.pop(min(waiting))
                 task.slot = words.own_slot
                 self.board.post(task.slot, task.id)

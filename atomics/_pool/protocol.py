@@ -56,6 +56,9 @@ Offer = tuple[int, int, int, bool, Payload]
     POKE,  # None. It comes from the parent's other threads.
 ) = range(16)
 
+# In ASKS, this stands for any task, provided that no offer waits.
+WHEN_IDLE = 1 << 62
+
 
 class Channels(NamedTuple):
     offers: Queue[Any]

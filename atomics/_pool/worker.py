@@ -19,7 +19,6 @@ from .._os.folder import own_token
 from .._os.native import core
 from .._os.worker import Ties, exit_at_once, tie_to_parent
 from .._values.abort import AbortFlag
-from .._wait.drivers import RECHECK_SECONDS
 from . import arguments, namespaces, protocol
 from .board import (
     ABORTING,
@@ -30,13 +29,15 @@ from .board import (
     WORKER_SHIFT,
     WorkerWords,
 )
-from .protocol import CALL, CHUNK, NUDGE, RESULT, Link, Offer
+from .protocol import CALL, CHUNK, NUDGE, RESULT, WHEN_IDLE, Link, Offer
 from .reporter import Reporter
 from .running import run_chunk, run_stream
 from .transfer import Incoming
 
 # A worker that passes a nudge on leaves the others this long to take it. Busy ones never will.
 _HOP_SECONDS, _MOST_HOPS = 0.001, 20
+# This is the longest that an idle worker goes without looking, if it has missed its nudge.
+_IDLE_SECONDS = 1.0
 
 
 def _flush_output() -> None:
@@ -93,13 +94,12 @@ class _Worker:
         )
         offers._extra_spin_ns = protocol.EXTRA_SPIN_NS
         tasks_left = self._link.max_tasks or sys.maxsize
-        if load(addressed) and not offers.qsize():
-            self._run_addressed(sys.maxsize)
         while tasks_left:
+            if load(addressed) and not offers.qsize():
+                self._run_addressed(WHEN_IDLE)
             try:
-                offer = offers.get(True, RECHECK_SECONDS)
-            except queue.Empty:  # Another worker may have taken the nudge that was meant for us.
-                self._run_addressed(sys.maxsize)
+                offer = offers.get(True, _IDLE_SECONDS)
+            except queue.Empty:
                 continue
             except Closed:
                 break
@@ -128,6 +128,8 @@ class _Worker:
             if answer := self._reporter.inbox.get():
                 offer: Offer = pickle.loads(answer)
                 self._attend(*offer)
+            else:
+                return
 
     def _attend(self, task: int, slot: int, mode: int, timed: bool, payload: Any) -> bool:
         """False if the task was not to be had."""
