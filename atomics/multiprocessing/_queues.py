@@ -140,9 +140,11 @@ class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-a
 
     def task_done(self) -> None:
         """Count one task as finished."""
-        if not self._done.try_increment(1, limit=self._known_sent):
+        # Counting first is quicker than a limit, and is undone only after a mistake.
+        if (done_before := next(self._done)) >= self._known_sent:
             self._known_sent = self._sent()
-            if not self._done.try_increment(1, limit=self._known_sent):
+            if done_before >= self._known_sent:
+                self._done.increment(-1)
                 raise ValueError("task_done() called too many times")
         self._in_hand.__exit__()
 

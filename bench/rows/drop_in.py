@@ -104,10 +104,10 @@ def echo(number: int) -> int:
     return number
 
 
-def pooled(name: str, use: Callable[[Any, range], Any], least: float = 1) -> Row:
+def pooled(name: str, use: Callable[[Any, list[int]], Any], least: float = 1) -> Row:
     def measure(mp: Any) -> float:
         def work(count: int) -> None:
-            assert sum(use(pool, range(count))) == count * (count - 1) // 2
+            assert sum(use(pool, list(range(count)))) == count * (count - 1) // 2
 
         with mp.Pool(2) as pool:
             return seconds_each(timed(work), least=2000)
@@ -115,7 +115,7 @@ def pooled(name: str, use: Callable[[Any, range], Any], least: float = 1) -> Row
     return row(f"pool_{name}", f"Pool.{name}: trivial tasks on two workers, each", measure, least)
 
 
-def apply_all(pool: Any, numbers: range) -> list[int]:
+def apply_all(pool: Any, numbers: list[int]) -> list[int]:
     results = [pool.apply_async(echo, (number,)) for number in numbers]
     return [result.get() for result in results]
 

@@ -125,13 +125,17 @@ static PyObject *leave_async(Lock *self, PyObject *const *args, Py_ssize_t nargs
     return awaitable(release(self));
 }
 
+/* Reads a method's two numbers, and then the handle's memory. NULL with an exception. */
+static void *with_pair(Lock *self, PyObject *args, unsigned long long *first,
+                       unsigned long long *second) {
+    return PyArg_ParseTuple(args, "KK", first, second) ? shared_or_raise(self) : NULL;
+}
+
 /* _take(caller, owner) -> True, or None if it is busy */
 static PyObject *take_as(Lock *self, PyObject *args) {
-    Tasks tasks;
-    if (!PyArg_ParseTuple(args, "KK", &tasks.caller, &tasks.owner))
-        return NULL;
     HOLD(self);
-    void *lock = shared_or_raise(self);
+    Tasks tasks;
+    void *lock = with_pair(self, args, &tasks.caller, &tasks.owner);
     if (!lock)
         return NULL;
     at_status status = take_or_probe(self, lock, tasks);
@@ -153,11 +157,9 @@ static PyObject *seize(Lock *self, void *lock, uint64_t task, uint64_t depth) {
 
 /* _start_recovery(caller, owner) -> whether there is something to repair, or None if it is busy */
 static PyObject *start_recovery(Lock *self, PyObject *args) {
-    Tasks tasks;
-    if (!PyArg_ParseTuple(args, "KK", &tasks.caller, &tasks.owner))
-        return NULL;
     HOLD(self);
-    void *lock = shared_or_raise(self);
+    Tasks tasks;
+    void *lock = with_pair(self, args, &tasks.caller, &tasks.owner);
     if (!lock)
         return NULL;
     if (!self->reentrant || !at_rlock_is_mine(lock))
@@ -206,11 +208,9 @@ static PyObject *suspend(Lock *self, PyObject *unused) {
 
 /* _resume(task, depth) -> whether an owner has died meanwhile, or None if it is busy */
 static PyObject *resume(Lock *self, PyObject *args) {
-    unsigned long long task, depth;
-    if (!PyArg_ParseTuple(args, "KK", &task, &depth))
-        return NULL;
     HOLD(self);
-    void *lock = shared_or_raise(self);
+    unsigned long long task, depth;
+    void *lock = with_pair(self, args, &task, &depth);
     if (!lock)
         return NULL;
     if (at_lock_take(lock, at_lock_is_ours(lock) ? NULL : &self->handle.pacer) == AT_OK) {
