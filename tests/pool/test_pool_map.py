@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
-from pool_support import echo, fail, forked_pool, occupy, stick_in_c, worker_pids
+from pool_support import echo, fail, forked_pool, occupy, stick_in_c
 from support import PATIENCE, die, eventually
 
 from atomics import (
@@ -288,7 +288,7 @@ def test_a_result_that_the_caller_drops_is_freed():
 
 def test_a_map_keeps_its_pool_alive():
     assert sum(ProcessPool(1, "fork").map(abs, range(500), buffersize=2)) == sum(range(500))
-    eventually(lambda: not worker_pids())
+    eventually(lambda: "atomics-pool" not in [each.name for each in threading.enumerate()])
 
 
 def test_many_threads_map_at_once():
