@@ -13,7 +13,7 @@ from harness.timing import effort, seconds_each, timed
 from harness.usage import growth
 from numpy.typing import NDArray
 
-from atomics import Queue, Ring
+from atomics import Ring
 
 from .channels import MP_QUEUE, QUEUE, Channel, Ends, both_ends, ring_ends
 from .traffic import stream, streaming
@@ -153,9 +153,6 @@ def rows_of(label: str) -> list[Row]:
     ]
 
 
-ROOMY_QUEUE = replace(QUEUE, open=lambda frame: both_ends(Queue(capacity_bytes=_capacity(frame))))
-SPILLING_QUEUE = replace(QUEUE, name="Queue, too small")
-
 ROWS = [
     Row(
         "ring_small_array",
@@ -190,8 +187,8 @@ ROWS = [
         bandwidth(math.prod(SHAPES["6MB"])),
         [
             in_message(channel).doing(frame_stream, SHAPES["6MB"])
-            for channel in (ROOMY_QUEUE, SPILLING_QUEUE, MP_QUEUE, DEJAQ)
+            for channel in (QUEUE, MP_QUEUE, DEJAQ)
         ],
-        [Ratio(8, "mp.Queue"), Ratio(2, "mp.Queue", ours=SPILLING_QUEUE.name)],
+        [Ratio(8, "mp.Queue")],
     ),
 ]

@@ -55,6 +55,9 @@ class Announcement:
             self.made = True
             self.condition.notify()
 
+    def close(self):
+        self.condition.close()
+
     def _options(self, options):
         return {"timeout": 0} | options if self.made else options
 

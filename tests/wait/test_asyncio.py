@@ -42,7 +42,11 @@ async def await_a_thousand():
 
 
 @each_loop
-@pytest.mark.parametrize("refused", [False, True], ids=["futex_waitv", "refused"])
+@pytest.mark.parametrize(
+    "refused",
+    [False, pytest.param(True, marks=pytest.mark.needs("seccomp"))],
+    ids=["futex_waitv", "refused"],
+)
 def test_a_thousand_pending_awaits_use_few_threads(processes, no_rechecks, loop, refused):
     pytest.importorskip(loop)
 
