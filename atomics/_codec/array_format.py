@@ -39,6 +39,9 @@ def checked_layout(shape: ShapeLike, dtype: DTypeLike) -> tuple[tuple[int, ...],
 def plain_array(array: ArrayLike) -> NDArray[Any]:
     if type(array) is np.ndarray:
         return array
+    if isinstance(array, core.Array):
+        # NumPy would try the other protocols first, and lose a signal handler's exception there.
+        return array.__array__()  # type: ignore[attr-defined, no-any-return]
     if isinstance(array, np.ndarray) and isinstance(array, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask: pass its data and mask separately")
     return np.asarray(array)

@@ -5,6 +5,8 @@ A message is one pickle, as bytes, or a Parcel, when it has large buffers or sha
 
 from __future__ import annotations
 
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from .._memory.segments import Segment
@@ -53,6 +55,13 @@ pack = packing_with(SharingPacker)
 pack_copy = packing_with(CopyingPacker)
 # As pack_copy, but even small arrays have sections, so that a receiver can have views of them.
 pack_viewable = packing_with(_ViewablePacker)
+
+
+@cache
+def import_stable() -> None:
+    """Otherwise pickle imports it in the middle of a message. That fails if no descriptor is left,
+    and turns a signal handler's exception into PicklingError."""
+    import_module("atomics._stable")
 
 
 def as_parcel(message: Message) -> Parcel:

@@ -1,4 +1,4 @@
-"""Every use of CPython's private interfaces. tests/host/test_cpython.py checks each of them."""
+"""Every use of CPython's private interfaces. tests/os/test_cpython.py checks each of them."""
 
 import _thread
 import sys
@@ -15,6 +15,11 @@ def in_main_interpreter() -> bool:
     import _xxsubinterpreters as interpreters
 
     return bool(interpreters.get_current() == interpreters.get_main())
+
+
+def callers_module() -> str | None:
+    """The module that has called the function which calls this one."""
+    return sys._getframe(2).f_globals.get("__name__")
 
 
 def multiprocessing_reducers() -> dict[type, Callable[[Any], Any]]:

@@ -49,7 +49,13 @@ class Exports(core.Array):
         return np.asarray(view, dtype) if copy is None else np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._own_view.__dlpack__(**options)
+        view = self._own_view
+        axes = zip(view.shape, view.strides, strict=True)
+        is_reversed = any(length > 1 and stride < 0 for length, stride in axes)
+        if is_reversed and view.size and not options.get("copy"):
+            # Torch aborts the whole process when DLPack gives it a negative stride.
+            raise BufferError("DLPack cannot share a reversed slice: pass x.array.copy()")
+        return view.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU

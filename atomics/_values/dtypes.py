@@ -7,6 +7,7 @@ these leave out is added as [spelling, [], extras], of which release 0.1 reads t
 from __future__ import annotations
 
 import ast
+import copy
 import json
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -127,9 +128,19 @@ def identity(dtype: Any) -> Hashable:
     return inner, dtype.type, dtype.metadata is not None and repr(dtype.metadata)
 
 
+def _has_titles(dtype: Any) -> bool:
+    fields = dtype.base.fields
+    return fields is not None and any(
+        len(field) == 3 or _has_titles(field[0]) for field in fields.values()
+    )
+
+
 def unshared(dtype: DType) -> DType:
     """An equal dtype, whose fields can be renamed without effect on the given one."""
-    return dtype if dtype.names is None else dtype.newbyteorder("|")
+    if dtype.names is None:
+        return dtype
+    # The quicker copy, by newbyteorder, no longer finds a field by its title.
+    return copy.deepcopy(dtype) if _has_titles(dtype) else dtype.newbyteorder("|")
 
 
 class Spelled(NamedTuple):

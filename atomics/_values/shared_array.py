@@ -57,7 +57,7 @@ class ArrayBase(ClosesOnExit, Exports):
     ) -> None:
         kind = type(self).__name__
         remedy = f"{kind} takes a shape; to share a copy of data, call {kind}.from_array(data)"
-        if getattr(shape, "ndim", 0):
+        if getattr(shape, "ndim", 0) or isinstance(shape, bytes | bytearray):
             raise TypeError(f"{remedy}. If this array is a shape, pass it as a tuple")
         try:
             checked_layout(shape, "uint8")

@@ -7,11 +7,11 @@ cloudpickle copies a class whose module has not been imported.
 from __future__ import annotations
 
 import multiprocessing
-import sys
 from collections.abc import Callable, Iterable
 from multiprocessing import context as standard
 from typing import Any
 
+from .._os import cpython
 from ._mirror import in_module
 
 # These take a SimpleQueue apart, and wait on its pipe together with their workers' exits.
@@ -93,7 +93,7 @@ class Context(standard.BaseContext):
 
     def SimpleQueue(self) -> Any:
         """A queue with only `put`, `get`, `empty` and `close`."""
-        if sys._getframe(1).f_globals.get("__name__") in _NEED_A_PIPE:
+        if cpython.callers_module() in _NEED_A_PIPE:
             return super().SimpleQueue()
         from .queues import SimpleQueue
 

@@ -18,6 +18,13 @@ def test_this_is_the_main_interpreter():
     assert cpython.in_main_interpreter()
 
 
+def test_the_callers_module():
+    assert (
+        eval("(lambda: ask())()", {"__name__": "outer", "ask": lambda: cpython.callers_module()})
+        == "outer"
+    )
+
+
 def test_the_table_of_reducers_is_live():
     class Registered:
         pass

@@ -112,6 +112,14 @@ def test_torch_shares_the_memory():
     """)
 
 
+def test_dlpack_refuses_a_reversed_slice_on_which_torch_would_abort():
+    image = SharedArray((1, 4, 3), "u1")
+    for part in image[..., ::-1], image[:, ::-2]:
+        with pytest.raises(BufferError, match="reversed slice"):
+            np.from_dlpack(part)
+    assert np.from_dlpack(image[::-1]).shape == (1, 4, 3)
+
+
 def test_pyarrow_shares_the_memory():
     pyarrow = pytest.importorskip("pyarrow")
     with SharedArray(4, "i8") as shared:

@@ -31,6 +31,16 @@ def test_from_array_attaches_to_an_existing_name_and_keeps_its_data(cls, name):
             cls.from_array([1, 2, 3], name=name)
 
 
+def test_a_field_is_still_found_by_its_title():
+    titled = np.dtype([(("Speed", "v"), "i4")])
+    for sent in np.ones(2, titled), np.ones(2, [("inner", titled, (1,))]):
+        with Ring() as ring, ring.producer() as tx, ring.consumer() as rx:
+            tx.put_array(sent)
+            for array in rx.get_array(), SharedArray.from_array(sent).array:
+                records = array if sent.dtype == titled else array["inner"]
+                assert records["Speed"].sum() == 2
+
+
 def test_nobody_sees_a_name_before_its_copy_is_complete(name, monkeypatch):
     view_in, seen = shared_array._view_in, []
 
@@ -65,6 +75,12 @@ def test_from_array_refuses(cls, data, cause):
 def test_data_in_place_of_a_shape_names_from_array(cls, data):
     with pytest.raises((TypeError, ValueError), match=rf"{cls.__name__}\.from_array"):
         cls(data)
+
+
+@pytest.mark.parametrize("data", [b"ab", bytearray(b"ab")])
+def test_bytes_are_not_taken_for_a_shape(data):
+    with pytest.raises(TypeError, match="from_array"):
+        SharedArray(data)
 
 
 def with_relatives(handle):
@@ -124,6 +140,16 @@ def test_arrays_are_sequences(cls):
     shared = cls.from_array([[1, 2], [3, 4]])
     assert [list(row) for row in reversed(shared)] == [[3, 4], [1, 2]]
     assert np.concatenate(shared).tolist() == [1, 2, 3, 4]
+
+
+def test_a_ring_does_not_ask_for_a_buffer_whose_errors_numpy_discards(monkeypatch):
+    asked = []
+    monkeypatch.setattr(SharedArray, "_dtype_survives_export", lambda self: asked.append(self))
+    frames = SharedArray((2, 3), "i4,f4")
+    with Ring() as ring, ring.producer() as tx, ring.consumer() as rx:
+        tx.put_array(frames[0])
+        rx.get_array(out=frames[1])
+    assert not asked
 
 
 def test_a_closed_slice_still_has_its_shape_and_dtype():

@@ -14,6 +14,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from support import run_python
 
 import atomics
 from atomics import AtomicDict
@@ -338,3 +339,12 @@ def test_calls_leak_no_objects(d):
 
     before = blocks_after(300)
     assert blocks_after(500) - before < 100
+
+
+@pytest.mark.parametrize("kind", ["AtomicDict", "Broadcast"])
+def test_pickle_has_nothing_to_import_in_the_middle_of_a_value(kind):
+    run_python(f"""
+        import sys, atomics
+        atomics.{kind}(capacity_bytes=1 << 16).close()
+        assert "atomics._stable" in sys.modules
+    """)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar, Generic
 
+from ..._codec.message import import_stable
 from ..._memory.header import Traits
 from ..._memory.options import integer_from, whole_number
 from ..._memory.shared import ClosesOnExit, State
@@ -46,6 +47,9 @@ class Broadcast(ClosesOnExit, Generic[T]):
     @classmethod
     def _size(cls, traits: Traits) -> int:
         return int(lib.at_broadcast_bytes(traits["capacity_bytes"]))
+
+    def _configure(self, traits: Traits) -> None:
+        import_stable()
 
     @property
     def capacity_bytes(self) -> int:

@@ -5,11 +5,9 @@ from __future__ import annotations
 import errno
 import sys
 from collections.abc import Iterable
-from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from ..._codec.message import Parcel, SharingPacker, pack
+from ..._codec.message import Parcel, SharingPacker, import_stable, pack
 from ..._errors import Closed, Corrupt
 from ..._memory import overflow, pins, reclaim
 from ..._memory.header import Header, Traits, map_payload
@@ -58,12 +56,6 @@ class _SideLock(Bell):
 
     __slots__ = ()
     overtime = 0.25
-
-
-@cache
-def _import_stable() -> None:
-    """Otherwise an unpickler imports it, which loses the message if no descriptor is left."""
-    import_module("atomics._stable")
 
 
 def _is_from_version_1(traits: Traits) -> bool:
@@ -122,7 +114,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         version_1.migrate(payload, _home_bytes(old.traits))
 
     def _configure(self, traits: Traits) -> None:
-        _import_stable()
+        import_stable()
         folders = disk.fsencode(self._pins_folder), disk.fsencode(self._overflow_folder)
         bounds = traits.get("capacity_bytes") or 0, traits["maxsize"]
         old = _is_from_version_1(traits)

@@ -8,7 +8,7 @@ import operator
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
 
-from ..._codec.message import dumps, loads
+from ..._codec.message import dumps, import_stable, loads
 from ..._errors import Corrupt
 from ..._memory.header import Traits
 from ..._memory.options import integer_from, whole_number
@@ -99,6 +99,7 @@ class AtomicDict(ClosesOnExit, core.Dict[K, V], Mapping[K, V]):
         return int(lib.at_dict_bytes(traits["capacity_bytes"]))
 
     def _configure(self, traits: Traits) -> None:
+        import_stable()
         self._attach(traits["capacity_bytes"], traits["evict"])
 
     @property
