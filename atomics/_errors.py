@@ -88,4 +88,7 @@ def summarize(error: BaseException) -> str:
     """An exception's type and message, as at the end of a traceback."""
     import traceback  # slow to import
 
-    return "".join(traceback.format_exception_only(error)).strip()
+    try:
+        return "".join(traceback.format_exception_only(error)).strip()
+    except Exception:  # Its __getattr__ may raise something other than AttributeError.
+        return type(error).__name__

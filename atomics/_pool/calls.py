@@ -38,6 +38,10 @@ class _Worker(Receiver):
     def has_module(self, name: str) -> bool:
         return self._catalog.has_module(name)
 
+    def sendable(self, module: str, values: dict[str, Any]) -> dict[str, Any]:
+        assigned = self._catalog.assigned
+        return {name: value for name, value in values.items() if (module, name) not in assigned}
+
     def possible_name(self, function: FunctionType) -> str | None:
         """Sending both saves waiting for the first worker, unless the copy may be large."""
         if self._catalog.manifest is not None or function.__module__ not in MAIN:
@@ -49,7 +53,8 @@ class _Worker(Receiver):
 class _WorkerWithOwnGlobals(_Worker):
     """Its initializer may have assigned the globals that cannot be pickled, such as connections."""
 
-    def sendable(self, values: dict[str, Any]) -> dict[str, Any]:
+    def sendable(self, module: str, values: dict[str, Any]) -> dict[str, Any]:
+        values = super().sendable(module, values)
         return {name: self._or_unsent(value) for name, value in values.items()}
 
     @staticmethod

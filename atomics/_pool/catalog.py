@@ -24,6 +24,8 @@ class Catalog:
         self.has_script = bool(snapshot.main)
         self._importable: dict[str, bool] = {}
         self.manifest: Manifest | None = None
+        # These are the modules and names of the globals that every worker's initializer assigned.
+        self.assigned: set[tuple[str, str]] = set()
         # Every forked worker gets this table, whatever the script has rebound by then.
         self.inherited: dict[str, Any] | None = None
         if forks:
@@ -54,7 +56,7 @@ class Catalog:
             return None
         if self.inherited is not None:
             return definitions.name_by_address(obj)
-        if not self.has_script:
+        if not self.has_script or definitions.is_loose_wrapper(obj):
             return None
         name = definitions.name_by_content(obj)
         # A definition in a loop makes several that look alike, and the name is left to the last.

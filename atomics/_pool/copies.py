@@ -38,13 +38,13 @@ def make_function(code: bytes, home: str | dict[str, Any], name_in_script: str |
 
 def fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
     """This is a step of its own, so that a function can be among its own globals."""
-    home, name_in_script, used, values, cells, submodules, attributes = state
+    home, name_in_script, reads, used, values, cells, submodules, attributes = state
     if name_in_script in namespaces.script_definitions:
         return
     for name in submodules:
         import_module(name)
     if isinstance(home, str):
-        namespaces.for_copy(home).receive(values, used)
+        namespaces.for_copy(home).receive(values, reads, used)
     else:
         home.update(values)
     for index, value in cells.items():

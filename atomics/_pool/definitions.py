@@ -6,16 +6,17 @@ A bare name does not: the code under the script's main guard may bind it to some
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType, NoneType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 from zlib import crc32
 
 MAIN = ("__main__", "__mp_main__")
 CachedFunction: type = type(cache(abs))
+_PLAIN = NoneType, bool, int, float, complex, str, bytes
 _WRAPPERS = staticmethod, classmethod, CachedFunction
 
 
@@ -63,42 +64,80 @@ def table(name_of: Callable[[Any], str]) -> dict[str, Any]:
     return {name_of(obj): obj for obj in reversed(named)}
 
 
-def _describe(constant: Any) -> Any:
-    if isinstance(constant, CodeType):
-        inner = [*map(_describe, constant.co_consts)]
-        return constant.co_firstlineno, constant.co_code, constant.co_names, inner
-    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+def _describe(value: Any) -> Any:
+    """What is sure to be the same in another run of the script."""
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, _describe(value.co_consts)
+    if type(value) is tuple:
+        return [*map(_describe, value)]
+    if type(value) is frozenset:
+        return sorted(ascii(_describe(each)) for each in value)
+    return value if type(value) in _PLAIN else type(value).__name__
+
+
+def _layers(obj: Any) -> list[Any]:
+    """A function or wrapper, and whatever it wraps in turn."""
+    found = [obj]
+    for each in found:
+        wrapped = [inner for inner in _inner(each) if type(inner) in (FunctionType, *_WRAPPERS)]
+        found += (inner for inner in wrapped if inner not in found)
+    return found
+
+
+def _function_facts(function: Any) -> Any:
+    keywords = tuple((function.__kwdefaults__ or {}).items())
+    return _describe((function.__code__, function.__defaults__, keywords, tuple(_inner(function))))
+
+
+def _class_facts(cls: type) -> Any:
+    own = vars(cls)
+    facts: list[Any] = [base.__qualname__ for base in cls.__bases__]
+    with suppress(TypeError, AttributeError):  # A class may have put anything under these names.
+        facts += *own.get("__annotations__", ()), *own.get("_fields", ())
+        facts += own.get("_field_defaults", {}).items()
+        facts += (
+            (name, each.default) for name, each in own.get("__dataclass_fields__", {}).items()
+        )
+        facts += ((name, each.value) for name, each in own.get("_member_map_", {}).items())
+    return _describe(tuple(facts))
 
 
 _names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 def name_by_content(obj: Any) -> str:
-    """For a worker that has run the script for itself."""
+    """For a worker that has run the script for itself: "<name> <checksum> <sum of lines>"."""
     if obj not in _names:
-        _names[obj] = f"{obj.__qualname__} {crc32(ascii(_facts(obj)).encode()):x}"
+        if isinstance(obj, type):
+            facts, line = [_class_facts(obj)], vars(obj).get("__firstlineno__", 0)
+            functions = [each for each in _inner(obj) if type(each) is FunctionType]
+            own = f"{obj.__qualname__}."
+            functions = [each for each in functions if each.__code__.co_qualname.startswith(own)]
+        else:
+            facts, line = [], 0
+            functions = [each for each in _layers(obj) if type(each) is FunctionType]
+        facts += map(_function_facts, functions)
+        line += sum(each.__code__.co_firstlineno for each in functions)
+        _names[obj] = f"{obj.__qualname__} {crc32(ascii(facts).encode()):x} {line}"
     return _names[obj]
 
 
-def _facts(obj: Any) -> list[Any]:
-    facts: list[Any] = []
-    functions = [obj]
-    if isinstance(obj, type):
-        facts += [base.__qualname__ for base in obj.__bases__]
-        for listing in "__annotations__", "__dataclass_fields__", "_fields", "_member_names_":
-            with suppress(TypeError):  # A class may have put anything there.
-                facts += map(str, vars(obj).get(listing, ()))
-        # From Python 3.13 on, a class knows its line, which tells it from any other.
-        facts = [vars(obj).get("__firstlineno__") or sorted(set(facts))]
-        own = f"{obj.__qualname__}."
-        functions = [
-            each
-            for each in _inner(obj)
-            if type(each) is FunctionType and each.__code__.co_qualname.startswith(own)
-        ]
-    else:
-        functions += [each for each in _inner(obj) if type(each) is FunctionType]
-    return facts + [_describe(function.__code__) for function in functions]
+def is_loose_wrapper(obj: Any) -> bool:
+    """Whether it has only borrowed its name, by functools.wraps, and is not what that names."""
+    if isinstance(obj, type) or "<" not in obj.__code__.co_qualname:
+        return False
+    bound = look_up(sys.modules["__main__"], obj.__qualname__)
+    bound = bound.__func__ if type(bound) is MethodType else bound
+    return type(bound) not in (FunctionType, *_WRAPPERS) or obj not in _layers(bound)
+
+
+def closest(name: str, names: Iterable[str]) -> str | None:
+    """What has become of a definition in a script that was edited since the name was given."""
+    for parts in 2, 1:
+        alike = [each for each in names if each.split()[:parts] == name.split()[:parts]]
+        if len(alike) == 1:
+            return alike[0]
+    return None
 
 
 def name_by_address(obj: Any) -> str:

@@ -305,7 +305,7 @@ class ProcessPool(Executor):
         buffersize: int | None = None,
         ordered: bool = True,
     ) -> Iterator[T]:
-        """Return an iterator of the results at once. Everything runs, even if it is never read.
+        """Take the items, and return an iterator of the results. All run, even if it is not read.
 
         Chunks size themselves, unless `chunksize` is given. With `buffersize`, only that many
         items, or chunks of the given size, are taken ahead of the results that have been read.

@@ -24,7 +24,11 @@ class Failure(NamedTuple):
     def of(cls, error: BaseException, pickled: bytes | bytearray = b"") -> Failure:
         import traceback  # It is slow to import.
 
-        return cls(summarize(error), "".join(traceback.format_exception(error)), pickled)
+        try:
+            lines = traceback.format_exception(error)
+        except Exception:  # Its __getattr__ may raise something other than AttributeError.
+            lines = [*traceback.format_tb(error.__traceback__), summarize(error)]
+        return cls(summarize(error), "".join(lines), pickled)
 
     def exception(self, load: Callable[[bytes | bytearray], Any]) -> BaseException:
         try:

@@ -190,6 +190,9 @@ class Manager:
                 worker.incoming, self._arriving[index] = Incoming(detail), (kind, task_id)
         if plain_items:
             self._hand_over(plain_items)
+        self._end_tasks()
+
+    def _end_tasks(self) -> None:
         if outcomes := self._outcomes:
             self._outcomes = []
             self.dispatcher.end(outcomes)
@@ -247,10 +250,11 @@ class Manager:
             assert task.parcel is not None
             worker.send(task.parcel)
         elif kind == protocol.ASKS:
+            self._end_tasks()  # The worker's last addressed task has the slot that this one needs.
             offer = self.dispatcher.offer_addressed(worker.index, task_id)
             worker.answer(b"" if offer is None else pickle.dumps(offer))
         elif kind == protocol.READY:
-            self.supervisor.note_ready(worker)
+            self.supervisor.note_ready(worker, detail)
         elif kind == protocol.RETIRING:
             self.supervisor.note_retirement(worker)
             self._watch_at = 0

@@ -7,6 +7,7 @@ caller is about to close.
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
@@ -22,7 +23,7 @@ from .calls import Unpicklable
 from .protocol import flatten
 
 # Reading stops while this much waits to be sent.
-_MOST_ITEMS, _MOST_BYTES = 1 << 20, 256 << 20
+_MOST_ITEMS, _MOST_BYTES = 1 << 20, 1 << 30
 _NUMBERS = frozenset({NoneType, bool, int, float})
 _IMMUTABLE = _NUMBERS | {str, bytes}
 
@@ -137,6 +138,12 @@ def _cannot_change(items: list[Any]) -> bool:
     return (kinds if kinds != {tuple} else set(map(type, chain.from_iterable(items)))) <= _IMMUTABLE
 
 
+def _is_modest_array(items: Any) -> bool:
+    """One copy of it is much quicker than one of each row."""
+    is_array = type(items) is getattr(sys.modules.get("numpy"), "ndarray", None)
+    return is_array and not items.dtype.hasobject and items.nbytes <= _MOST_BYTES
+
+
 def input_of(
     iterables: tuple[Iterable[Any], ...], pack: Callable[[object], Message], lazily: bool
 ) -> Input:
@@ -147,5 +154,7 @@ def input_of(
         return IteratorInput(source, pack)
     if len(iterables) == 1 and isinstance(iterables[0], range):
         return Input(iterables[0])
+    if len(iterables) == 1 and _is_modest_array(iterables[0]):
+        return Input(list(iterables[0].copy()))  # type: ignore[attr-defined]
     items = list(source)
     return Input(items) if _cannot_change(items) else IteratorInput(iter(items), pack, True)

@@ -15,8 +15,8 @@ from .dispatch import log
 from .map_input import IteratorInput
 from .mapping import Mapping
 
-# `map` itself reads an iterator for this long, which is enough for most.
-FIRST_READ_SECONDS = 0.1
+# `map` itself reads this many items. An input that has more may be endless.
+FIRST_READ_ITEMS = 1 << 20
 _READ_SECONDS = 0.005
 # If nobody has asked for a result by then, a thread reads the rest of the input.
 _UNREAD_SECONDS = 1.0
@@ -88,7 +88,7 @@ class Results:
             self._job.start(self)
             if source is not None:
                 if self._window is None:
-                    source.read(FIRST_READ_SECONDS)
+                    self._read_first(source)
                 else:
                     source.read(math.inf, self._window)
                 if source.error is not None:
@@ -100,6 +100,19 @@ class Results:
         if not self._job.source.is_complete:
             self._job.wake()
         return self._iterate(runs)
+
+    def _read_first(self, source: IteratorInput) -> None:
+        """What an input gives may depend on things that the caller changes once map returns."""
+        job = self._job
+        while not source.is_complete and source.count < FIRST_READ_ITEMS and job.stop_error is None:
+            if source.has_room:
+                source.read(math.inf, FIRST_READ_ITEMS - source.count)
+            elif job.is_in_pools_thread():  # This is a callback, and no room would ever be made.
+                return
+            elif not self._changed.wait_until(
+                lambda: source.has_room or self._is_finished, self._deadline
+            ):
+                raise TimeoutError("map timed out waiting for room in the pool")
 
     def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
         with self._changed:

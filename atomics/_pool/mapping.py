@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import heapq
 import math
+import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
@@ -94,6 +95,9 @@ class Mapping:
     def finish_input(self) -> None:
         if recipient := vars(self).get("_recipient"):
             recipient.finish_input()
+
+    def is_in_pools_thread(self) -> bool:
+        return threading.current_thread() is self._manager.thread
 
     def wake(self) -> None:
         self.dispatcher.wake(self)

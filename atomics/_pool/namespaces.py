@@ -56,16 +56,24 @@ class Namespace:
                 if value is not _ABSENT:
                     self.keep(name, value)
 
-    def receive(self, values: dict[str, Any], used: Iterable[str]) -> None:
-        """Take in a copy, which uses these names and brings the sender's values for them."""
+    def receive(self, values: dict[str, Any], reads: Iterable[str], used: Iterable[str]) -> None:
+        """Take in a copy, which brings the sender's values for the names that it reads."""
         self._used.update(used)
         self._keep_changes(used, self.imported, self._imported_before)
+        for name in reads:
+            if name in self._copied_before and name not in values and name not in self._assigned:
+                del self._copied_before[name]  # The sender has deleted it.
+                self.copied.pop(name, None)
         for name, value in values.items():
             if name not in self._assigned:
                 if type(value) is Unsent:
                     value.error.add_note(f"while copying the global {name!r} for a function")
                     raise value.error
                 self.copied[name] = self._copied_before[name] = value
+
+    def assigned_names(self) -> list[str]:
+        self._keep_changes([*self.imported], self.imported, self._imported_before)
+        return [*self._assigned]
 
     def share_assignments(self) -> None:
         used = tuple(self._used)
@@ -122,10 +130,12 @@ def find(module: str, name: str) -> Any:
     """The function or class that Catalog.name_of has named."""
     if module in MAIN:
         if name not in script_definitions:
-            raise AttributeError(
-                f"this worker's run of the script did not define {name.split()[0]} as the first "
-                "worker's did: has the file changed since the pool started?"
-            )
+            if (successor := definitions.closest(name, script_definitions)) is None:
+                raise AttributeError(
+                    f"this worker's run of the script did not define {name.split()[0]} as the "
+                    "first worker's did: has the file changed since the pool started?"
+                )
+            return script_definitions[successor]
         return script_definitions[name]
     found: Any = _modules.get(module) or _track(module)
     for part in name.split("."):
@@ -148,17 +158,20 @@ def _contents(value: Any) -> tuple[list[Any], list[int]]:
     return objects, numbers
 
 
-def initialize(initializer: Callable[..., object], initargs: tuple[Any, ...]) -> None:
-    """Run the initializer. A global that it fills in place becomes the worker's too."""
+def initialize(
+    initializer: Callable[..., object], initargs: tuple[Any, ...]
+) -> list[tuple[str, str]]:
+    """Run the initializer, and return the globals that it has assigned or filled in place."""
     for name, module in list(sys.modules.items()):
         is_standard = name.partition(".")[0] in sys.stdlib_module_names
         if type(module) is ModuleType and name not in _modules and not is_standard:
             _track(name)
     function = initializer.func if isinstance(initializer, partial) else initializer
     home = _namespace(getattr(function, "__module__", None) or MAIN[0])
+    likely = {_namespace(MAIN[0]), home, *with_copies}
     before = [
         (namespace, values, name, value, _contents(value))
-        for namespace in {_namespace(MAIN[0]), home, *with_copies}
+        for namespace in likely
         for values in (namespace.imported, namespace.copied)
         for name, value in list(values.items())
         if not name.startswith("__")
@@ -169,3 +182,4 @@ def initialize(initializer: Callable[..., object], initargs: tuple[Any, ...]) ->
             namespace.keep(name, value)
     for namespace in with_copies:
         namespace.share_assignments()
+    return [(each.copied["__name__"], name) for each in likely for name in each.assigned_names()]

@@ -84,7 +84,7 @@ class Receiver:
         """A name to send along with a copy, where `name_of` cannot answer yet."""
         return None
 
-    def sendable(self, values: dict[str, Any]) -> dict[str, Any]:
+    def sendable(self, module: str, values: dict[str, Any]) -> dict[str, Any]:
         """What to send of a copy's globals."""
         return values
 
@@ -154,7 +154,7 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
         code, home = _examine(function.__code__), self._home_of(function.__globals__)
         values, cells = global_values(function), {}
         if isinstance(home, str):
-            values = self.receiver.sendable(values)
+            values = self.receiver.sendable(MAIN[0] if home in MAIN else home, values)
         for index, cell in enumerate(function.__closure__ or ()):
             with suppress(ValueError):  # The cell is empty.
                 cells[index] = cell.cell_contents
@@ -164,7 +164,7 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
         with suppress(NameError):  # Python 3.14 evaluates them only now.
             attributes["__annotations__"] = function.__annotations__
         making = code.marshalled, home, possible_name
-        state = home, possible_name, code.uses, values, cells, submodules, attributes
+        state = home, possible_name, code.reads, code.uses, values, cells, submodules, attributes
         return copies.make_function, making, state, None, None, copies.fill_function
 
     def _home_of(self, scope: dict[str, Any]) -> str | dict[str, Any]:

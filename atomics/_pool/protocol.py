@@ -51,7 +51,7 @@ Offer = tuple[int, int, int, bool, Payload]
     WANTS,  # None. The task is large, so send it.
     ASKS,  # None. Send the offer of an addressed task that is no later than this one, or b"".
     MOVED,  # None. A ring has room or data.
-    READY,  # None
+    READY,  # the globals that the initializer has assigned
     RETIRING,  # None
     POKE,  # None. It comes from the parent's other threads.
 ) = range(16)

@@ -52,6 +52,7 @@ class Supervisor:
         size = ring_bytes(dispatcher.workers)
         self.workers = [WorkerProcess(index, origins, size) for index in range(dispatcher.workers)]
         self._attempts = [_Attempts() for _ in self.workers]
+        self._assigned: dict[int, set[tuple[str, str]]] = {}
         self.restarts = 0
         self.dismissed = False
         self.exit_seconds = math.inf  # Once work is aborted, workers have only this long to go.
@@ -99,7 +100,10 @@ class Supervisor:
             self.note_failure(worker, Failure.of(error))
             worker.kill()
 
-    def note_ready(self, worker: WorkerProcess) -> None:
+    def note_ready(self, worker: WorkerProcess, assigned: list[tuple[str, str]]) -> None:
+        self._assigned[worker.index] = set(assigned)
+        if len(self._assigned) == len(self.workers):
+            self._origins.catalog.assigned = set.intersection(*self._assigned.values())
         worker.note_ready()
         self._attempts[worker.index] = _Attempts()
 

@@ -38,6 +38,7 @@ from .transfer import Incoming
 _HOP_SECONDS, _MOST_HOPS = 0.001, 20
 # This is the longest that an idle worker goes without looking, if it has missed its nudge.
 _IDLE_SECONDS = 1.0
+_MOST_ASSIGNED = 200  # The report has to stay small. Any other global is merely sent in vain.
 
 
 def _flush_output() -> None:
@@ -46,6 +47,13 @@ def _flush_output() -> None:
             stream.flush()
         except Exception:
             pass
+
+
+def _die_of_error() -> None:
+    try:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        exit_at_once(1)  # A thread that a task has left must not keep a useless worker alive.
 
 
 def _reseed_numpy() -> None:
@@ -77,13 +85,12 @@ class _Worker:
             reporter.send(protocol.HELLO, 0, pack((own_token(), manifest)))
             if setup is True:
                 setup = arguments.load(reporter.receive(int(reporter.inbox.get())).content())
-            if setup is not None:
-                namespaces.initialize(*setup)
+            assigned = [] if setup is None else namespaces.initialize(*setup)
         except BaseException as error:
             reporter.send(protocol.CANNOT_START, 0, reporter.pack_failure(error))
             return False
         self._tidy()
-        reporter.report(protocol.READY)
+        reporter.report(protocol.READY, 0, assigned[:_MOST_ASSIGNED])
         return True
 
     def serve(self) -> None:
@@ -177,7 +184,10 @@ class _Worker:
         if mode == CALL:
             return function(*args, **kwargs)
         if mode == CHUNK:
-            return run_chunk(function, args[0], args[1], task, self._words, self._reporter)
+            try:
+                return run_chunk(function, args[0], args[1], task, self._words, self._reporter)
+            except BaseException:  # A chunk that fails is sent again, but a dead worker's is not.
+                _die_of_error()
         result = function(*args, **kwargs)
         return run_stream(result, task, slot, self._board, self._words, self._reporter)
 
@@ -246,8 +256,5 @@ def main(
         if _worker.start(setup, inherited, describe):
             return _worker.serve()
     except BaseException:
-        try:
-            sys.excepthook(*sys.exc_info())
-        finally:
-            exit_at_once(1)  # A thread that a task has left must not keep a useless worker alive.
+        _die_of_error()
     sys.exit(1)

@@ -12,7 +12,7 @@ from support import run_python, run_quietly
 from atomics import ProcessPool
 
 RULE = """
-    import dataclasses, functools, random, sys, threading, atomics
+    import collections, dataclasses, enum, functools, random, sys, threading, atomics
 
     seed, scale, calls, seen, state, lock = 0, 1, 0, set(), {}, threading.Lock()
 
@@ -58,6 +58,21 @@ RULE = """
         def scaled(self):
             return self.x * scale
 
+    def times(factor):
+        def decorate(function):
+            return functools.wraps(function)(lambda n: function(n) * factor)
+        return decorate
+
+    def plain(n):
+        return n
+
+    double, listed = times(2)(plain), times([2])(plain)
+
+    @times(2)
+    def work(n):
+        return n
+
+    Pair, Level = collections.namedtuple("Pair", "a"), enum.Enum("Level", {"A": 1})
     looped = []
     for k in 1, 2:
         def each(k=k):
@@ -80,6 +95,13 @@ RULE = """
             assert (run(get_scale), run(decorated), run(Point(2).scaled)) == (1, 1, 2)
 
             assert run(cached) == run(lambda: cached())
+
+            assert (run(double, 1), run(times(3)(plain), 1), run(work, 1)) == (2, 3, 2)
+            assert (run(listed, 1), run(times([3])(plain), 1)) == ([2], [3])
+            work = times(7)(work.__wrapped__)
+            Pair = collections.namedtuple("Pair", "a", defaults=[7])
+            Level = enum.Enum("Level", {"A": 5})
+            assert (run(work, 1), run(Pair), run(lambda: Level(5).name)) == (7, (7,), "A")
 
             def count_too():
                 global calls
@@ -145,6 +167,50 @@ def test_submit_waits_for_no_import_and_a_copy_is_as_of_submit(tmp_path):
                 time.sleep(0.01)
     """
     assert run_quietly(script(tmp_path, source), cwd=tmp_path) == "[1, 2, 1, 3]\n"
+
+
+def test_the_script_may_be_edited_while_its_pool_runs(tmp_path):
+    source = """
+        import pathlib, atomics
+
+        def same():
+            return "same"
+
+        def changed():
+            return "old"
+
+        if __name__ == "__main__":
+            with atomics.ProcessPool(1, max_tasks_per_child=2) as pool:
+                pool.submit(same).result()
+                file = pathlib.Path(__file__)
+                file.write_text("# A new line\\n" + file.read_text().replace("old", "new"))
+                print(*[pool.submit(each).result() for each in (same, same, changed)])
+    """
+    assert run_quietly(script(tmp_path, source)) == "same same new\n"
+
+
+def test_a_copy_brings_no_global_that_was_deleted_or_that_the_workers_have_assigned():
+    source = """
+        import atomics
+
+        class Model:
+            sent = 0
+            def __reduce__(self):
+                Model.sent += 1
+                return str, ("the parent's",)
+
+        def load():
+            global model
+            model = "own"
+
+        model, doomed = Model(), 1
+        with atomics.ProcessPool(1, initializer=load) as pool:
+            pool.submit(lambda: doomed).result()
+            del doomed
+            error = pool.submit(lambda: doomed).exception()
+            print(type(error).__name__, pool.submit(lambda: model).result(), Model.sent)
+    """
+    assert run_python(source) == "NameError own 0\n"
 
 
 def test_what_a_notebooks_initializer_and_tasks_assign_stays():

@@ -24,7 +24,7 @@ from atomics import (
     WorkerDied,
     task_flag,
 )
-from atomics._pool import map_results
+from atomics._pool import map_input, map_results
 
 
 def until_it_raises(results, error_type):
@@ -36,9 +36,9 @@ def until_it_raises(results, error_type):
 
 
 @pytest.fixture
-def slow_input(monkeypatch):
-    """Makes every iterator too slow for map itself to read."""
-    monkeypatch.setattr(map_results, "FIRST_READ_SECONDS", 0)
+def long_input(monkeypatch):
+    """Makes every iterator too long for map itself to read."""
+    monkeypatch.setattr(map_results, "FIRST_READ_ITEMS", 1)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_each_item_counts_towards_max_tasks_per_child():
 
 
 @pytest.mark.parametrize("wait", [True, False])
-@pytest.mark.usefixtures("slow_input")
+@pytest.mark.usefixtures("long_input")
 def test_everything_runs_though_it_is_never_read(wait):
     runs = Counter()
     with ProcessPool(2, "fork") as pool:
@@ -182,7 +182,7 @@ def test_everything_runs_though_it_is_never_read(wait):
     assert (runs, len(list(kept))) == (40_000, 20_000)
 
 
-@pytest.mark.usefixtures("slow_input")
+@pytest.mark.usefixtures("long_input")
 def test_an_unread_iterator_goes_on_while_the_pool_is_open(monkeypatch, caplog):
     monkeypatch.setattr(map_results, "_UNREAD_SECONDS", 0)
     runs = Counter()
@@ -192,7 +192,7 @@ def test_an_unread_iterator_goes_on_while_the_pool_is_open(monkeypatch, caplog):
     eventually(lambda: "ZeroDivisionError" in caplog.text)
 
 
-@pytest.mark.usefixtures("slow_input")
+@pytest.mark.usefixtures("long_input")
 def test_the_readers_own_thread_reads_the_input():
     rows = (database := sqlite3.connect(":memory:")).execute(
         "with recursive n(i) as (select 1 union select i + 1 from n limit 30000) select i from n"
@@ -222,11 +222,29 @@ def test_a_file_may_be_closed_and_a_buffer_reused_before_the_results_are_read(tm
         assert (list(lengths), list(sums)) == ([2, 3], list(range(0, 60, 3)))
 
 
+def test_a_slow_input_is_read_before_map_returns_and_runs_meanwhile(monkeypatch):
+    def slowly(number):
+        assert runs.wait_at_least(number, PATIENCE)
+        time.sleep(0.06)
+        return number
+
+    runs = Counter()
+    monkeypatch.setattr(map_input, "_MOST_BYTES", 100_000)
+    with forked_pool() as pool:
+        count = lambda n: runs.increment() and n  # noqa: E731
+        maps = [pool.map(count, (slowly(n) * scale for n in range(3))) for scale in (1, 100)]
+        assert [*map(sum, maps)] == [3, 300]
+        for rows in 10, 100:
+            sums = pool.map(np.sum, batch := np.ones((rows, 1000)))
+            batch[:] = 0
+            assert set(sums) == {1000}
+
+
 def test_an_error_of_the_input_comes_from_map_or_after_the_results_so_far(monkeypatch):
     with forked_pool() as pool:
         with pytest.raises(ZeroDivisionError):
             pool.map(echo, (1 // 0 for _ in "a"))
-        monkeypatch.setattr(map_results, "FIRST_READ_SECONDS", 0)
+        monkeypatch.setattr(map_results, "FIRST_READ_ITEMS", 1)
         results = pool.map(echo, (9 // (3 - n) for n in range(9)))
         assert until_it_raises(results, ZeroDivisionError) == [3, 4, 9]
 

@@ -212,6 +212,18 @@ def test_an_exception_that_tests_false_is_raised():
                 wait()
 
 
+class Response(Exception):
+    def __getattr__(self, name):
+        return {}[name]
+
+
+def test_an_exception_that_cannot_be_formatted_spares_its_worker():
+    with forked_pool() as pool:
+        error = pool.submit(fail, Response).exception()
+        assert "Response" in repr(error) and "in fail" in str(error.__cause__)
+        assert pool.statistics().restarts == 0
+
+
 def test_a_callback_that_exits_harms_nothing(caplog):
     with forked_pool() as pool:
         pool.submit(time.sleep, 0.05).add_done_callback(sys.exit)
