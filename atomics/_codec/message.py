@@ -40,6 +40,8 @@ class CopyingPacker(Packer):
     def reduce_by_reference(self, obj: Any) -> Any:
         if tensors.is_tensor_class(type(obj)):
             return tensors.reduce_tensor(obj)
+        if tensors.is_untyped_cpu_storage(obj):
+            return tensors.reduce_storage(obj)
         if hasattr(obj, "fileno"):
             raise TypeError(
                 f"a {type(obj).__name__} can be handed to one receiver only: send it by a Queue"

@@ -92,6 +92,8 @@ class Packer(pickle.Pickler):
         by_reference = kind in _BY_REFERENCE and kind not in _PICKLE_KNOWS
         if by_reference and not tensors.is_in_private_memory(obj):
             return self.reduce_by_reference(obj)
+        if by_reference and tensors.is_untyped_cpu_storage(obj):
+            return tensors.reduce_storage(obj)
         if kind in copyreg.dispatch_table:
             return NotImplemented
         if rule is arrays.reduce_array_unless_costly:

@@ -6,6 +6,7 @@ address, because `Tensor.numpy` lacks some dtypes and stops the sender from resi
 
 import sys
 from importlib import import_module
+from operator import methodcaller
 from pickle import PickleBuffer
 from types import SimpleNamespace
 from typing import Any
@@ -77,6 +78,19 @@ def reduce_tensor_unless_costly(tensor: Any) -> Any:
     """For the native pickler, which may yet give up, and which sends nothing by reference."""
     simple = _is_dense_on_cpu(tensor) and tensor.is_contiguous() and not tensor.is_shared()
     return reduce_tensor(tensor) if simple else NotImplemented
+
+
+def is_untyped_cpu_storage(obj: Any) -> bool:
+    return type(obj) is getattr(sys.modules.get("torch"), "UntypedStorage", None) and (
+        obj.device.type == "cpu"
+    )
+
+
+def reduce_storage(storage: Any) -> Any:
+    """It goes as a tensor of bytes, because torch cannot load its own pickle of it."""
+    torch = sys.modules["torch"]
+    as_bytes = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+    return methodcaller("untyped_storage"), (as_bytes,)
 
 
 @stable

@@ -71,8 +71,8 @@ int find_message(BroadcastEnd *self, at_message *message, FastPath path, bool ma
 }
 
 static inline PyObject *blank(uint64_t length, bool is_bytes) {
-    return (is_bytes ? PyBytes_FromStringAndSize
-                     : PyByteArray_FromStringAndSize)(NULL, (Py_ssize_t)length);
+    return is_bytes ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)length)
+                    : blank_bytearray((Py_ssize_t)length);
 }
 
 static inline char *data_of(PyObject *made) {
@@ -194,10 +194,17 @@ static PyObject *get_nowait(BroadcastEnd *self, PyObject *unused) {
     return get_with(self, small_zero, Py_None);
 }
 
+/* A StopIteration that unpickling has raised would pass for the end of the stream. */
+static PyObject *fail_iteration(void) {
+    if (PyErr_ExceptionMatches(PyExc_StopIteration))
+        PyErr_SetString(PyExc_RuntimeError, "unpickling a message raised StopIteration");
+    return NULL;
+}
+
 static PyObject *next_message(BroadcastEnd *self) {
     PyObject *message;
     if (receive(self, TRY_PATIENTLY, true, &message))
-        return message;
+        return message ? message : fail_iteration();
     return PyObject_CallMethod((PyObject *)self, "_next_slowly", NULL);
 }
 

@@ -104,7 +104,7 @@ static inline Outcome read_stored(Dict *self, const at_dict_key *key, Stored *st
         /* A value that has grown meanwhile may go on growing. */
         bytes = value->bytes + (stored->copy.owner ? value->bytes / 4 : 0);
         Py_XDECREF(stored->copy.owner);
-        PyObject *owner = writable ? PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes)
+        PyObject *owner = writable ? blank_bytearray((Py_ssize_t)bytes)
                                    : PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes);
         if (!(stored->copy.owner = owner))
             return FAILED;

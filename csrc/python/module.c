@@ -3,8 +3,6 @@
 
 #include "module.h"
 
-bool install_pool(PyObject *module);
-
 PyTypeObject *memory_type, *handle_type, *flag_type;
 PyObject *small_zero, *small_one;
 
@@ -26,10 +24,17 @@ static PyObject *adopt(PyObject *module, PyObject *args) {
     return PyErr_Occurred() ? NULL : NONE();
 }
 
-/* A bytearray that is about to be filled, without the cost of zeroing it. */
+PyObject *blank_bytearray(Py_ssize_t size) {
+    /* Given a size that it has no memory for, CPython's constructor may print a SystemError. */
+    PyObject *made = PyByteArray_FromStringAndSize(NULL, 0);
+    if (made && PyByteArray_Resize(made, size) < 0)
+        Py_CLEAR(made);
+    return made;
+}
+
 static PyObject *blank(PyObject *module, PyObject *size_object) {
     Py_ssize_t size = PyLong_AsSsize_t(size_object);
-    return PyErr_Occurred() ? NULL : PyByteArray_FromStringAndSize(NULL, size);
+    return PyErr_Occurred() ? NULL : blank_bytearray(size);
 }
 
 static PyMethodDef functions[] = {

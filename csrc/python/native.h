@@ -64,7 +64,7 @@ extern PyObject *small_zero, *small_one;
 bool install_values(PyObject *module), install_sync(PyObject *module),
     install_ring(PyObject *module), install_codec(PyObject *module),
     install_queue(PyObject *module), install_broadcast(PyObject *module),
-    install_dict(PyObject *module);
+    install_dict(PyObject *module), install_pool(PyObject *module);
 
 /* The reference is kept for good. */
 PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base);
@@ -72,6 +72,9 @@ PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base);
 /* Calls a Python function that is safe to repeat. An interrupt is raised once the finalizer is
  * over. */
 void call_from_finalizer(PyObject *callback);
+
+/* A bytearray that is about to be filled, without the cost of zeroing it. */
+PyObject *blank_bytearray(Py_ssize_t size);
 
 /* Frees an instance of a heap type. */
 void free_instance(PyObject *self);

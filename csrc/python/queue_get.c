@@ -71,10 +71,8 @@ static bool allocate(Piece *piece, const at_section *section) {
     if (section->is_bytes) {
         if ((piece->object = PyBytes_FromStringAndSize(NULL, length)))
             piece->bytes = PyBytes_AsString(piece->object);
-    } else if ((piece->object = PyByteArray_FromStringAndSize(NULL, 0))) {
-        if (PyByteArray_Resize(piece->object, length) == 0)
-            piece->bytes = PyByteArray_AsString(piece->object);
-    }
+    } else if ((piece->object = blank_bytearray(length)))
+        piece->bytes = PyByteArray_AsString(piece->object);
     return piece->bytes;
 }
 

@@ -122,3 +122,17 @@ def test_torch_is_not_imported_for_other_messages():
         q.put([numpy.ones(3), {1}, atomics.Counter()])
         assert q.get() and "torch" not in sys.modules
     """)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("length", [0, 5, 5000])
+def test_an_untyped_storage_arrives(length, shared):
+    storage = torch.arange(length).untyped_storage()
+    if shared:
+        storage.share_memory_()
+    with Queue() as channel:
+        channel.put(storage)
+        received, copy = channel.get(), loads(dumps(storage))
+    assert received.tolist() == copy.tolist() == storage.tolist()
+    if length:
+        assert received.is_shared() == storage.is_shared() == shared

@@ -55,11 +55,18 @@ class Publisher(End, core.Publisher[T]):
         if timeout is not None or abort is not None or not self._send(*packed):
             run(self._sending(packed), timeout, abort)
 
+    def _sending_as_it_is(self, message: object) -> Steps[None]:
+        kind, parts = _pack(message)
+        if not self._send(kind, parts):
+            # Other tasks run while this one waits, and may change the arrays that it is sending.
+            parts = tuple(map(bytes, parts))
+            yield from self._sending((kind, parts))
+
     async def put_async(
         self, message: T, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> None:
         """The awaitable twin of `put`."""
-        await run_async(self._sending(_pack(message)), timeout, abort)
+        await run_async(self._sending_as_it_is(message), timeout, abort)
 
     def _gathering(self, count: int) -> Steps[bool]:
         wanted = whole_number(count, "count", 0, LAYOUT.seats)

@@ -72,7 +72,9 @@ class Subscriber(End, AwaitsPeer, core.Subscriber[T]):
     def _next_slowly(self) -> Any:
         try:
             return self._get_slowly(None, None)
-        except Closed:
+        except Closed as error:
+            if error.end is not self:  # Unpickling a message has raised it.
+                raise
             raise StopIteration from None
 
     def __aiter__(self) -> Self:
@@ -81,8 +83,12 @@ class Subscriber(End, AwaitsPeer, core.Subscriber[T]):
     async def __anext__(self) -> T:
         try:
             return await self.get_async()
-        except Closed:
+        except Closed as error:
+            if error.end is not self:
+                raise
             raise StopAsyncIteration from None
+        except StopAsyncIteration as error:
+            raise RuntimeError("unpickling a message raised StopAsyncIteration") from error
 
     def _probe_peer(self) -> tuple[int, int]:
         found = survey(self)
