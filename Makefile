@@ -43,7 +43,9 @@ format: $(VENV)/.group-lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(C_FORMATTED)
 
-bench: $(VENV)/.built $(VENV)/.group-bench $(VENV)/.peers
+# The peers were installed with their bytecode, and rows that start processes need ours too.
+bench: $(VENV)/.built $(VENV)/.group-bench $(VENV)/.group-heavy $(VENV)/.peers
+	$(BIN)/python -m compileall -q atomics
 	$(BIN)/python -m pytest bench
 
 # The short storm is one of the tests. Run nothing else that uses atomics beside this one.

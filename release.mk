@@ -32,7 +32,7 @@ test-dist:
 			--find-links $(abspath dist) shm-atomics; \
 		venv/bin/python -m pip install --quiet --group test shm-atomics; \
 		venv/bin/python -m pip install --quiet --only-binary :all: --group integrations \
-			|| echo "the tests of Numba and Dask will be skipped on $$python"; \
+			|| echo "the tests of other packages will be skipped on $$python"; \
 		venv/bin/python -m pytest -q; \
 	done
 
