@@ -61,13 +61,20 @@ class Snapshot:
         self.main = _how_to_import_main()
 
 
+def _cannot_be_read_again(script: str | None) -> bool:
+    """A script may have come through a pipe. One that is merely missing is an error to report."""
+    if script is None or script.startswith(("<stdin>", "/dev/stdin", "/dev/fd/", "/proc/self/")):
+        return True
+    return os.path.exists(script) and not os.path.isfile(script)
+
+
 def _how_to_import_main() -> dict[str, str]:
     """This is in the words of spawn.prepare. It is empty where a worker imports nothing."""
     main = sys.modules["__main__"]
     if name := getattr(getattr(main, "__spec__", None), "name", None):
         return {} if name.rpartition(".")[2] == "__main__" else {"init_main_from_name": name}
     path = getattr(main, "__file__", _SCRIPT)
-    if path in (None, "<stdin>"):
+    if _cannot_be_read_again(path):
         return {}
     return {"init_main_from_path": os.path.normpath(os.path.join(ORIGINAL_DIR or "", str(path)))}
 
@@ -113,14 +120,30 @@ def is_importing_main() -> bool:
     return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
 
 
+# These are the tracker's descriptor, pid and pipe when a worker last started.
+_tracker_seen: tuple[int, int | None, int | None] = -1, None, None
+
+
+def _inode(descriptor: int) -> int | None:
+    try:
+        return os.fstat(descriptor).st_ino
+    except OSError:
+        return None
+
+
 def _shared_tracker() -> int:
     """A worker with a resource tracker of its own would remove its parent's SharedMemory."""
+    global _tracker_seen
+    tracker: Any = resource_tracker._resource_tracker
+    if _tracker_seen[:2] == (tracker._fd, tracker._pid) and _inode(tracker._fd) != _tracker_seen[2]:
+        tracker._fd = tracker._pid = None  # The program has closed it, as a daemon does.
     descriptor = resource_tracker.getfd()
     assert descriptor is not None
     if is_patched_by_gevent("os"):
         # At exit Python closes the descriptor and waits for the tracker, but gevent puts the close
         # off for ever. Without the pid there is no wait.
-        resource_tracker._resource_tracker._pid = None  # type: ignore[attr-defined]
+        tracker._pid = None
+    _tracker_seen = descriptor, tracker._pid, _inode(descriptor)
     return descriptor
 
 
@@ -128,6 +151,7 @@ class _FreshPopen(popen_spawn_posix.Popen):
     """As the spawn method, but from a Snapshot."""
 
     _fds: list[int]
+    _child: subprocess.Popen[bytes] | None = None
 
     def _launch(self, process: FreshProcess) -> None:
         snapshot = vars(process).pop("snapshot")
@@ -140,9 +164,12 @@ class _FreshPopen(popen_spawn_posix.Popen):
             "start_method": multiprocessing.get_start_method(allow_none=True),
             **snapshot.main,
         }
+        directory = None
+        if snapshot.directory and os.path.isdir(snapshot.directory):
+            directory = settings["dir"] = snapshot.directory
         with spawning_by(self):
             message = b"".join(map(reduction.ForkingPickler.dumps, (settings, process)))
-        tracker, directory = _shared_tracker(), snapshot.directory
+        tracker = _shared_tracker()
         with ExitStack() as stack:
             ours: list[int] = []
             self.finalizer = util.Finalize(self, _close, (ours,))
@@ -153,18 +180,23 @@ class _FreshPopen(popen_spawn_posix.Popen):
             ours += (sink,)
             stack.callback(os.close, source)
             stack.enter_context(_group_signals_blocked())
-            self._child = subprocess.Popen(
-                spawn.get_command_line(tracker_fd=tracker, pipe_handle=source),
-                pass_fds=[*self._fds, tracker, source, sign_of_life],
-                env=snapshot.environment,
-                cwd=directory if directory and os.path.isdir(directory) else None,
-            )
-            self.pid = self._child.pid
+            command = spawn.get_command_line(tracker_fd=tracker, pipe_handle=source)
+            passed = [*self._fds, tracker, source, sign_of_life]
+            if is_patched_by_gevent("subprocess") and not is_patched_by_gevent("threading"):
+                # gevent's Popen works only in the main thread, and the pool has a real one.
+                self.pid = util.spawnv_passfds(os.fsencode(command[0]), command, passed)
+            else:
+                self._child = subprocess.Popen(
+                    command, pass_fds=passed, env=snapshot.environment, cwd=directory
+                )
+                self.pid = self._child.pid
         # A child that has died already is noticed as any other death is.
         with suppress(BrokenPipeError), open(sink, "wb", closefd=False) as file:
             file.write(message)
 
     def poll(self, flag: int = os.WNOHANG) -> int | None:
+        if self._child is None:
+            return super().poll(flag)
         self.returncode = self._child.poll() if flag else self._child.wait()
         return self.returncode
 
@@ -242,7 +274,8 @@ def _script_to_import() -> Iterator[None]:
     main = vars(sys.modules["__main__"])
     if _SCRIPT is not None:
         main.setdefault("__file__", _SCRIPT)
-    hidden = {"__file__": main.pop("__file__")} if main.get("__file__") == "<stdin>" else {}
+    is_hidden = "__file__" in main and _cannot_be_read_again(main["__file__"])
+    hidden = {"__file__": main.pop("__file__")} if is_hidden else {}
     try:
         yield
     finally:

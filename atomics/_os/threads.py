@@ -14,6 +14,20 @@ def is_patched_by_gevent(module: str) -> bool:
     return monkey is not None and bool(monkey.is_module_patched(module))
 
 
+# Collecting a suspended greenlet would run its `finally` blocks.
+_left_behind: list[object] = []
+
+
+def leave_greenlets_behind() -> None:
+    """In a forked child, the parent's greenlets would go on running whenever this one waits."""
+    local = sys.modules.get("gevent._hub_local")
+    if local is not None and (hub := local.get_hub_if_exists()) is not None:
+        _left_behind.append(hub)
+        hub.loop.destroy()
+        local.set_loop(None)
+        local.set_hub(type(hub)(default=True))
+
+
 @contextmanager
 def letting_greenlets_run(call: Callable[[], T]) -> Iterator[Callable[[], T]]:
     """The call itself, or under gevent one that makes it in a real thread."""

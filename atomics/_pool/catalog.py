@@ -18,6 +18,15 @@ class Unanswered(Exception):
     """No worker has yet said what it has. Wait for `Catalog.manifest`, and try again."""
 
 
+def _resolved(path: object) -> Path:
+    return Path(str(path)).resolve()
+
+
+def _folders_of(package: str) -> Any:
+    """Some modules, such as torch.classes, make up any attribute that they are asked for."""
+    return getattr(sys.modules.get(package), "__dict__", {}).get("__path__")
+
+
 class Catalog:
     def __init__(self, snapshot: Snapshot, forks: bool) -> None:
         self._path = snapshot.path
@@ -81,14 +90,18 @@ class Catalog:
         if package and not self._can_import(package):
             return False
         file = getattr(sys.modules.get(name), "__file__", None)
-        path = getattr(sys.modules.get(package), "__path__", None)
-        if package and (path is None or (file is None and name in sys.modules)):
+        path = _folders_of(package)
+        folders = {*(_folders_of(name) or ())}
+        if package and (path is None or (file is None and name in sys.modules and not folders)):
             return True  # Its package has made it.
         for finder in sys.meta_path:
             where = self._path if finder is PathFinder and not package else path
             with suppress(ImportError, AttributeError, ValueError):
                 if (spec := finder.find_spec(name, where)) is not None:
+                    if not file and folders:  # Another folder may have this namespace's name.
+                        found = map(_resolved, spec.submodule_search_locations or ())
+                        return not {*map(_resolved, folders)}.isdisjoint(found)
                     if not file or not spec.has_location:
                         return True
-                    return Path(str(spec.origin)).resolve() == Path(file).resolve()
+                    return _resolved(spec.origin) == _resolved(file)
         return False

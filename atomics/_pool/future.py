@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Generator
-from concurrent.futures import CancelledError, Future
-from concurrent.futures._base import CANCELLED, FINISHED, PENDING
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._naming import public
+from .._os.futures import FutureWithCondition
 from .condition import Condition, wake_from_thread
 
 if TYPE_CHECKING:
@@ -29,33 +29,15 @@ def _call_in_loop(loop: AbstractEventLoop, callback: Callable[[Any], object], fu
 
 
 @public
-class TaskFuture(Future[T]):
+class TaskFuture(FutureWithCondition[T]):
     """A Future that can also be awaited, and aborted while it runs."""
 
     _withdrawn = False
-    _condition: Any
 
     def __init__(self, stopper: Stopper, task_id: int) -> None:
+        FutureWithCondition.__init__(self, Condition())
         # Workers start tasks without asking, so whether one has is the dispatcher's to say.
         self._stopper, self._task_id = stopper, task_id
-        # The rest is as in Future.__init__, but for the condition.
-        self._condition = Condition()
-        self._state = PENDING
-        self._result = self._exception = None
-        self._waiters = []
-        self._done_callbacks: list[Any] = []
-
-    def set_result(self, result: T) -> None:
-        """As in Future."""
-        with (condition := self._condition):
-            if is_plain := self._state is PENDING and not self._waiters:
-                self._result, self._state = result, FINISHED
-                if condition.wakers:
-                    condition.notify_all()
-        if not is_plain:
-            super().set_result(result)
-        elif self._done_callbacks:
-            self._invoke_callbacks()  # type: ignore[attr-defined]
 
     def cancel(self) -> bool:
         """Cancel the task if it has not started."""
@@ -63,37 +45,11 @@ class TaskFuture(Future[T]):
             self._mark_cancelled()  # The thread that came first may not have got this far.
         return self.cancelled()
 
-    def _mark_cancelled(self) -> None:
-        super().cancel()
-        with self._condition:
-            if self._state == CANCELLED:
-                self.set_running_or_notify_cancel()  # This tells wait() and as_completed().
-
-    def _wait(self, timeout: float | None) -> None:
-        if self._state is PENDING and (timeout is None or timeout > 0):
+    def _wait_until_done(self, condition: Condition, timeout: float | None) -> bool:
+        deadline = math.inf if timeout is None else monotonic() + timeout
+        if timeout is None or timeout > 0:
             self._stopper.dispatcher.linger()
-        if self._state is not FINISHED:
-            deadline = math.inf if timeout is None else monotonic() + timeout
-            if not self._condition.wait_until(self.done, deadline):
-                raise TimeoutError
-            if self._state is not FINISHED:
-                raise CancelledError
-
-    def result(self, timeout: float | None = None) -> T:
-        """Wait for the task, and return its result or raise its exception."""
-        if self._state is not FINISHED:
-            self._wait(timeout)
-        if self._exception is None:
-            return self._result  # type: ignore[return-value]
-        try:
-            raise self._exception
-        finally:
-            del self  # Otherwise the exception and its traceback would keep each other.
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        """Wait for the task, and return its exception or None."""
-        self._wait(timeout)
-        return self._exception
+        return self._is_done() or condition.wait_until(self._is_done, deadline)
 
     def running(self) -> bool:
         """Whether a worker has the task."""
@@ -118,14 +74,11 @@ class TaskFuture(Future[T]):
     def remove_done_callback(self, fn: Callable[[Future[T]], object]) -> int:
         """As in asyncio's futures, which asyncio.wait takes this for."""
 
-        def is_other(each: Any) -> bool:
+        def is_meant(each: Any) -> bool:
             relayed = type(each) is partial and each.func is _call_in_loop
-            return bool((each.args[1] if relayed else each) != fn)
+            return bool((each.args[1] if relayed else each) == fn)
 
-        with self._condition:
-            before = self._done_callbacks
-            self._done_callbacks = [*filter(is_other, before)]
-            return len(before) - len(self._done_callbacks)
+        return self._remove_callbacks(is_meant)
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio  # It is slow to import.
@@ -134,10 +87,7 @@ class TaskFuture(Future[T]):
         ended = asyncio.get_running_loop().create_future()
         wake = partial(wake_from_thread, ended)
         try:
-            with self._condition:
-                if is_pending := not self.done():
-                    self._done_callbacks.append(wake)
-            if is_pending:
+            if self._add_callback_if_pending(wake):
                 yield from ended
         except BaseException as error:
             self.remove_done_callback(wake)

@@ -12,9 +12,9 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 import cloudpickle
-from cloudpickle.cloudpickle import _dynamic_class_reduce
 
 from .._codec.message import Message, Packer, packing_with
+from .._os.cloudpickle_internals import reduce_class_by_value
 from . import copies, namespaces
 from .definitions import MAIN, CachedFunction, look_up
 
@@ -92,6 +92,10 @@ class Receiver:
 class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
     receiver: ClassVar[Receiver]
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._homes: dict[int, dict[str, Any]] = {}
+
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is FunctionType:
@@ -138,7 +142,7 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
             return self._by_name(cls, name)
         reduced = cloudpickle.Pickler.reducer_override(self, cls)
         if reduced is NotImplemented:
-            reduced = _dynamic_class_reduce(cls)
+            reduced = reduce_class_by_value(cls)
         if len(reduced) < _WITH_STATE_SETTER:
             return reduced
         if cls not in copies.received_classes:
@@ -173,11 +177,11 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
         if is_module and self.receiver.is_worker:
             return str(name)
         basics = {key: scope[key] for key in ("__name__", *_MODULE_GLOBALS) if key in scope}
-        return self.globals_ref.setdefault(id(scope), basics)  # type: ignore[no-any-return]
+        return self._homes.setdefault(id(scope), basics)
 
     def clear_memo(self) -> None:
         super().clear_memo()
-        self.globals_ref.clear()
+        self._homes.clear()
 
 
 _REBUILDERS: set[object] = {copies.make_function, copies.fill_function, namespaces.find}

@@ -17,6 +17,7 @@ from .._naming import public
 from .._os import launch
 from .._os.folder import own_token
 from .._os.native import core
+from .._os.threads import leave_greenlets_behind
 from .._os.worker import Ties, exit_at_once, tie_to_parent
 from .._values.abort import AbortFlag
 from . import arguments, namespaces, protocol
@@ -251,6 +252,8 @@ def main(
 ) -> None:
     global _worker
     try:
+        if inherited is not None:  # This worker was forked.
+            leave_greenlets_behind()
         tie_to_parent(ties, environment)
         _worker = _Worker(arguments.load(link))
         if _worker.start(setup, inherited, describe):

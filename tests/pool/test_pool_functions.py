@@ -321,7 +321,8 @@ def test_a_module_that_workers_cannot_import_is_copied(name, tmp_path, monkeypat
         assert list(pool.map(lambda n: module.OFFSET + n, [1])) == [4]
 
 
-def test_a_task_in_a_test_file_under_pytests_importlib_mode(tmp_path):
+@pytest.mark.parametrize("folder", [".", "test/unit", "tests/unit"])
+def test_a_task_in_a_test_file_under_pytests_importlib_mode(tmp_path, folder):
     source = """
         import atomics
 
@@ -332,6 +333,7 @@ def test_a_task_in_a_test_file_under_pytests_importlib_mode(tmp_path):
             with atomics.ProcessPool(1) as pool:
                 assert list(pool.map(double, [1, 2])) == [2, 4]
     """
-    (tmp_path / "test_it.py").write_text(textwrap.dedent(source))
+    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    (tmp_path / folder / "test_it.py").write_text(textwrap.dedent(source))
     options = "-q", "--import-mode=importlib", "--disable-plugin-autoload", tmp_path
     assert "1 passed" in run_quietly([sys.executable, "-P", "-m", "pytest", *options], cwd=tmp_path)

@@ -172,6 +172,14 @@ def test_a_script_on_standard_input():
     assert run_quietly([sys.executable, "-"], input=source) == "7\n"
 
 
+@pytest.mark.parametrize("context", [None, "spawn"])
+def test_a_script_that_comes_through_a_pipe(context):
+    source = (
+        f"import atomics; print(atomics.ProcessPool(1, {context!r}).submit(lambda: 7).result())"
+    )
+    assert run_quietly(["bash", "-c", '"$0" <(echo "$1")', sys.executable, source]) == "7\n"
+
+
 def test_an_exit_code_of_255_is_not_taken_for_a_lost_fork_server():
     with ProcessPool(1, "forkserver") as pool:
         assert pool.submit(os._exit, 255).exception().exitcode == 255

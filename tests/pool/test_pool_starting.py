@@ -157,6 +157,29 @@ def test_a_workers_name_does_nothing_where_it_is_unpickled():
         assert type(name) is type(multiprocessing.active_children()[0].name) is str
 
 
+def test_under_gevent_a_forked_worker_runs_none_of_its_parents_greenlets():
+    pytest.importorskip("gevent")
+    source = """
+        from gevent import monkey; monkey.patch_all()
+        import os, subprocess, time, gevent, atomics
+
+        def tick():
+            while True:
+                time.sleep(0.01)
+                gevent.last_ticked_in = os.getpid()
+
+        def task():
+            time.sleep(0.1)
+            return gevent.last_ticked_in == os.getpid(), subprocess.call("false")
+
+        gevent.last_ticked_in = None
+        gevent.spawn(tick)
+        with atomics.ProcessPool(1, "fork", max_tasks_per_child=1) as pool:
+            print({pool.submit(task).result() for _ in range(3)})
+    """
+    assert run_python(source) == "{(False, 1)}\n"
+
+
 def test_under_gevent_other_greenlets_run_while_one_waits():
     pytest.importorskip("gevent")
     source = """
@@ -178,6 +201,18 @@ def test_under_gevent_other_greenlets_run_while_one_waits():
             print(list(stream), futures[-1].result(), sum(pool.map(abs, range(1000))))
     """
     assert run_python(source) == "[True] True 499500\n"
+
+
+def test_workers_are_replaced_when_gevent_leaves_threads_alone():
+    pytest.importorskip("gevent")
+    source = """
+        from gevent import monkey; monkey.patch_all(thread=False, select=False)
+        import os, atomics
+
+        with atomics.ProcessPool(1) as pool:
+            print(pool.submit(os._exit, 3).exception(10).exitcode, pool.submit(abs, -1).result(10))
+    """
+    assert run_python(source) == "3 1\n"
 
 
 def test_what_finished_tasks_printed_outlasts_their_worker():
@@ -257,6 +292,24 @@ def test_a_large_shared_argument_stays_mapped_between_tasks_and_no_longer():
         pool.submit(time.sleep, 0)
         shared.close()
         eventually(lambda: shm_files() <= before)
+
+
+def test_a_pool_starts_in_a_daemon_that_has_closed_its_descriptors():
+    source = """
+        import os, atomics
+
+        def use():
+            with atomics.ProcessPool(1) as pool:
+                print(pool.submit(abs, -1).result(), flush=True)
+
+        use()
+        if child := os.fork():
+            os.waitpid(child, 0)
+        else:
+            os.closerange(3, 256)
+            use()
+    """
+    assert run_python(source) == "1\n1\n"
 
 
 def test_128_workers_fit_in_64_mb():
