@@ -1,4 +1,7 @@
-"""Every use of CPython's private interfaces. tests/os/test_cpython.py checks each of them."""
+"""CPython's private interfaces. tests/os/test_cpython.py checks each of them.
+
+Two classes have to extend private parts of the standard library, in futures.py and launch.py.
+"""
 
 import _thread
 import sys
