@@ -66,6 +66,12 @@ build/core/thread build/core/relaxed build/core/address: $(CORE_TESTS) $(CORE_IN
 	@mkdir -p $(@D)
 	$(CLANG) $(CORE_FLAGS) $(SANITIZE) -o $@ $(CORE_TESTS) $(CORE_SOURCES)
 
-build/core/fuzz_%: tests/core/fuzz_%.c $(CORE_INPUTS)
+FUZZED := $(patsubst csrc/%.c,build/core/fuzzed/%.o,$(CORE_SOURCES))
+.SECONDARY: $(FUZZED)
+
+build/core/fuzzed/%.o: csrc/%.c $(CORE_INPUTS)
 	@mkdir -p $(@D)
-	$(CLANG) $(CORE_FLAGS) -fsanitize=fuzzer,address,undefined -o $@ $< $(CORE_SOURCES)
+	@$(CLANG) $(CORE_FLAGS) -fsanitize=fuzzer-no-link,address,undefined -c -o $@ $<
+
+build/core/fuzz_%: tests/core/fuzz_%.c $(FUZZED)
+	@$(CLANG) $(CORE_FLAGS) -fsanitize=fuzzer,address,undefined -o $@ $^

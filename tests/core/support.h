@@ -15,6 +15,12 @@
 #define ORDERING_TEST TEST
 void enlist(const char *name, void (*test)(void));
 
+#ifdef __has_feature
+#define UNDER_THREAD_SANITIZER __has_feature(thread_sanitizer)
+#else
+#define UNDER_THREAD_SANITIZER 0
+#endif
+
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
 _Noreturn void fail(const char *file, int line, const char *condition);
 

@@ -196,7 +196,7 @@ static at_dict dict_after_a_death(void) {
 
 TEST(dict_survives_a_death_at_every_instruction) {
     /* ThreadSanitizer has nothing to see here, and makes each call many times as many steps. */
-    if (__has_feature(thread_sanitizer))
+    if (UNDER_THREAD_SANITIZER)
         return;
     die_at_every_instruction(dict_with_holes(), insert);
     die_at_every_instruction(dict_with_holes(), replace);
@@ -220,7 +220,7 @@ TEST(dict_reader_notices_that_its_room_was_reused) {
     at_dict dict;
     at_dict_attach(&dict, shared_memory(at_dict_bytes(CAPACITY)), CAPACITY, false);
     make_key(&dict, &victim_key, VICTIM);
-    for (int steps = 1; !__has_feature(thread_sanitizer); steps += 1 + steps / 16) {
+    for (int steps = 1; !UNDER_THREAD_SANITIZER; steps += 1 + steps / 16) {
         CHECK(put_bytes(&dict, VICTIM, 100, 0) == AT_DICT_OK);
         pid_t child = start_stepping(&dict, read_victim);
         for (int i = 0; i < steps; i++)
