@@ -35,8 +35,9 @@ test-musl:
 
 test-gvisor: $(VENV)/.built $(VENV)/.group-test
 	$(call require,RUNSC,gVisor's runsc of July 2024 or later)
-	HOST_LACKS="seccomp" $(RUNSC) --network=none --ignore-cgroups do \
-		$(BIN)/python -m pytest -q $(TESTS)
+	HOST_LACKS="seccomp rlimit rusage sysfs linux_futexes" HOST_SLOWDOWN=5 \
+		$(RUNSC) --network=none --ignore-cgroups do \
+		$(BIN)/python -m pytest -q --timeout 300 $(TESTS)
 
 test-qemu:
 	$(call require,QEMU,a static qemu-user for the other architecture)

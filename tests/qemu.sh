@@ -25,4 +25,4 @@ venv=build/qemu
 $venv/bin/python -m pip install --quiet 'pip>=25.1'
 CC=$OTHER_CC LDSHARED="$OTHER_CC -shared" $venv/bin/python -m pip install --quiet --group test .
 cd $venv/suite
-HOST_LACKS="seccomp users" ../bin/python -m pytest -q --timeout 600 "$@"
+HOST_LACKS="seccomp users rlimit" HOST_SLOWDOWN=10 ../bin/python -m pytest -q --timeout 600 "$@"

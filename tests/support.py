@@ -17,7 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 FOLDER = Path(os.environ.get("ATOMICS_DIR") or "/dev/shm")
 
 # How long a test waits for something that should happen at once. It is no speed target.
-PATIENCE = 20
+SLOWDOWN = int(os.environ.get("HOST_SLOWDOWN", 1))
+PATIENCE = 20 * SLOWDOWN
 
 
 def shm_files():
@@ -70,7 +71,7 @@ def python_command(source, *args):
 
 def run_quietly(command, **options):
     """Run a program that must succeed without a word on stderr; return its stdout."""
-    result = subprocess.run(command, capture_output=True, text=True, timeout=50, **options)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=50 * SLOWDOWN, **options)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
     return result.stdout
 

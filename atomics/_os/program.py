@@ -64,7 +64,8 @@ def note_exit() -> None:
 def _pid_space() -> str:
     """Pids mean something only inside one container."""
     try:
-        return f"{os.stat('/proc/self/ns/pid').st_ino:x}"
+        # The link's text has the inode, which under gVisor a stat would give afresh each time.
+        return f"{int(os.readlink('/proc/self/ns/pid').strip('pid:[]')):x}"
     except FileNotFoundError:
         return f"{os.stat('/').st_dev:x}"
 

@@ -34,6 +34,7 @@ def test_cpythons_own_tests_pass(processes):
 
 
 @pytest.mark.needs_sweep
+@pytest.mark.needs("sysfs")  # Without it, torch complains on stderr.
 def test_a_dataloader_epoch():
     if not importlib.util.find_spec("torch"):  # Importing it here would start threads before forks.
         pytest.skip("torch is not installed")

@@ -105,7 +105,7 @@ def test_no_dev_shm_names_the_variable():
     check_refusals(output, "/dev/shm")
 
 
-@pytest.mark.parametrize("folder", ["/no/such/folder", sys.executable, "/proc/sys", "/dev/null"])
+@pytest.mark.parametrize("folder", ["/no/such/folder", __file__, "/proc/sys", "/dev/null"])
 def test_a_folder_that_is_missing_or_cannot_hold_files(folder):
     check_refusals(run_python(REFUSALS, env=environment(folder)), f"ATOMICS_DIR={folder}")
 

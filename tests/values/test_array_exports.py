@@ -96,6 +96,7 @@ def test_a_memoryview_has_the_format_shape_and_strides():
         memoryview(SharedArray(2, KINDS["titled"].dtype))
 
 
+@pytest.mark.needs("sysfs")  # Without it, torch complains on stderr.
 def test_torch_shares_the_memory():
     """It runs apart, because forking is unsafe once torch has started its threads."""
     if not find_spec("torch"):

@@ -103,6 +103,7 @@ def test_the_wait_goes_on_after_a_signal_handler(call):
     later.join()
 
 
+@pytest.mark.needs("rusage")
 def test_a_blocked_call_sleeps_instead_of_polling():
     def measure(blocked):
         before, start = resource.getrusage(resource.RUSAGE_THREAD), time.monotonic()
