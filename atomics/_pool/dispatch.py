@@ -120,14 +120,11 @@ class Dispatcher:
         task.addressee, task.payload, waiting = worker, task.parcel.size, self._addressed[worker]
         with self.lock:
             self.require_open()
+            self.board.store(self.words[worker].addressed, min([*waiting, task.id]))
+            # The next post wakes every worker, once it has taken the offers so far, to look for it.
+            self._nudges_owed = self.workers
             self._bytes += task.size
             self.tasks[task.id] = waiting[task.id] = task
-            self.board.store(self.words[worker].addressed, min(waiting))
-
-    def nudge(self) -> None:
-        """Wake every worker, once it has taken the offers so far, to look for addressed tasks."""
-        self._nudges_owed = self.workers
-        self.post()
 
     def offer_addressed(self, worker: int, latest: int) -> Offer | None:
         with self.lock:

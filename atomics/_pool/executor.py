@@ -279,7 +279,7 @@ class ProcessPool(Executor):
                 dispatcher.reject(future, unpicklable.args[0])
             else:
                 dispatcher.admit_addressed(Task(id, future, message, self._task_timeout), worker)
-        dispatcher.nudge()
+        dispatcher.post()
         return futures
 
     def stream(

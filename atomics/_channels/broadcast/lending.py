@@ -22,6 +22,10 @@ _CONTAINERS = {dict, list, tuple, OrderedDict, defaultdict, deque, SimpleNamespa
 _HOOKS = {"__reduce__", "__reduce_ex__", "__setstate__"}
 
 
+class _Arrays(list[Any]):
+    """Sections refer to this weakly, since the collector cannot see a cycle through an array."""
+
+
 @lru_cache(1024)
 def _simply_holds(kind: type) -> bool:
     """Whether unpickling an instance only stores the objects inside."""
@@ -58,21 +62,19 @@ def _load(content: memoryview, views: list[Any], copied: Container[int]) -> tupl
     """The message, and the offsets of sections on which it has more than a simply held array."""
     sections: list[Any] = []
     lent: dict[int, Any] = {}
-    arrays: list[Any] = []
+    arrays = _Arrays()
     for offset, length, is_bytes in places(content):
         section: Any = content[offset : offset + length]
         if is_bytes or offset in copied:
             sections.append(bytes(section) if is_bytes else bytearray(section))
         else:
             section = lent[offset] = LentMemory(section, 0, length)
-            section.views = arrays
+            section.views = weakref.proxy(arrays)
             sections.append(memoryview(section))
     try:
         message = load_sections(sections)
     finally:
         views += arrays
-        for section in lent.values():
-            del section.views  # It would be a cycle.
     hidden = _not_simply_held(message, arrays)
     if not hidden and len(arrays) == len(lent):
         return message, hidden
