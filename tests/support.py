@@ -71,7 +71,9 @@ def python_command(source, *args):
 
 def run_quietly(command, **options):
     """Run a program that must succeed without a word on stderr; return its stdout."""
-    result = subprocess.run(command, capture_output=True, text=True, timeout=50 * SLOWDOWN, **options)
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=50 * SLOWDOWN, **options
+    )
     assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
     return result.stdout
 

@@ -10,7 +10,9 @@ import atomics
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 SCRIPTS = [
-    pytest.param(script, id=f"{page}-{number}", marks=[pytest.mark.needs("rlimit")] * ("RLIMIT" in script))
+    pytest.param(
+        script, id=f"{page}-{number}", marks=[pytest.mark.needs("rlimit")] * ("RLIMIT" in script)
+    )
     for page in PAGES
     for number, script in enumerate(
         re.findall(r"(?s)```python\n(.*?)```", (ROOT / page).read_text())

@@ -69,7 +69,10 @@ def count_after(flag, counter):
         "pickle.dumps(counter)",
         "queue = atomics.Queue(); queue.put([counter, queue])",
         # Under gVisor, a thread that sleeps on a segment keeps it from its own process's exit.
-        pytest.param("threading.Thread(target=counter.wait_at_least, args=(1,), daemon=True).start()", marks=pytest.mark.needs("linux_futexes")),
+        pytest.param(
+            "threading.Thread(target=counter.wait_at_least, args=(1,), daemon=True).start()",
+            marks=pytest.mark.needs("linux_futexes"),
+        ),
         "pid = os.fork(); pid and os.waitpid(pid, 0); counter += 1",
         "atexit.register(counter.increment)",
     ],
