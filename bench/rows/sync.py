@@ -71,7 +71,7 @@ ROWS = [
         "Lock: an uncontended with block",
         duration,
         locks(uncontended),
-        [Ratio(3, "mp.Lock", headline=True)],
+        [Ratio(3, "mp.Lock")],
     ),
     Row(
         "semaphore_alone",

@@ -127,6 +127,8 @@ def waiting_on_many():
     channel, flag, pipe = Broadcast(capacity_bytes=1024), atomics.AbortFlag(), os.pipe()
     tx, rx = channel.publisher(), channel.subscriber()
 
+    atomics.wait([flag, pipe[0]], 0.1)  # The first sleep opens the descriptors of the relay.
+
     def work():
         assert atomics.wait([rx, flag, pipe[0]], 1e-4) == []
         assert atomics.wait([pipe[0]], 0) == []
