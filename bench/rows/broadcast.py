@@ -307,7 +307,7 @@ ROWS = [
         "Broadcast: 64-byte messages to four subscribers",
         rate,
         SMALL,
-        [Ratio(6, "pyzmq"), Ratio(1, "a Ring for each")],
+        [Ratio(6, "pyzmq", headline=True), Ratio(1, "a Ring for each")],
     ),
     Row(
         "broadcast_borrow",

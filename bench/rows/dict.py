@@ -157,7 +157,7 @@ ROWS = [
         "dict_read_int",
         "Read an int by a 10-character key",
         "read_int",
-        [Ratio(1.5, "warp-cache")],
+        [Ratio(1.5, "warp-cache", headline=True)],
         START,
         START,
     ),
