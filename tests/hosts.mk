@@ -35,7 +35,7 @@ test-musl:
 
 test-gvisor: $(VENV)/.built $(VENV)/.group-test
 	$(call require,RUNSC,gVisor's runsc of July 2024 or later)
-	HOST_LACKS="seccomp rlimit rusage sysfs linux_futexes" HOST_SLOWDOWN=5 \
+	HOST_LACKS="seccomp rlimit rusage sysfs tty linux_futexes" HOST_SLOWDOWN=5 \
 		$(RUNSC) --network=none --ignore-cgroups do \
 		$(BIN)/python -m pytest -q --timeout 300 $(TESTS)
 

@@ -78,6 +78,8 @@ def test_a_grandchild_in_a_process_group_that_has_gone(processes, start_method):
     assert channel.get() == 5
 
 
+# A worker that is forked while another thread attaches an object holds it without knowing.
+@pytest.mark.needs_sweep
 def test_results_of_workers_that_retire():
     with multiprocessing.get_context("fork").Pool(3, maxtasksperchild=1) as pool:
         assert pool.map_async(Counter, range(30), 1).get(PATIENCE) == list(range(30))

@@ -282,6 +282,7 @@ def faults_in_reading(shared):
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 
+@pytest.mark.needs("rusage")
 def test_a_large_shared_argument_stays_mapped_between_tasks_and_no_longer():
     with forked_pool() as pool:
         before, shared = shm_files(), SharedArray(32 << 20, "uint8")

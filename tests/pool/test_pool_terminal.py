@@ -36,6 +36,7 @@ def state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
+@pytest.mark.needs("tty")
 def test_a_task_may_set_up_the_terminal_and_read_a_password(processes):
     source = """
         import fcntl, getpass, subprocess, termios, atomics
