@@ -45,10 +45,10 @@ class Condition(Mutex):  # type: ignore[misc]
             for wake in [*(wakers or ())]:
                 wake()
 
-    def _next_nap(
+    def _next_sleep(
         self, ready: Callable[[], object], wake: Callable[[], object], abort: AbortFlag | None
     ) -> float:
-        """0 if it is ready. Naps are short, because a signal for another thread ends none."""
+        """0 if it is ready. Sleeps are short, because a signal for another thread ends none."""
         if abort is not None:
             abort.check()
         with self:
@@ -74,11 +74,11 @@ class Condition(Mutex):  # type: ignore[misc]
             sleeper.acquire()
             wake = sleeper.release
             try:
-                if not (nap := self._next_nap(ready, wake, abort)):
+                if not (span := self._next_sleep(ready, wake, abort)):
                     return True
                 if (left := deadline - monotonic()) <= 0:
                     return False
-                sleeper.acquire(True, min(left, nap))
+                sleeper.acquire(True, min(left, span))
             finally:
                 self._forget(wake)
 
@@ -95,11 +95,11 @@ class Condition(Mutex):  # type: ignore[misc]
             woken, timer = loop.create_future(), None
             wake = partial(wake_from_thread, woken)
             try:
-                if not (nap := self._next_nap(ready, wake, abort)):
+                if not (span := self._next_sleep(ready, wake, abort)):
                     return True
                 if (left := deadline - monotonic()) <= 0:
                     return False
-                timer = loop.call_later(min(left, nap), _wake, woken)
+                timer = loop.call_later(min(left, span), _wake, woken)
                 await woken
             finally:
                 self._forget(wake)

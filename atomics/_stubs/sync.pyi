@@ -39,7 +39,7 @@ class Lock(Handle):
 class Semaphore(Handle):
     _holders: int
     _bounded: bool
-    _settles: bool
+    _returns_once: bool
     _disowns: bool
     def acquire(
         self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None

@@ -108,7 +108,7 @@ class Semaphore(TupleState, semaphore.Semaphore, standard.Semaphore):
 
     def _configure(self, traits: Traits) -> None:
         super()._configure(traits)
-        self._settles = True
+        self._returns_once = True
 
 
 @_public

@@ -4,10 +4,10 @@ const at_broadcast_layout_facts at_broadcast_layout = {
     .published_bell = offsetof(at_broadcast, published),
     .published_mark = offsetof(at_broadcast, unfenced),
     .joined_bell = offsetof(at_broadcast, joined),
-    .seat_bell = offsetof(at_broadcast, seats[0].moved),
-    .seat_mark = offsetof(at_broadcast, seats[0].unfenced),
-    .seat_bytes = sizeof(at_seat),
-    .seats = AT_SEATS,
+    .slot_bell = offsetof(at_broadcast, slots[0].moved),
+    .slot_mark = offsetof(at_broadcast, slots[0].unfenced),
+    .slot_bytes = sizeof(at_slot),
+    .slots = AT_SLOTS,
     .least_capacity = 4 * AT_POST_ALIGNMENT,
     .most_capacity = UINT64_C(1) << (64 - AT_POST_LENGTH_SHIFT),
     .capacity_step = AT_POST_ALIGNMENT,
@@ -25,15 +25,15 @@ at_status at_broadcast_look(void *broadcast, at_broadcast_survey *survey) {
     uint64_t role, least = UINT64_MAX;
     *survey = (at_broadcast_survey){.publisher = at_role_examine(&shared->role, &role)};
     survey->generation = at_role_generation(role);
-    uint32_t used = atomic_load_explicit(&shared->seats_used, memory_order_seq_cst);
-    if (used > AT_SEATS || survey->publisher == AT_CORRUPT)
+    uint32_t used = atomic_load_explicit(&shared->slots_used, memory_order_seq_cst);
+    if (used > AT_SLOTS || survey->publisher == AT_CORRUPT)
         return AT_CORRUPT;
-    for (at_seat *seat = shared->seats; seat < shared->seats + used; seat++) {
-        uint64_t member = atomic_load_explicit(&seat->member, memory_order_seq_cst);
+    for (at_slot *slot = shared->slots; slot < shared->slots + used; slot++) {
+        uint64_t member = atomic_load_explicit(&slot->member, memory_order_seq_cst);
         if (!(member & AT_MEMBER_JOINED) || !at_token_alive(member >> AT_MEMBER_TOKEN_SHIFT))
             continue;
         if (member & AT_MEMBER_HOLDS) {
-            uint64_t cursor = atomic_load_explicit(&seat->cursor, memory_order_seq_cst);
+            uint64_t cursor = atomic_load_explicit(&slot->cursor, memory_order_seq_cst);
             least = cursor < least ? cursor : least;
             survey->ordinary++;
         } else

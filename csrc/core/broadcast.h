@@ -1,22 +1,22 @@
 /* A stream of contiguous records, written once by one publisher and read by many subscribers.
  *
- * Invariant: the publisher writes only below `capacity` plus the cursor of every seat that holds it
+ * Invariant: the publisher writes only below `capacity` plus the cursor of every slot that holds it
  * back. So the bytes from such a cursor to the tail are whole records, which nobody changes. A
  * record is published by one store of the tail, after its bytes, and a subscriber lets go of it by
  * one store of its cursor. A death at any instruction therefore leaves a valid stream.
  *
- * The publisher reads the seats only when it has used up the room that it last found, and never
+ * The publisher reads the slots only when it has used up the room that it last found, and never
  * counts on more than `capacity` beyond the tail of that moment. Joining is a handshake with that
  * scan, all sequentially consistent:
  *
- *   publisher: store the tail; read the seats
+ *   publisher: store the tail; read the slots
  *   joiner:    store a cursor that is no later than the tail; hold; read the tail, and start there
  *
  * Either the scan sees the hold, with a cursor no later than the start, or the joiner sees the
  * scan's tail. In both cases the publisher's room ends within `capacity` of the joiner's start.
  *
- * A seat's member word has its subscriber's token, so whoever finds that process dead may take the
- * seat or clear it, by compare-exchange. The publisher's role is a ring's (role.h). The successor
+ * A slot's member word has its subscriber's token, so whoever finds that process dead may take the
+ * slot or clear it, by compare-exchange. The publisher's role is a ring's (role.h). The successor
  * of a lost publisher stores `cut` before anything else and flags its first record, so each
  * ordinary subscriber learns of the loss at its place in the stream, once.
  *
@@ -47,12 +47,12 @@ typedef struct {
     at_broadcast *shared;
     uint64_t capacity, role;
     uint64_t tail, offset, count, newest;
-    uint64_t limit;   /* what the seats allowed at the last scan */
+    uint64_t limit;   /* what the slots allowed at the last scan */
     uint64_t horizon; /* as stored */
     uint64_t room;    /* the lesser of those two */
     uint64_t spare_needed_until;
     uint64_t progress, progress_seen_ns;
-    uint32_t slowest; /* the seat that set the limit */
+    uint32_t slowest; /* the slot that set the limit */
     bool after_cut;
     at_streak streak;
     at_pacer pacer;
@@ -60,7 +60,7 @@ typedef struct {
 
 typedef struct {
     at_broadcast *shared;
-    at_seat *seat;
+    at_slot *slot;
     uint64_t capacity, member;
     uint64_t cut_reported;  /* a place */
     uint32_t reported_peer; /* as in at_end */
@@ -129,7 +129,7 @@ static inline bool at_publisher_is_ours(const at_publisher *publisher) {
 }
 
 /* Finds room for a message of at most at_broadcast_max_message, with a short busy wait if
- * `patient`. After AT_OK, write the payload and commit. After AT_WAIT, seat `slowest` is in the
+ * `patient`. After AT_OK, write the payload and commit. After AT_WAIT, slot `slowest` is in the
  * way. */
 at_status at_publisher_reserve(at_publisher *publisher, at_message *message, bool patient);
 
@@ -140,7 +140,7 @@ void at_publisher_commit(at_publisher *publisher, const at_message *message);
 
 /* broadcast_subscriber.c */
 
-/* AT_BUSY if every seat has a live subscriber. */
+/* AT_BUSY if every slot has a live subscriber. */
 at_status at_subscriber_join(at_subscriber *subscriber, at_broadcast *shared, uint64_t capacity,
                              bool latest);
 void at_subscriber_leave(at_subscriber *subscriber);

@@ -5,8 +5,8 @@
 
 /* Sizes and offsets of broadcast_layout.h. */
 typedef struct {
-    size_t published_bell, published_mark, joined_bell, seat_bell, seat_mark, seat_bytes;
-    uint32_t seats;
+    size_t published_bell, published_mark, joined_bell, slot_bell, slot_mark, slot_bytes;
+    uint32_t slots;
     uint64_t least_capacity, most_capacity, capacity_step;
 } at_broadcast_layout_facts;
 extern const at_broadcast_layout_facts at_broadcast_layout;

@@ -1,8 +1,8 @@
 /* The payload of a broadcast channel. All zeroes is a fresh one.
  *
- *   | role, cut, bells | tail, count, newest | horizon | turns | seats ... | records ... | spare |
+ *   | role, cut, bells | tail, count, newest | horizon | turns | slots ... | records ... | spare |
  *
- * The first four boxes and each seat take 128 bytes, the records `capacity` and the spare half of
+ * The first four boxes and each slot take 128 bytes, the records `capacity` and the spare half of
  * that. A position counts bytes from the start of the stream and never wraps: a record lies at its
  * position modulo the capacity. A place is a position plus 1, so that 0 means none.
  *
@@ -16,8 +16,8 @@
 #include "broadcast_api.h"
 #include "unfenced.h"
 
-/* Enough for a subscriber on every core of a large host. Seats never used cost no time. */
-#define AT_SEATS 256
+/* Enough for a subscriber on every core of a large host. Slots never used cost no time. */
+#define AT_SLOTS 256
 
 #define AT_MEMBER_HOLDS UINT64_C(1)
 #define AT_MEMBER_JOINED UINT64_C(2)
@@ -40,18 +40,18 @@ typedef struct {
 } at_post;
 
 typedef struct {
-    _Atomic uint64_t member; /* 0 if the seat is free */
+    _Atomic uint64_t member; /* 0 if the slot is free */
     _Atomic uint64_t cursor; /* the position of the first record that its subscriber still needs */
     at_bell moved;           /* rung when either of the above changes */
     at_mark unfenced;        /* of that bell */
     char pad[AT_LINE - 24];
-} at_seat;
+} at_slot;
 
 typedef struct {
     _Atomic uint64_t role; /* the publisher's, as in a ring */
     _Atomic uint64_t
         cut; /* the place of the tail as the successor of a lost publisher last found it */
-    _Atomic uint32_t seats_used;
+    _Atomic uint32_t slots_used;
     at_bell published; /* rung for a message, and when the role changes */
     at_mark unfenced;  /* of that bell */
     at_bell joined;
@@ -70,10 +70,10 @@ typedef struct {
     _Atomic uint64_t progress; /* changes while a subscriber copies from the spare in its turn */
     char pad_turns[AT_LINE - 16];
 
-    at_seat seats[AT_SEATS];
+    at_slot slots[AT_SLOTS];
 } at_broadcast;
 
-static_assert(sizeof(at_post) == 16 && sizeof(at_seat) == AT_LINE, "record and seat");
+static_assert(sizeof(at_post) == 16 && sizeof(at_slot) == AT_LINE, "record and slot");
 static_assert(offsetof(at_broadcast, tail) == AT_LINE &&
-                  offsetof(at_broadcast, seats) == 4 * AT_LINE,
+                  offsetof(at_broadcast, slots) == 4 * AT_LINE,
               "broadcast");

@@ -53,18 +53,18 @@ void at_publisher_release(at_publisher *publisher, bool on_purpose) {
 
 /* The publisher's half of the handshake in broadcast.h. Its loads also acquire what subscribers
  * released by moving their cursors or leaving. */
-static at_status scan_seats(at_publisher *publisher) {
+static at_status scan_slots(at_publisher *publisher) {
     at_broadcast *shared = publisher->shared;
     uint64_t least = publisher->tail;
     atomic_store_explicit(&shared->tail, publisher->tail, memory_order_seq_cst);
-    uint32_t used = atomic_load_explicit(&shared->seats_used, memory_order_seq_cst);
-    if (used > AT_SEATS)
+    uint32_t used = atomic_load_explicit(&shared->slots_used, memory_order_seq_cst);
+    if (used > AT_SLOTS)
         return AT_CORRUPT;
     for (uint32_t index = 0; index < used; index++) {
-        at_seat *seat = &shared->seats[index];
-        if (!(atomic_load_explicit(&seat->member, memory_order_seq_cst) & AT_MEMBER_HOLDS))
+        at_slot *slot = &shared->slots[index];
+        if (!(atomic_load_explicit(&slot->member, memory_order_seq_cst) & AT_MEMBER_HOLDS))
             continue;
-        uint64_t cursor = atomic_load_explicit(&seat->cursor, memory_order_seq_cst);
+        uint64_t cursor = atomic_load_explicit(&slot->cursor, memory_order_seq_cst);
         if (cursor > publisher->tail)
             return AT_CORRUPT;
         if (cursor < least) {
@@ -78,7 +78,7 @@ static at_status scan_seats(at_publisher *publisher) {
 }
 
 static at_status check_limit(at_publisher *publisher, uint64_t end) {
-    if (end > publisher->limit && scan_seats(publisher) != AT_OK)
+    if (end > publisher->limit && scan_slots(publisher) != AT_OK)
         return AT_CORRUPT;
     return end > publisher->limit ? AT_WAIT : AT_OK;
 }
@@ -170,14 +170,14 @@ at_status at_publisher_reserve(at_publisher *publisher, at_message *message, boo
 at_status at_publisher_reserve_or_drop(at_publisher *publisher, at_message *message) {
     at_status status;
     while ((status = at_publisher_reserve(publisher, message, false)) == AT_WAIT) {
-        at_seat *seat = &publisher->shared->seats[publisher->slowest];
-        uint64_t member = atomic_load_explicit(&seat->member, memory_order_seq_cst);
+        at_slot *slot = &publisher->shared->slots[publisher->slowest];
+        uint64_t member = atomic_load_explicit(&slot->member, memory_order_seq_cst);
         if (!(member & AT_MEMBER_HOLDS)) /* It has just left. */
             continue;
         if (at_token_alive(member >> AT_MEMBER_TOKEN_SHIFT))
             break;
-        /* If this fails, a newcomer has taken the seat, and must keep it. */
-        atomic_compare_exchange_strong_explicit(&seat->member, &member, 0, memory_order_seq_cst,
+        /* If this fails, a newcomer has taken the slot, and must keep it. */
+        atomic_compare_exchange_strong_explicit(&slot->member, &member, 0, memory_order_seq_cst,
                                                 memory_order_seq_cst);
     }
     return status;

@@ -1,30 +1,30 @@
 #include "broadcast_latest.h"
 
-static bool try_seat(at_seat *seat, uint64_t member) {
-    uint64_t previous = atomic_load_explicit(&seat->member, memory_order_seq_cst);
+static bool try_slot(at_slot *slot, uint64_t member) {
+    uint64_t previous = atomic_load_explicit(&slot->member, memory_order_seq_cst);
     while (!at_token_alive(previous >> AT_MEMBER_TOKEN_SHIFT))
-        if (atomic_compare_exchange_strong_explicit(&seat->member, &previous, member,
+        if (atomic_compare_exchange_strong_explicit(&slot->member, &previous, member,
                                                     memory_order_seq_cst, memory_order_seq_cst))
             return true;
     return false;
 }
 
-static at_seat *take_seat(at_broadcast *shared, uint64_t member) {
+static at_slot *take_slot(at_broadcast *shared, uint64_t member) {
     uint32_t index = 0;
-    while (!try_seat(&shared->seats[index], member))
-        if (++index == AT_SEATS)
+    while (!try_slot(&shared->slots[index], member))
+        if (++index == AT_SLOTS)
             return NULL;
-    uint32_t used = atomic_load_explicit(&shared->seats_used, memory_order_seq_cst);
+    uint32_t used = atomic_load_explicit(&shared->slots_used, memory_order_seq_cst);
     while (used <= index &&
-           !atomic_compare_exchange_weak_explicit(&shared->seats_used, &used, index + 1,
+           !atomic_compare_exchange_weak_explicit(&shared->slots_used, &used, index + 1,
                                                   memory_order_seq_cst, memory_order_seq_cst)) {
     }
-    return &shared->seats[index];
+    return &shared->slots[index];
 }
 
 static void set_member(at_subscriber *subscriber, uint64_t member) {
     subscriber->member = member;
-    atomic_store_explicit(&subscriber->seat->member, member, memory_order_seq_cst);
+    atomic_store_explicit(&subscriber->slot->member, member, memory_order_seq_cst);
 }
 
 /* This acquires what at_publisher_commit released. The bell's handshake is with `newest`, which is
@@ -36,7 +36,7 @@ static uint64_t read_tail(at_broadcast *shared) {
 
 /* The joiner's half of the handshake in broadcast.h. */
 static void start_at_tail(at_subscriber *subscriber) {
-    _Atomic uint64_t *cursor = &subscriber->seat->cursor;
+    _Atomic uint64_t *cursor = &subscriber->slot->cursor;
     atomic_store_explicit(cursor, read_tail(subscriber->shared), memory_order_seq_cst);
     set_member(subscriber, subscriber->member | AT_MEMBER_HOLDS);
     subscriber->position = subscriber->tail = read_tail(subscriber->shared);
@@ -49,12 +49,12 @@ at_status at_subscriber_join(at_subscriber *subscriber, at_broadcast *shared, ui
     uint64_t member = at_token() << AT_MEMBER_TOKEN_SHIFT;
     if (!member)
         return AT_NO_TOKEN;
-    at_seat *seat = take_seat(shared, member);
-    if (!seat)
+    at_slot *slot = take_slot(shared, member);
+    if (!slot)
         return AT_BUSY;
     *subscriber = (at_subscriber){
         .shared = shared,
-        .seat = seat,
+        .slot = slot,
         .capacity = capacity,
         .member = member,
         .cut_reported = atomic_load_explicit(&shared->cut, memory_order_seq_cst),
@@ -62,7 +62,7 @@ at_status at_subscriber_join(at_subscriber *subscriber, at_broadcast *shared, ui
         .pacer.extra_ns = latest ? 0 : AT_SPIN_FAN_OUT_NS,
         .latest.number = atomic_load_explicit(&shared->count, memory_order_relaxed),
     };
-    atomic_store_explicit(&seat->unfenced, 0, memory_order_seq_cst);
+    atomic_store_explicit(&slot->unfenced, 0, memory_order_seq_cst);
     if (!latest)
         start_at_tail(subscriber);
     if (subscriber->position % sizeof(at_post)) {
@@ -71,7 +71,7 @@ at_status at_subscriber_join(at_subscriber *subscriber, at_broadcast *shared, ui
     }
     /* Only now does it count, so that whoever has counted it can be sure of reaching it. */
     set_member(subscriber, subscriber->member | AT_MEMBER_JOINED);
-    at_bell_ring(&seat->moved);
+    at_bell_ring(&slot->moved);
     at_bell_ring(&shared->joined);
     return AT_OK;
 }
@@ -80,7 +80,7 @@ void at_subscriber_leave(at_subscriber *subscriber) {
     if (!at_subscriber_is_ours(subscriber))
         return;
     set_member(subscriber, 0);
-    at_bell_ring(&subscriber->seat->moved);
+    at_bell_ring(&subscriber->slot->moved);
 }
 
 static bool is_cut_unreported(const at_subscriber *subscriber) {
@@ -178,7 +178,7 @@ bool at_subscriber_is_ready(const at_subscriber *subscriber) {
 void at_subscriber_advance(at_subscriber *subscriber, const at_message *message) {
     subscriber->position = message->position + at_message_span(message);
     subscriber->offset = at_offset_after(message, subscriber->capacity);
-    at_seat *seat = subscriber->seat;
-    at_store_and_ring(&seat->cursor, subscriber->position, &seat->moved, &seat->unfenced,
+    at_slot *slot = subscriber->slot;
+    at_store_and_ring(&slot->cursor, subscriber->position, &slot->moved, &slot->unfenced,
                       &subscriber->streak);
 }

@@ -204,7 +204,7 @@ at_status at_permit_take(at_semaphore *semaphore, at_permits *own, bool owned, a
 }
 
 /* Whether the permit being added has already come back from the dead. */
-static bool settle(at_semaphore *semaphore, const at_permits *own) {
+static bool was_already_returned(at_semaphore *semaphore, const at_permits *own) {
     at_permit_census census;
     if (at_permits_reap(semaphore, own) != AT_OK)
         return false;
@@ -218,7 +218,7 @@ static bool settle(at_semaphore *semaphore, const at_permits *own) {
 }
 
 at_status at_permit_add(at_semaphore *semaphore, const at_permits *own) {
-    if (own->settles && reach_of(semaphore, own) && settle(semaphore, own))
+    if (own->returns_once && reach_of(semaphore, own) && was_already_returned(semaphore, own))
         return AT_OK;
     at_status status = change_word(semaphore, own, 1, 0);
     at_bell_ring(&semaphore->bell);

@@ -19,10 +19,10 @@
 
 /* One handle's private view. One thread uses it at a time. */
 typedef struct {
-    uint32_t holders; /* the length of the table */
-    bool bounded;     /* whether the free permits may never exceed `initial` */
-    bool settles;     /* whether a permit too many stands for one that came back from the dead */
-    uint32_t index;   /* its holder while it has permits, and else where to look for one first */
+    uint32_t holders;  /* the length of the table */
+    bool bounded;      /* whether the free permits may never exceed `initial` */
+    bool returns_once; /* whether a permit too many stands for one that came back from the dead */
+    uint32_t index;    /* its holder while it has permits, and else where to look for one first */
     uint64_t token, held;
     uint64_t inherited; /* permits that stayed with the parent at a fork */
     uint64_t next_reap_ns;

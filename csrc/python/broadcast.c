@@ -37,7 +37,7 @@ static void detach(BroadcastEnd *self) {
         if (self->is_publisher) {
             at_broadcast *shared = self->publisher.shared;
             at_publisher_release(&self->publisher, self->closed_on_purpose);
-            at_bell_ring(&shared->seats[self->publisher.slowest].moved);
+            at_bell_ring(&shared->slots[self->publisher.slowest].moved);
             at_bell_ring(&shared->joined);
         } else {
             at_subscriber_leave(&self->subscriber);

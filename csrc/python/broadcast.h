@@ -12,7 +12,7 @@ typedef struct {
     /* While either is set, someone is working on a record, so closing must not let go of it yet. */
     bool is_copying, is_lent;
     bool closed_on_purpose;
-    uint8_t naps_to_skip;
+    uint8_t sleeps_to_skip;
     union {
         at_publisher publisher;
         at_subscriber subscriber;
@@ -60,9 +60,9 @@ PyObject *finish_attaching(BroadcastEnd *self, at_status status);
 
 /* For a subscriber: 1 if there is a message, 0 to wait, -1 with an exception. Only the attempts
  * that Python makes between its sleeps report a publisher that is gone. */
-int find_message(BroadcastEnd *self, at_message *message, FastPath path, bool may_nap);
+int find_message(BroadcastEnd *self, at_message *message, FastPath path, bool may_sleep);
 
-/* Only such a call may nap, since a nap watches neither the clock nor a flag. */
+/* Only such a call may sleep natively, since that watches neither the clock nor a flag. */
 static inline bool is_unbounded(PyObject *timeout, PyObject *abort) {
     return timeout == Py_None && abort == Py_None;
 }

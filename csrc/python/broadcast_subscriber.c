@@ -10,9 +10,9 @@
 
 /* Going to sleep by way of Python takes 20 us once a frame has flushed the caches. In a stream of
  * frames, subscribers that share the publisher's core would slow it by that much each. */
-#define NAP_NS AT_SETTLE_NS
-/* After a nap that was in vain, this many waits go straight to Python. */
-#define NAPS_TO_SKIP 15
+#define BRIEF_SLEEP_NS AT_SETTLE_NS
+/* After a brief sleep that was in vain, this many waits go straight to Python. */
+#define SLEEPS_TO_SKIP 15
 
 static PyObject *join(BroadcastEnd *self, PyObject *args) {
     unsigned long long capacity;
@@ -44,29 +44,29 @@ static inline int look(BroadcastEnd *self, at_message *message, FastPath path) {
 }
 
 /* Sleeps once, too briefly for a death or an unfenced store to matter. False with an exception. */
-static bool nap(BroadcastEnd *self) {
+static bool sleep_briefly(BroadcastEnd *self) {
     at_bell *bell = &self->subscriber.shared->published;
     at_watch watch = {.word = bell, .expected = at_bell_arm(bell, AT_BELL_ALL)};
     if (at_subscriber_has_news(&self->subscriber))
         return true;
     PyObject *memory = Py_NewRef((PyObject *)self->handle.memory);
     PyThreadState *thread = PyEval_SaveThread();
-    at_sleep(&watch, 1, NAP_NS);
+    at_sleep(&watch, 1, BRIEF_SLEEP_NS);
     PyEval_RestoreThread(thread);
     Py_DECREF(memory);
     return PyErr_CheckSignals() == 0;
 }
 
-int find_message(BroadcastEnd *self, at_message *message, FastPath path, bool may_nap) {
+int find_message(BroadcastEnd *self, at_message *message, FastPath path, bool may_sleep) {
     int found = look(self, message, path);
-    if (found || !may_nap)
+    if (found || !may_sleep)
         return found;
-    if (self->naps_to_skip) {
-        self->naps_to_skip--;
+    if (self->sleeps_to_skip) {
+        self->sleeps_to_skip--;
         return 0;
     }
-    found = nap(self) ? look(self, message, TRY_ONCE) : -1;
-    self->naps_to_skip = found ? 0 : NAPS_TO_SKIP;
+    found = sleep_briefly(self) ? look(self, message, TRY_ONCE) : -1;
+    self->sleeps_to_skip = found ? 0 : SLEEPS_TO_SKIP;
     return found;
 }
 
@@ -129,11 +129,11 @@ static inline bool take_whole(BroadcastEnd *self, const at_message *message, cha
 
 /* Copies out the next message: 1 if there was one, 0 to wait, -1 with an exception. The copy of a
  * parcel is a list of its sections, or one bytearray where it has to be checked as a whole. */
-static inline int take(BroadcastEnd *self, FastPath path, bool may_nap, at_message *message,
+static inline int take(BroadcastEnd *self, FastPath path, bool may_sleep, at_message *message,
                        PyObject **copy) {
     HOLD(self);
     int found;
-    while ((found = find_message(self, message, path, may_nap)) > 0) {
+    while ((found = find_message(self, message, path, may_sleep)) > 0) {
         bool is_parcel = message->kind == AT_MESSAGE_PARCEL;
         if (is_parcel && !self->subscriber.is_latest) {
             found = (*copy = take_sections(self, message)) ? 1 : -1;
@@ -161,10 +161,10 @@ static PyObject *decode(BroadcastEnd *self, const at_message *message, PyObject 
 }
 
 /* False to wait. Otherwise *result is the message, or NULL with an exception. */
-static inline bool receive(BroadcastEnd *self, FastPath path, bool may_nap, PyObject **result) {
+static inline bool receive(BroadcastEnd *self, FastPath path, bool may_sleep, PyObject **result) {
     at_message message;
     PyObject *copy = NULL;
-    int found = take(self, path, may_nap, &message, &copy);
+    int found = take(self, path, may_sleep, &message, &copy);
     if (found > 0 && message.kind == AT_MESSAGE_BYTES) {
         *result = copy;
         return true;

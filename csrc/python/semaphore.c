@@ -123,7 +123,7 @@ static PyMethodDef methods[] = {
 
 static PyMemberDef members[] = {
     {"_holders", T_UINT, offsetof(Semaphore, own.holders), 0, NULL},
-    {"_settles", T_BOOL, offsetof(Semaphore, own.settles), 0, NULL},
+    {"_returns_once", T_BOOL, offsetof(Semaphore, own.returns_once), 0, NULL},
     {"_disowns", T_BOOL, offsetof(Semaphore, disowns), 0, NULL},
     {"_bounded", T_BOOL, offsetof(Semaphore, own.bounded), 0, NULL},
     {0},

@@ -53,11 +53,11 @@ def test_a_sleeping_publisher_goes_on_when_its_subscriber_dies(processes):
     processes.join(publisher)
 
 
-def test_the_seats_of_the_dead_are_reused(processes):
+def test_the_slots_of_the_dead_are_reused(processes):
     channel = Broadcast(capacity_bytes=1024)
 
     def take_all():
-        _seats = [channel.subscriber() for _ in range(256)]
+        _slots = [channel.subscriber() for _ in range(256)]
         die()
 
     processes.join(processes.start(take_all), exitcode=-signal.SIGKILL)

@@ -14,15 +14,15 @@ static void scribble(Script *script, at_broadcast *shared, uint64_t capacity) {
     void *words[] = {
         &shared->role,
         &shared->cut,
-        &shared->seats_used,
+        &shared->slots_used,
         &shared->tail,
         &shared->count,
         &shared->newest,
         &shared->horizon,
         &shared->spare,
         &shared->turns,
-        &shared->seats[0].member,
-        &shared->seats[1].cursor,
+        &shared->slots[0].member,
+        &shared->slots[1].cursor,
     };
     uint64_t choice = draw_below(script, 2 * sizeof words / sizeof *words);
     uint64_t *word = choice < sizeof words / sizeof *words

@@ -83,12 +83,12 @@ static void sleep_at(at_bell *bell, const at_arming *arming, uint64_t longest_ns
 static void put(at_publisher *tx, uint64_t number) {
     at_arming arming = {0};
     while (!try_put(tx, number, length_of(number))) {
-        at_seat *seat = &tx->shared->seats[tx->slowest];
-        uint64_t longest_ns = at_arm_unfenced(&seat->moved, &seat->unfenced, &arming);
+        at_slot *slot = &tx->shared->slots[tx->slowest];
+        uint64_t longest_ns = at_arm_unfenced(&slot->moved, &slot->unfenced, &arming);
         if (try_put(tx, number, length_of(number)))
             return;
-        if (seat == &tx->shared->seats[tx->slowest])
-            sleep_at(&seat->moved, &arming, longest_ns);
+        if (slot == &tx->shared->slots[tx->slowest])
+            sleep_at(&slot->moved, &arming, longest_ns);
     }
 }
 
@@ -255,7 +255,7 @@ TEST(broadcast_drops_a_dead_subscriber_and_not_a_stopped_one) {
     await_stop(child);
     CHECK(try_put(&tx, 1, LARGEST) && try_put(&tx, 2, LARGEST) && !try_put(&tx, 3, LARGEST));
     kill_child(child);
-    CHECK(try_put(&tx, 3, LARGEST) && !shared->seats[0].member);
+    CHECK(try_put(&tx, 3, LARGEST) && !shared->slots[0].member);
 }
 
 TEST(broadcast_reports_a_death_between_reserve_and_commit_once_and_in_place) {

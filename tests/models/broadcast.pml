@@ -1,11 +1,11 @@
 /* Subscribers of a broadcast that join, leave and die: csrc/core/broadcast_subscriber.c, and the
  * publisher's scan in broadcast_publisher.c.
  *
- * One publisher sends MESSAGES through CAPACITY records. Subscribers compete for one seat, so that
+ * One publisher sends MESSAGES through CAPACITY records. Subscribers compete for one slot, so that
  * it is reused after a leave or a death. Any subscriber may be killed at any step.
  *
  * Checks: a subscriber reads each message from its start, whole and in order. One that the
- * publisher has counted gets the next message. The seat has at most one live subscriber. The
+ * publisher has counted gets the next message. The slot has at most one live subscriber. The
  * publisher finishes, so no dead or departed subscriber holds it for ever.
  *
  * Does not cover: weak memory, sleeping (see unfenced.pml), the publisher's role (see role.pml),
@@ -13,7 +13,7 @@
  * nothing checks that the two agree.
  *
  * Must fail with NO_SECOND_READ (start at the tail that was read before holding), BLIND_DROP (clear
- * a dead subscriber's seat with a plain store), NO_DROP (never clear it) and COUNT_EARLY (count a
+ * a dead subscriber's slot with a plain store), NO_DROP (never clear it) and COUNT_EARLY (count a
  * subscriber as soon as it holds).
  *
  * check: holds
@@ -49,14 +49,14 @@
 byte member, cursor, tail, records[CAPACITY];
 
 /* For the checks alone. */
-bool finished, seated[PROCESSES];
-byte sitting, owed[PROCESSES] = MESSAGES;
+bool finished, has_slot[PROCESSES];
+byte holders, owed[PROCESSES] = MESSAGES;
 
 #include "deaths.pml"
 
 inline stand_up() {
     if
-    :: seated[me] -> seated[me] = false; sitting--
+    :: has_slot[me] -> has_slot[me] = false; holders--
     :: else
     fi
 }
@@ -64,8 +64,8 @@ inline stand_up() {
 proctype subscriber(byte me) {
     byte position;
     {
-        atomic { !LIVES(member) -> member = MEMBER(0); seated[me] = true; sitting++ }
-        assert(sitting == 1);
+        atomic { !LIVES(member) -> member = MEMBER(0); has_slot[me] = true; holders++ }
+        assert(holders == 1);
         position = tail;
         cursor = position;
         member = MEMBER(HOLDS);

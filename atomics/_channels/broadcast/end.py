@@ -47,7 +47,7 @@ class End(Native, core.BroadcastEnd):
         self._origin = channel._origin
         try:
             self._attach(channel.capacity_bytes, *options)
-        except BaseException as error:  # An interrupt's traceback would keep the role or seat.
+        except BaseException as error:  # An interrupt's traceback would keep the role or slot.
             self.__exit__(type(error))
             raise
 

@@ -41,12 +41,12 @@ class Publisher(End, core.Publisher[T]):
         return damaged(self._origin)
 
     def _sending(self, packed: Packed) -> Steps[None]:
-        seat = None
+        slot = None
         while not self._send(*packed):
-            if seat != self._slowest:
-                seat = self._slowest
-                start = seat * LAYOUT.seat_bytes
-                gate = UnfencedBell(self, start + LAYOUT.seat_bell, start + LAYOUT.seat_mark)
+            if slot != self._slowest:
+                slot = self._slowest
+                start = slot * LAYOUT.slot_bytes
+                gate = UnfencedBell(self, start + LAYOUT.slot_bell, start + LAYOUT.slot_mark)
             if not (yield gate):
                 raise queue.Full
 
@@ -69,7 +69,7 @@ class Publisher(End, core.Publisher[T]):
         await run_async(self._sending_as_it_is(message), timeout, abort)
 
     def _gathering(self, count: int) -> Steps[bool]:
-        wanted = whole_number(count, "count", 0, LAYOUT.seats)
+        wanted = whole_number(count, "count", 0, LAYOUT.slots)
 
         def have_come() -> bool:
             found = survey(self)

@@ -31,7 +31,7 @@ class Subscriber(End, AwaitsPeer, core.Subscriber[T]):
     def _error(self, status: int) -> Exception:
         channel = label(self._origin)
         if status == lib.AT_BUSY:
-            return RoleTaken(f"{channel} already has {LAYOUT.seats} live subscribers, its limit")
+            return RoleTaken(f"{channel} already has {LAYOUT.slots} live subscribers, its limit")
         if status == lib.AT_CLOSED:
             return Closed(f"the publisher has closed {channel}", self)
         if status == lib.AT_LOST:
