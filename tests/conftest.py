@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import signal
 import uuid
 
 import pytest
@@ -25,6 +26,9 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+
+# A shell starts a background job with SIGINT ignored, and the tests' programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Under an emulator or a sandbox, this lists what the tests themselves cannot use.
 HOST_LACKS = set(os.environ.get("HOST_LACKS", "").split())
