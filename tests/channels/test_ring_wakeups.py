@@ -5,6 +5,7 @@ import os
 import queue
 import struct
 import textwrap
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support import PATIENCE
 
 from atomics import Ring
 from atomics._os.native import core
+from atomics._wait import watcher
 
 LONG_RUN = 256
 ROLES, CONSENTS, MARKS, TAIL, HEAD = 8, 32, 48, 128, 256
@@ -48,15 +50,17 @@ def delay_store(monkeypatch, no_rechecks):
         index = memoryview(ring._memory)[offset : offset + 8]
         before = bytes(index)
         action()
-        after, index[:], sleep = [bytes(index)], before, core.sleep
+        after, index[:] = [bytes(index)], before
 
-        def arrive_and_sleep(watches, seconds):
+        def arrive_and_sleep(sleep, watches, seconds):
             if after and any(watch[0] is ring._memory for watch in watches):
                 index[:] = after.pop()
                 index.release()
             return sleep(watches, seconds)
 
-        monkeypatch.setattr(core, "sleep", arrive_and_sleep)
+        # A watcher's thread may start later than a store can take, so an await does not rely on it.
+        for owner in core, watcher:
+            monkeypatch.setattr(owner, "sleep", partial(arrive_and_sleep, owner.sleep))
 
     return delay
 
