@@ -17,6 +17,7 @@ from support import wait_until_asleep
 
 import atomics
 from atomics import Aborted, AbortFlag
+from atomics._wait import drivers
 
 pytestmark = pytest.mark.usefixtures("no_rechecks")
 
@@ -152,7 +153,9 @@ def test_timeouts(call, awaited):
 
 
 @every_call
-def test_ctrl_c_consumes_nothing(call):
+def test_ctrl_c_consumes_nothing(call, monkeypatch):
+    # A signal that comes between two of the kernel's sleeps is found only by the next recheck.
+    monkeypatch.setattr(drivers, "RECHECK_SECONDS", 0.2)
     blocked, main = CALLS[call](), threading.get_ident()
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
