@@ -36,13 +36,23 @@ def repeat_until(raised, work):
         work()
 
 
-def interrupt_once(work, error_type, delay):
+def interrupt_once(work, error_type, delay, ignored):
     raised = []
 
     def handler(*_):
         raised.append(True)
         raise error_type
 
+    def note_ignored(report):
+        # CPython ignores what is raised in the callbacks of its own WeakSets, such as threading's.
+        if getattr(report.object, "__module__", None) == "_weakrefset" or "WeakSet" in str(
+            report.err_msg
+        ):
+            raised.append(report.exc_value)
+        else:
+            ignored.append(repr(report.exc_value))
+
+    sys.unraisablehook = note_ignored
     signal.signal(signal.SIGALRM, handler)
     try:
         signal.setitimer(signal.ITIMER_REAL, delay)
@@ -50,7 +60,7 @@ def interrupt_once(work, error_type, delay):
         time.sleep(0)  # What was raised in a finalizer comes out right after it.
     except error_type:
         return
-    raise AssertionError(f"{error_type.__name__} was swallowed")
+    assert isinstance(raised[-1], BaseException), f"{error_type.__name__} was swallowed"
 
 
 def seconds_for(case):
@@ -67,14 +77,13 @@ def open_descriptors():
 
 def run_trials(make):
     ignored, chance = [], random.Random(0)
-    sys.unraisablehook = lambda report: ignored.append(repr(report.exc_value))
     case = make()
     try:
         span = 20e-6 + 3 * min(seconds_for(case) for _ in range(3))
         descriptors = open_descriptors()
         for trial in range(case.trials):
             delay = chance.uniform(SHORTEST_SECONDS, span)
-            interrupt_once(case.work, Alarm if trial % 2 else Interrupt, delay)
+            interrupt_once(case.work, Alarm if trial % 2 else Interrupt, delay, ignored)
             case.check()
             assert not ignored
         gc.collect()

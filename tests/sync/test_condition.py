@@ -31,6 +31,7 @@ def start_waiters(processes, condition, count, wait=wait_once):
     for number in range(1, count + 1):
         waiters.append(processes.start(wait, condition))
         eventually(lambda number=number: condition._count_waiters() == number)
+        eventually(lambda: not condition.locked())  # It joins before it lets go of the lock.
     return waiters
 
 
