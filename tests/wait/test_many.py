@@ -245,8 +245,12 @@ def test_a_forked_child_watches_descriptors_for_itself(processes, idle):
 def test_the_thread_that_watches_descriptors_ends(processes, idle):
     def child():
         objects = [AbortFlag(), idle["socket"][0]]
-        eventually(lambda: wait(objects, MOMENT) == [] and len(os.listdir("/proc/self/task")) > 1)
-        eventually(lambda: len(os.listdir("/proc/self/task")) == 1)
+        # An emulator has threads of its own.
+        before = len(os.listdir("/proc/self/task"))
+        eventually(
+            lambda: wait(objects, MOMENT) == [] and len(os.listdir("/proc/self/task")) > before
+        )
+        eventually(lambda: len(os.listdir("/proc/self/task")) == before)
 
     processes.join(processes.start(child))
 
