@@ -32,7 +32,9 @@ sanitize sanitize-long: export TSAN_OPTIONS := halt_on_error=1 atexit_sleep_ms=0
 sanitize sanitize-long: build/core/thread build/core/address build/core/relaxed
 	build/core/thread $(SCALE)
 	build/core/address $(SCALE)
-	@for test in $(ORDERING_TESTS); do \
+	@# A test that stops at its race cannot clean up after itself.
+	@export SCRATCH=$$(mktemp -d -p /dev/shm); trap 'rm -r $$SCRATCH' EXIT; \
+	for test in $(ORDERING_TESTS); do \
 		build/core/relaxed 1 $$test 2>&1 | grep 'SUMMARY: ThreadSanitizer: data race' >/dev/null \
 			|| { echo "$$test does not notice relaxed atomics"; exit 1; }; \
 		echo "$$test races with relaxed atomics, as it should"; \

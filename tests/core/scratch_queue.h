@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,7 +14,10 @@
 #define PLACEHOLDER ".keep"
 
 static inline char *make_chunk_folder(void) {
-    char *path = mkdtemp(strdup("/dev/shm/queue-test-XXXXXX"));
+    const char *parent = getenv("SCRATCH");
+    char name[256];
+    snprintf(name, sizeof name, "%s/queue-test-XXXXXX", parent ? parent : "/dev/shm");
+    char *path = mkdtemp(strdup(name));
     int folder = path ? open(path, O_RDONLY) : -1;
     if (folder < 0)
         abort();
