@@ -86,9 +86,9 @@ class TaskTimeout(AtomicsError, TimeoutError):
 
 def summarize(error: BaseException) -> str:
     """An exception's type and message, as at the end of a traceback."""
-    import traceback  # slow to import
-
     try:
+        import traceback  # It is slow to import, and out of reach for some who have dropped root.
+
         return "".join(traceback.format_exception_only(error)).strip()
     except Exception:  # Its __getattr__ may raise something other than AttributeError.
         return type(error).__name__

@@ -1,8 +1,8 @@
 # The tests on other hosts, and beside another release. Those that need a tool are given it.
 TESTS ?=
-PREVIOUS_COMMIT := b512206
+PREVIOUS_COMMITS := b512206 fdab463
 
-.PHONY: test-threads test-previous test-musl test-gvisor test-qemu
+.PHONY: test-threads test-previous test-overlay test-musl test-gvisor test-qemu
 
 require = @test -n "$($(1))" || { echo "set $(1) to $(2)"; exit 2; }
 
@@ -15,16 +15,27 @@ test-threads:
 	$(call copy_suite,build/threads/suite)
 	cd build/threads/suite && ../bin/python -m pytest -q -k thread $(TESTS)
 
-test-previous: $(VENV)/.built $(VENV)/.group-test build/previous/.installed
-	PREVIOUS_PYTHON=$(abspath build/previous/bin/python) \
-		$(BIN)/python -m pytest -q tests/memory/test_two_releases.py
+test-previous: $(VENV)/.built $(VENV)/.group-test $(PREVIOUS_COMMITS:%=build/previous/%/.installed)
+	for commit in $(PREVIOUS_COMMITS); do \
+		PREVIOUS_PYTHON=$(abspath build/previous)/$$commit/bin/python \
+			$(BIN)/python -m pytest -q tests/memory/test_two_releases.py || exit 1; \
+	done
 
-build/previous/.installed:
+build/previous/%/.installed:
 	mkdir -p $(@D)/source
-	git archive $(PREVIOUS_COMMIT) | tar -x -C $(@D)/source
+	git archive $* | tar -x -C $(@D)/source
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet $(@D)/source
 	touch $@
+
+# The whole suite with its folder on overlayfs, which is mounted where only this command sees it.
+test-overlay: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-integrations
+	scratch=$$(mktemp -d) && trap 'chmod -R u+rwx $$scratch; rm -r $$scratch' EXIT && \
+	chmod 755 $$scratch && cd $$scratch && mkdir lower work merged && mkdir -m 1777 upper && \
+	ATOMICS_DIR=$$scratch/merged HOST_LACKS="$(HOST_LACKS) mapping_locks" \
+	unshare --mount $$([ $$(id -u) = 0 ] || echo --map-root-user) sh -c ' \
+		mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work merged && \
+		cd $(CURDIR) && $(BIN)/python -m pytest -q $(TESTS)'
 
 # musl-gcc has musl's headers alone, and none of the kernel's.
 test-musl:

@@ -9,6 +9,10 @@ import struct
 
 FUTEX_WAITV = 449
 MEMBARRIER = {"aarch64": 283, "x86_64": 324}
+NUMBERS = {
+    "link": {"aarch64": [37], "x86_64": [86, 265]},
+    "fcntl": {"aarch64": [25], "x86_64": [72]},
+}
 PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, MODE_FILTER = 22, 38, 2
 LOAD_WORD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 KILL, FAIL_WITH_ERRNO, ALLOW = 0x8000_0000, 0x0005_0000, 0x7FFF_0000
@@ -35,6 +39,11 @@ def die_on_futex_waitv():
 
 def die_on_membarrier():
     _filter(MEMBARRIER[platform.machine()], KILL)
+
+
+def refuse(name, error_number):
+    for number in NUMBERS[name][platform.machine()]:
+        _filter(number, FAIL_WITH_ERRNO | error_number)
 
 
 def refuse_futex_waitv(error_number):

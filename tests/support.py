@@ -7,7 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -25,12 +25,26 @@ def shm_files():
     """Every segment, name and pin. A folder of pins counts itself only if it is empty."""
     found = set()
     for name in os.listdir(FOLDER):
-        if name.startswith("atomics.pins."):
-            with suppress(FileNotFoundError):
-                found.update([f"{name}/{pin}" for pin in os.listdir(FOLDER / name)] or [name])
+        if name.startswith(("atomics.pins.", "atomics.folder.")):
+            for path, folders, pins in os.walk(FOLDER / name):
+                inside = os.path.relpath(path, FOLDER)
+                found.update([f"{inside}/{pin}" for pin in pins] or [name] * (not folders))
         elif name.startswith("atomics."):
             found.add(name)
     return found
+
+
+def require_installed(package):
+    """As pytest.importorskip, for a package that would change this process if it were imported."""
+    if find_spec(package) is None:
+        pytest.skip(f"{package} is not installed")
+
+
+def without_secrets(filenames):
+    """Some of `shm_files`, as a sweep and the command line call them."""
+    return {
+        "/".join(dict.fromkeys((name.split("/")[0], name.split("/")[-1]))) for name in filenames
+    }
 
 
 def eventually(condition, timeout=PATIENCE):
@@ -87,6 +101,8 @@ def in_own_mounts(mounts, command):
     unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     if subprocess.run([*unshare, "sh", "-c", mounts], capture_output=True).returncode:
         pytest.skip(f"this user or host cannot run: {mounts}")
+    if "/dev/shm" in mounts:  # It is mounted in order to be used.
+        mounts += " && unset ATOMICS_DIR"
     return [*unshare, "sh", "-c", f'{mounts} && exec "$@"', "sh", *map(str, command)]
 
 

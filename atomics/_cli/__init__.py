@@ -23,6 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     rm, clean = add("rm", commands.rm), add("clean", commands.clean)
     show.add_argument("name", metavar="NAME", help="a name, or an unnamed object's segment")
     rm.add_argument("names", metavar="NAME", nargs="+", help="a name, or a quoted pattern")
+    rm.add_argument("--force", action="store_true", help="also free names that are in use")
     for command in ls, show, rm, clean:
         command.add_argument("--json", action="store_true", dest="as_json", help="for scripts")
     return parser

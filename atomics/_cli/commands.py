@@ -1,5 +1,6 @@
 """ls, show, rm and clean. Each returns the exit status, and its docstring is its help."""
 
+import errno
 import json
 from dataclasses import asdict
 from fnmatch import fnmatchcase
@@ -71,15 +72,28 @@ def _names_meant(word: str, existing: list[str]) -> list[str]:
     raise paths.no_such_name(word)
 
 
-def rm(names: list[str], as_json: bool) -> int:
-    """Free names, also by patterns such as 'app-*'. The memory goes once no process holds it."""
+def _free(name: str, force: bool) -> bool:
+    outcome = files.remove_name(paths.name_path(name), None, only_if_unused=not force)
+    if outcome in (lib.AT_NAME_HELD, lib.AT_NAME_PINNED):
+        users = "a process holds it" if outcome == lib.AT_NAME_HELD else "a message refers to it"
+        raise OSError(
+            errno.EBUSY,
+            f"it is in use ({users}), and whoever next asked for the name would get another "
+            "object: stop its users first. --force frees the name all the same",
+        )
+    return bool(outcome == lib.AT_NAME_REMOVED)
+
+
+def rm(names: list[str], force: bool, as_json: bool) -> int:
+    """Discard named objects that are not in use, also by patterns such as 'app-*'."""
     existing = sorted(paths.with_prefix(paths.NAME, folder.filenames()))
+    sweep()  # What only the dead refer to is not in use.
     removed, failures = [], []
     for word in names:
         try:
             for name in _names_meant(word, existing):
                 try:
-                    if files.remove_name(paths.name_path(name), None, False) == lib.AT_NAME_REMOVED:
+                    if _free(name, force):
                         removed.append(name)
                 except OSError as error:
                     failures.append(f"{name!r}: {error.strerror}")

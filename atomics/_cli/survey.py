@@ -10,7 +10,7 @@ from .._memory.header import read_header
 from .._memory.shared import State
 from .._os import files, folder
 
-_PIN_PREFIXES = paths.PINS, paths.VERSION_1_PIN
+_PIN_PREFIXES = paths.PINS, paths.FOLDER, paths.VERSION_1_PIN
 
 
 @dataclass
@@ -27,8 +27,8 @@ class Entry:
     problem: str | None = None
 
 
-def _look_inside(entry: Entry) -> None:
-    with files.open_own(paths.path_of(entry.segment), writable=False) as fd:
+def _look_inside(entry: Entry, path: str) -> None:
+    with files.open_own(path, False, files.ANYONE) as fd:
         entry.held = files.is_held(fd)
         if entry.segment.startswith(_PIN_PREFIXES) and entry.segment.endswith(f".{pins.MESSAGE}"):
             entry.kind = pins.MESSAGE
@@ -41,13 +41,13 @@ def _look_inside(entry: Entry) -> None:
             entry.state["persist"] = False
 
 
-def _examine(links: list[str], size: int) -> Entry:
+def _examine(links: dict[str, str], size: int) -> Entry:
     # A segment goes by its name if it has one, and by a pin only if it has nothing else.
     segment = min(links, key=lambda link: (link.startswith(_PIN_PREFIXES), link))
     name = segment.removeprefix(paths.NAME) if segment.startswith(paths.NAME) else None
     entry = Entry(name, segment, "unknown", size, sum(x.startswith(_PIN_PREFIXES) for x in links))
     try:
-        _look_inside(entry)
+        _look_inside(entry, links[segment])
     except PermissionError as error:
         entry.problem = f"foreign: {error.strerror}"
     except Corrupt as error:
@@ -57,26 +57,26 @@ def _examine(links: list[str], size: int) -> Entry:
     return entry
 
 
-def _all_links() -> list[str]:
+def _all_links() -> dict[str, str]:
+    """The path of each, by what it is called."""
     filenames = folder.filenames()
-    segments = [
-        filename
+    segments = {
+        filename: paths.path_of(filename)
         for filename in filenames
         if filename.startswith((paths.NAME, paths.SEGMENT)) and not paths.is_unfinished(filename)
-    ]
-    return segments + [
-        pin.filename for pin in pins.among(filenames) if pin.target != overflow.TARGET
-    ]
+    }
+    found = [pin for pin in pins.among(filenames) if pin.target not in ("", overflow.TARGET)]
+    return segments | {pin.filename: pin.path for pin in found}
 
 
 def survey(including: str | None = None) -> list[Entry]:
     """Every object, named ones first; or only the one that has this file among its links."""
-    links_of: defaultdict[int, list[str]] = defaultdict(list)
+    links_of: defaultdict[int, dict[str, str]] = defaultdict(dict)
     sizes = {}
-    for filename in _all_links():
+    for filename, path in _all_links().items():
         with suppress(FileNotFoundError):  # Here and below, a file may go while we look.
-            status = files.lstat(paths.path_of(filename))
-            links_of[status.st_ino].append(filename)
+            status = files.lstat(path)
+            links_of[status.st_ino][filename] = path
             sizes[status.st_ino] = status.st_size
     entries = []
     for inode, links in links_of.items():

@@ -13,7 +13,7 @@ from typing import Any
 
 from .._errors import Corrupt
 from .._memory import pins
-from .._memory.segments import Segment, take_over_pin
+from .._memory.segments import Segment, take_over
 from .._os import files
 from .._os.native import core
 
@@ -56,19 +56,19 @@ class Parcel:
         """Copy whatever the sender could still change."""
         self.parts = tuple(map(bytes, self.parts))
 
-    def pin(self, owner: str) -> None:
+    def pin(self, home: pins.Folder) -> None:
         """Keep the shared objects inside for as long as the owner lasts, or until delivery."""
         try:
             for segment in self.segments:
-                if segment.header.id != owner:  # A queue that pinned itself would never go.
-                    segment.pin(owner, self.nonce)
+                if segment.header.id != home.owner:  # A queue that pinned itself would never go.
+                    segment.pin(home, self.nonce)
         except BaseException:
-            self.unpin(owner)
+            self.unpin(home)
             raise
 
-    def unpin(self, owner: str) -> None:
+    def unpin(self, home: pins.Folder) -> None:
         for segment in self.segments:
-            pins.remove(owner, self.nonce, segment.header.id)
+            pins.remove(home, pins.filename(self.nonce, segment.header.id))
 
 
 def places(content: Any) -> list[tuple[int, int, int]]:
@@ -98,7 +98,7 @@ def spell_references(nonce: int, identities: list[str]) -> bytes:
     return " ".join([f"{nonce:x}", *identities]).encode()
 
 
-def _parse_references(section: Any) -> tuple[int, list[str]]:
+def parse_references(section: Any) -> tuple[int, list[str]]:
     try:
         nonce, *identities = bytes(section).decode().split() or ["0"]
         if all(map(str.isalnum, identities)):
@@ -108,10 +108,10 @@ def _parse_references(section: Any) -> tuple[int, list[str]]:
     raise Corrupt("a message's list of shared objects is damaged: something else wrote over it")
 
 
-def take_over_pins(sections: Sequence[Any], owner: str) -> list[Segment]:
+def take_over_pins(sections: Sequence[Any], home: pins.Folder) -> list[Segment]:
     """Hold the shared objects inside a parcel, and remove the pins that kept them."""
-    nonce, identities = _parse_references(sections[0])
-    return [take_over_pin(owner, nonce, each) for each in identities]
+    nonce, identities = parse_references(sections[0])
+    return [take_over(home, nonce, each) for each in identities]
 
 
 def load_sections(sections: Sequence[Any]) -> Any:
@@ -122,9 +122,9 @@ def load_sections(sections: Sequence[Any]) -> Any:
 class Delivery:
     """A parcel that has arrived. It holds the shared objects inside, whose pins are gone."""
 
-    def __init__(self, content: bytearray, owner: str) -> None:
+    def __init__(self, content: bytearray, home: pins.Folder) -> None:
         self._sections = split(content)
-        self._held = take_over_pins(self._sections, owner)
+        self._held = take_over_pins(self._sections, home)
 
     def unpack(self) -> Any:
         return load_sections(self._sections)

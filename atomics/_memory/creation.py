@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .._os import files, folder, program
 from .._os.native import core, lib
 from . import paths, sweep
-from .allocation import allocate
+from .allocation import allocate, require_room
 from .header import Header, Traits, describe, pack_header
 from .segments import Segment, map_segment, prepare_process
 
@@ -33,6 +33,7 @@ _has_created_in: int | None = None
 def _sweep_before(size: int) -> None:
     global _has_created_in
     if _has_created_in != program.getpid():
+        folder.require_fit()
         prepare_process()
         _has_created_in = program.getpid()
         sweep.sweep_for_process()
@@ -41,6 +42,7 @@ def _sweep_before(size: int) -> None:
 
 def _write(fd: int, start: bytearray, size: int) -> None:
     if size <= _ONE_PAGE:
+        require_room(_ONE_PAGE, size)
         try:
             if files.pwrite(fd, start.ljust(size, b"\0"), 0) == size:
                 return
@@ -75,11 +77,13 @@ def _create_at(
 def create(spec: Specification, transient_name: str | None = None) -> Segment:
     _sweep_before(spec.payload_bytes)
     while True:
-        nonce = files.new_nonce()
+        nonce = paths.new_segment_nonce()
         path = paths.unfinished_path(nonce)
         try:
             try:
                 segment = _create_at(path, nonce, spec, transient_name)
+            except FileExistsError:
+                continue
             except OSError as error:
                 raise folder.explained(error) from None
             if segment is not None:

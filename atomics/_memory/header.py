@@ -77,7 +77,7 @@ def require_known_version(header: Header, label: str) -> None:
     if (cls := kinds.class_of(header.kind)) and not 1 <= header.version <= cls._version:
         raise ValueError(
             f"{label} has layout version {header.version}, and this release of atomics has version "
-            f"{cls._version} of {header.kind}: upgrade atomics, or use another name"
+            f"{cls._version} of {header.kind}: upgrade atomics in this process"
         )
 
 

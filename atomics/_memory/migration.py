@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from .._os import files
 from .._os.native import lib
-from . import paths, pins
 from .allocation import allocate
 from .header import Header, map_payload, read_header, rewrite_header
 
@@ -29,26 +28,26 @@ def _exclude_holders(fd: int, cls: type[Shared], header: Header, label: str) -> 
             raise ValueError(
                 f"{label} has layout version {header.version} and must be migrated to version "
                 f"{cls._version}, but a process on an older release of atomics holds it: "
-                "stop those processes first, or use another name"
+                "stop those processes first. The object keeps its contents"
             )
         time.sleep(0.001)
 
 
-def migrate(fd: int, cls: type[Shared], label: str) -> Header:
+def migrate(fd: int, cls: type[Shared], label: str, segment_id: str) -> Header:
     """Return the new header. The caller does not hold the segment yet."""
     try:
         files.lock_byte(fd, lib.AT_CHANGE_BYTE, lib.AT_EXCLUSIVE)
-        header = read_header(fd, label)
+        header = read_header(fd, label)._replace(id=segment_id)
         if header.version == cls._version:  # Another process came first.
             return header
         _exclude_holders(fd, cls, header, label)
         size = max(cls._size(header.traits), header.payload_bytes)
         allocate(fd, header.payload_offset + size)
-        cls._migrate(map_payload(fd, header._replace(payload_bytes=size), writable=True), header)
-        old_pins = pins.copy_from_version_1(header.id) if cls._owns_pins else []
+        payload = map_payload(fd, header._replace(payload_bytes=size), writable=True)
+        old_files = cls._migrate(payload, header)
         rewrite_header(fd, cls._version, size)
-        for pin in old_pins:
-            files.remove(paths.path_of(pin.filename))
+        for parts in old_files:
+            files.remove_below(parts)
         return header._replace(version=cls._version, payload_bytes=size)
     finally:
         files.unlock_byte(fd, lib.AT_HOLD_BYTE)

@@ -3,9 +3,10 @@
     atomics.seg.<id>                     every segment; removed when it is the last link and unheld
     atomics.name.<name>                  until unlink()
     atomics.pins.<owner>/<nonce>.<id>    while a reference is on its way: see pins.py
+    atomics.folder.<owner>.<tag>/...     the same, if the owner is a segment: see shared_folder.py
 
 A process holds a segment by a shared lock on its first byte. The lock lasts as long as the mapping,
-needs no open descriptor, and is dropped by the kernel at death.
+and is dropped by the kernel at death. It needs an open descriptor only where mappings keep no lock.
 """
 
 import errno
@@ -15,8 +16,11 @@ from .._os import files, folder
 SEGMENT = "atomics.seg."
 NAME = "atomics.name."
 PINS = "atomics.pins."
+FOLDER = "atomics.folder."
 VERSION_1_PIN = "atomics.pin."  # followed by <owner>.<nonce>.<id>
 ROSTER = ".atomics.roster."  # followed by a uid; see csrc/core/token.h
+TOKEN = ".atomics.token."
+PROBE = ".atomics.probe."  # See csrc/os/folder.c.
 
 NONCE_DIGITS = 16
 MAX_NAME_BYTES = 200  # This leaves room for the prefix in a file name of 255.
@@ -24,6 +28,19 @@ MAX_NAME_BYTES = 200  # This leaves room for the prefix in a file name of 255.
 
 def path_of(filename: str) -> str:
     return f"{folder.path()}/{filename}"
+
+
+def new_segment_nonce() -> int:
+    """It has the maker's uid, which tells root the files of its children from planted ones."""
+    return files.geteuid() << 32 | files.new_nonce() & 0xFFFFFFFF
+
+
+def maker_of(segment_id: str) -> int | None:
+    """Releases up to 0.2 have a random number here."""
+    try:
+        return int(segment_id[:8], 16)
+    except ValueError:
+        return None
 
 
 def segment_id(nonce: int, inode: int) -> str:

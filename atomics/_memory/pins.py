@@ -7,11 +7,12 @@ their own, so that finding them costs nothing for the files of others.
 
 import errno
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._os import files, folder, program
 from . import paths
+from .shared_folder import SharedFolder
 
 # In place of a segment's id, this says that the file is one large message of a queue.
 MESSAGE = "message"
@@ -21,57 +22,88 @@ FOREIGN_PROGRAM_SECONDS = 24 * 3600
 
 
 class Pin(NamedTuple):
-    filename: str  # relative to the folder of all segments
+    parts: files.Parts
     owner: str
-    target: str
+
+    @property
+    def target(self) -> str:
+        """It is empty if this stands for an empty folder."""
+        return self.parts[-1].rpartition(".")[2]
+
+    @property
+    def path(self) -> str:
+        return "/".join(self.parts)
+
+    @property
+    def filename(self) -> str:
+        """This is relative to the folder of all segments, and leaves out any secret."""
+        return "/".join([self.parts[0].rpartition("/")[2], *self.parts[1:][-1:]])
 
 
-def of_process(token: int) -> str:
-    return f"p{token:x}"
+# These are the owners whose usual folder's name another user has taken, and what they go by now.
+_aliases: dict[str, str] = {}
 
 
-def this_process() -> str:
-    return of_process(folder.own_token())
+class OwnFolder:
+    """The pins of a process or program. Releases up to 0.2 kept those of a queue so too."""
+
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+
+    def path(self) -> str:
+        return paths.path_of(paths.PINS + self.owner)
+
+    def make(self) -> str:
+        while not files.ensure_own_folder(self.path()):
+            usual = self.owner.partition(".")[0]
+            self.owner = _aliases[usual] = f"{usual}.{files.new_nonce():x}"
+        return self.path()
+
+    def tidy(self) -> None:
+        files.remove_folder_if_empty(self.path())
+
+    def contents(self) -> list[files.Parts]:
+        return files.list_below(self.path())
 
 
-def this_program() -> str:
-    """An owner that outlasts a child process."""
-    return this_process() if program.is_main_process() else f"m{program.identify()}"
+Folder = OwnFolder | SharedFolder
+
+
+def _folder_of(owner: str) -> OwnFolder:
+    return OwnFolder(_aliases.get(owner, owner))
+
+
+def of_this_process() -> OwnFolder:
+    return _folder_of(f"p{folder.own_token():x}")
+
+
+def of_this_program() -> OwnFolder:
+    """These outlast a child process."""
+    return of_this_process() if program.is_main_process() else _folder_of(f"m{program.identify()}")
 
 
 def is_program(owner: str) -> bool:
     return owner.startswith("m")
 
 
-def _folder_of(owner: str) -> str:
-    return paths.path_of(paths.PINS + owner)
+def filename(nonce: int, target: str) -> str:
+    return f"{nonce:x}.{target}"
 
 
-def path(owner: str, nonce: int, target: str) -> str:
-    return f"{_folder_of(owner)}/{nonce:x}.{target}"
-
-
-def add(
-    source: str, owner: str, nonce: int, target: str, how: Callable[[str, str], None] = files.link
-) -> None:
-    """Pin the file at `source`, by a new link or, with `files.rename`, by moving it."""
+def add(source: str, home: Folder, name: str) -> None:
+    """Pin the file at `source`. After dropping root that is not allowed, and is left undone."""
     try:
-        _add(source, owner, path(owner, nonce, target), how)
+        while not _try_to_add(source, home, name):
+            pass
     except BaseException:
-        tidy(owner)
+        home.tidy()
         raise
 
 
-def _add(source: str, owner: str, pin: str, how: Callable[[str, str], None]) -> None:
-    while not _try_to_add(source, owner, pin, how):
-        pass
-
-
-def _try_to_add(source: str, owner: str, pin: str, how: Callable[[str, str], None]) -> bool:
+def _try_to_add(source: str, home: Folder, name: str) -> bool:
     """False if someone has just removed the owner's last pin, and the folder with it."""
     try:
-        files.ensure_own_folder(_folder_of(owner))
-        how(source, pin)
+        files.link(source, f"{home.make()}/{name}")
     except FileNotFoundError:
         if files.lexists(source):
             return False
@@ -88,61 +120,55 @@ def _try_to_add(source: str, owner: str, pin: str, how: Callable[[str, str], Non
                 f"{folder.path()} has no inodes left, and each pickle of a shared object "
                 "takes one until it is loaded: see python -m atomics ls",
             ) from None
-        raise folder.explained(error) from None
+        if not isinstance(error, PermissionError) or files.is_own(source):
+            raise folder.explained(error) from None
+        home.tidy()
     return True
 
 
-def remove(owner: str, nonce: int, target: str) -> None:
+def remove(home: Folder, name: str) -> None:
     """The caller holds the target, or it is no segment, so there is nothing to reclaim."""
     try:
-        files.remove(path(owner, nonce, target))
+        files.remove(f"{home.path()}/{name}")
     finally:
-        tidy(owner)
+        home.tidy()
 
 
-def tidy(owner: str) -> None:
-    files.remove_folder_if_empty(_folder_of(owner))
+def inside(home: Folder) -> list[Pin]:
+    return [Pin(parts, home.owner) for parts in home.contents()]
 
 
-def of(owner: str) -> list[Pin]:
-    return [
-        Pin(f"{paths.PINS}{owner}/{filename}", owner, filename.rpartition(".")[2])
-        for filename in files.list_own_folder(_folder_of(owner))
-    ]
+def _owner_of(filename: str) -> str | None:
+    if filename.startswith(paths.PINS):
+        return filename.removeprefix(paths.PINS)
+    if filename.startswith((paths.FOLDER, paths.VERSION_1_PIN)):
+        return filename.split(".")[2]
+    return None
 
 
-def of_version_1(filenames: list[str]) -> list[Pin]:
-    """Release 0.1 keeps its pins beside the segments."""
-    return [
-        Pin(paths.VERSION_1_PIN + rest, rest.partition(".")[0], rest.rpartition(".")[2])
-        for rest in paths.with_prefix(paths.VERSION_1_PIN, filenames)
-    ]
-
-
-def among(filenames: list[str]) -> list[Pin]:
-    """Every pin, given a listing of the folder of all segments."""
-    owners = paths.with_prefix(paths.PINS, filenames)
-    return [pin for owner in owners for pin in of(owner)] + of_version_1(filenames)
-
-
-def copy_from_version_1(owner: str) -> list[Pin]:
-    """Link the owner's pins of release 0.1 into its folder, and return the originals."""
-    originals = [pin for pin in of_version_1(folder.filenames()) if pin.owner == owner]
-    for pin in originals:
-        nonce = int(pin.filename.split(".")[3], 16)
-        if not files.lexists(path(owner, nonce, pin.target)):  # An earlier try may have died.
-            add(paths.path_of(pin.filename), owner, nonce, pin.target)
-    return originals
+def among(filenames: Iterable[str], owner: str | None = None) -> list[Pin]:
+    """Every pin, or every pin of one owner, given a listing of the folder of all segments."""
+    found = []
+    for name in filenames:
+        if (its_owner := _owner_of(name)) is None or owner not in (None, its_owner):
+            continue
+        if name.startswith(paths.VERSION_1_PIN):  # Release 0.1 keeps its pins beside the segments.
+            found.append(Pin((paths.path_of(name),), its_owner))
+        else:
+            found += [Pin(parts, its_owner) for parts in files.list_below(paths.path_of(name))]
+    return found
 
 
 def owner_is_gone(owner: str) -> bool:
+    usual = owner.partition(".")[0]
     try:
         if owner.startswith("p"):
-            return not folder.token_lives(int(owner[1:], 16))
+            return not folder.token_lives(int(usual[1:], 16))
         if not is_program(owner):
             return not files.lexists(paths.segment_path(owner))
-        if (lives := program.lives(owner[1:])) is not None:
+        if (lives := program.lives(usual[1:])) is not None:
             return not lives
-        return time.time() - files.lstat(_folder_of(owner)).st_mtime > FOREIGN_PROGRAM_SECONDS
+        age = time.time() - files.lstat(OwnFolder(owner).path()).st_mtime
+        return age > FOREIGN_PROGRAM_SECONDS
     except (ValueError, OverflowError, FileNotFoundError):
         return False  # The file is not one of ours, or has just gone.

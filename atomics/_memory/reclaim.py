@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from .._errors import Corrupt
-from .._os import files
+from .._os import files, folder
 from .._os.native import lib
-from . import overflow, paths, pins
+from . import kinds, overflow, paths, pins
 from .header import Header, read_header
 from .pins import Pin
+from .shared_folder import NAMES_BYTES, SharedFolder
 
 
 def reclaim(segment_id: str) -> bool:
@@ -39,31 +40,57 @@ def expire_file(path: str) -> list[str]:
     return []
 
 
+def _reclaim_owner(segment_id: str, header: Header | None = None) -> tuple[bool, list[Pin]]:
+    """As `reclaim`. If the segment is gone afterwards, this also gives the pins that it owned."""
+    path = paths.segment_path(segment_id)
+    with files.ignoring_failure, suppress(Corrupt, ValueError, ImportError):
+        try:
+            file = files.open_own(path, False, files.ANYONE)
+        except FileNotFoundError:
+            return False, pins.among(folder.filenames(), segment_id)
+        with file as fd:  # The file says where its pins are, and can still be read once removed.
+            header = header or read_header(fd, "")
+            removed, cls = reclaim(segment_id), kinds.class_of(header.kind)
+            if cls is None or cls._folders_at is None or not pins.owner_is_gone(segment_id):
+                return removed, []
+            if header.version != cls._version:
+                return removed, pins.among(folder.filenames(), segment_id)
+            names = files.pread(fd, NAMES_BYTES, header.payload_offset + cls._folders_at)
+            return removed, _all_of(SharedFolder(segment_id, names.ljust(NAMES_BYTES, b"\0")))
+    return reclaim(segment_id), []  # A sweep will find any pins.
+
+
+def _all_of(home: pins.Folder) -> list[Pin]:
+    home.tidy()
+    return pins.inside(home)
+
+
 def let_go(header: Header) -> None:
     """Call this on ceasing to hold or name a segment. It is safe to repeat."""
     expire(header)
-    reclaim(header.id)
-    if pins.owner_is_gone(header.id):
-        with files.ignoring_failure:  # A sweep will finish the work.
-            drop_pins(header.id)
+    if (cls := kinds.class_of(header.kind)) is None or cls._folders_at is None:
+        reclaim(header.id)
+        return
+    with files.ignoring_failure:  # A sweep will finish the work.
+        drop(_reclaim_owner(header.id, header)[1])
 
 
 def _drop_each(waiting: list[Pin], removed: list[str]) -> None:
     """A pin leaves the list only when it has been dealt with, and each step is safe to repeat."""
     while waiting:
-        pin, inner = waiting[-1], []
+        pin = waiting[-1]
+        inner: list[Pin] = []
         if pin.target == overflow.TARGET:
-            overflow.remove_folder(paths.path_of(pin.filename))
-        if files.remove(paths.path_of(pin.filename)):
+            overflow.remove_folder(pin)
+        if files.remove_below(pin.parts):
             removed.append(pin.filename)
-        pins.tidy(pin.owner)
-        if pin.target not in (pins.MESSAGE, overflow.TARGET):
+        if pin.target not in ("", pins.MESSAGE, overflow.TARGET):
             removed += expire_file(paths.segment_path(pin.target))
-            if reclaim(pin.target):
+            was_last, inner = _reclaim_owner(pin.target)
+            if was_last:
                 removed.append(paths.SEGMENT + pin.target)
-            if pins.owner_is_gone(pin.target):
-                inner = pins.of(pin.target)
-        waiting[-1:] = inner
+        # A pin that cannot be removed must not lead back to itself.
+        waiting[-1:] = [] if files.can_reach(pin.path) else inner
 
 
 def drop(doomed: Iterable[Pin]) -> list[str]:
@@ -77,9 +104,5 @@ def drop(doomed: Iterable[Pin]) -> list[str]:
     return removed
 
 
-def drop_pins(*owners: str) -> list[str]:
-    """Remove these owners' pins and whatever only they kept; return the files removed."""
-    removed = drop(pin for owner in owners for pin in pins.of(owner))
-    for owner in owners:
-        pins.tidy(owner)
-    return removed
+def drop_pins(home: pins.Folder) -> None:
+    drop(_all_of(home))

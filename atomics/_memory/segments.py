@@ -14,7 +14,7 @@ from .._errors import Corrupt
 from .._naming import stable
 from .._os import cpython, files, folder, program
 from .._os.exit import ExitHook, after_children, after_other_threads
-from .._os.native import core, ffi, lib
+from .._os.native import core, lib
 from . import kinds, paths, pins, reclaim, sweep
 from .header import Header, read_header
 from .migration import migrate
@@ -29,17 +29,17 @@ class Segment(core.Memory):
     def payload(self) -> core.Memory:
         return core.Memory(self, self.header.payload_offset, self.header.payload_bytes)
 
-    def pin(self, owner: str, nonce: int) -> None:
-        pins.add(paths.segment_path(self.header.id), owner, nonce, self.header.id)
+    def pin(self, home: pins.Folder, nonce: int) -> None:
+        pins.add(paths.segment_path(self.header.id), home, pins.filename(nonce, self.header.id))
 
-    def _reduce_for(self, owner: str) -> tuple[Any, ...]:
+    def _reduce_for(self, home: pins.OwnFolder) -> tuple[Any, ...]:
         sweep.sweep_for(0)
         nonce = files.new_nonce()
-        self.pin(owner, nonce)
-        return take_over_pin, (owner, nonce, self.header.id)
+        self.pin(home, nonce)
+        return take_over_pin, (home.owner, nonce, self.header.id)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduce_for(pins.this_process())
+        return self._reduce_for(pins.of_this_process())
 
 
 # Entries remove themselves through dict.pop. A WeakValueDictionary does that in Python code, where
@@ -54,7 +54,8 @@ def _drop_unread() -> None:
         program.note_exit()
         with files.ignoring_failure:  # There may be no folder at all.
             owners = paths.with_prefix(paths.PINS, folder.filenames())
-            reclaim.drop_pins(*filter(pins.owner_is_gone, filter(pins.is_program, owners)))
+            for owner in filter(pins.owner_is_gone, filter(pins.is_program, owners)):
+                reclaim.drop_pins(pins.OwnFolder(owner))
 
 
 def _let_go_of_everything() -> None:
@@ -63,15 +64,17 @@ def _let_go_of_everything() -> None:
         if (segment := reference()) is None:
             continue
         with files.ignoring_failure:
-            with files.open_own(paths.segment_path(segment.header.id)) as unlocked:
-                lib.at_os_remap(ffi.from_buffer(segment), segment.size, unlocked)
+            path, maker = paths.segment_path(segment.header.id), paths.maker_of(segment.header.id)
+            with files.open_own(path, maker=maker) as unlocked:
+                segment.give_up_hold(unlocked)
             reclaim.let_go(segment.header)
     program.note_exit()
     with files.ignoring_failure:
-        if token := folder.token_if_taken():
-            reclaim.drop_pins(pins.of_process(token))
+        if folder.token_if_taken():
+            reclaim.drop_pins(pins.of_this_process())
         sweep.sweep_for_process()
-    lib.at_token_retire()
+    if not program.is_main_process():
+        lib.at_token_retire()
 
 
 _exit_hook = ExitHook(partial(after_other_threads, _let_go_of_everything), priority=-100)
@@ -83,10 +86,12 @@ after_children(_drop_unread)
 def prepare_process() -> None:
     """Call this before this process first holds a segment or takes a token."""
     folder.path()
+    with files.ignoring_failure:  # What is stored opens even where nothing new may be made.
+        folder.require_fit()
     program.pass_on_main_pid()
     _exit_hook.install()
     # What a child sends through one of multiprocessing's channels has to outlive that child.
-    cpython.multiprocessing_reducers()[Segment] = lambda s: s._reduce_for(pins.this_program())
+    cpython.multiprocessing_reducers()[Segment] = lambda s: s._reduce_for(pins.of_this_program())
 
 
 def _after_release(header: Header, finalizing: Any = sys.is_finalizing) -> None:
@@ -121,22 +126,28 @@ def _read_steadily(fd: int, label: str) -> Header:
         files.unlock_byte(fd, lib.AT_CHANGE_BYTE)
 
 
-def attach(path: str, label: str, accept: Callable[[Header], Header]) -> Segment:
+def attach(
+    path: str, label: str, accept: Callable[[Header], Header], maker: int | None = None
+) -> Segment:
     """Hold and map the file. First `accept` may refuse its header, or complete it."""
     prepare_process()
-    with files.open_own(path) as fd:
+    with files.open_own(path, maker=maker) as fd:
         header = accept(_read_steadily(fd, label))
         if cls := kinds.class_of(header.kind):
             cls._check(header, label)
             if header.version < cls._version:
-                header = migrate(fd, cls, label)._replace(id=header.id)
+                header = migrate(fd, cls, label, header.id)
         files.lock_byte(fd, lib.AT_HOLD_BYTE, lib.AT_SHARED)
         if not files.is_at(path, files.fstat(fd)):  # It went between our open and our lock.
+            files.unlock_byte(fd, lib.AT_HOLD_BYTE)
+            reclaim.let_go(header)  # Its last holder may have taken our lock for a hold.
             raise FileNotFoundError(errno.ENOENT, "the file has just been removed", path)
         if not files.lexists(own_path := paths.segment_path(header.id)):
             with suppress(FileExistsError):  # A named file has been restored from a copy.
                 files.link(path, own_path)
-        return _mapped(header.id) or map_segment(fd, header, cls is None or cls._owns_pins)
+        return _mapped(header.id) or map_segment(
+            fd, header, cls is None or cls._folders_at is not None
+        )
 
 
 @stable
@@ -146,7 +157,9 @@ def segment_by_id(segment_id: str) -> Segment:
     path = paths.segment_path(segment_id)
     try:
         # A file that was restored from a copy goes on under the id that its links have.
-        return attach(path, path, lambda header: header._replace(id=segment_id))
+        return attach(
+            path, path, lambda header: header._replace(id=segment_id), paths.maker_of(segment_id)
+        )
     except FileNotFoundError:
         raise FileNotFoundError(
             errno.ENOENT,
@@ -156,9 +169,13 @@ def segment_by_id(segment_id: str) -> Segment:
         ) from None
 
 
-@stable
-def take_over_pin(owner: str, nonce: int, segment_id: str) -> Segment:
+def take_over(home: pins.Folder, nonce: int, segment_id: str) -> Segment:
     """Hold the segment, and only then remove the pin that kept it for us."""
     segment = segment_by_id(segment_id)
-    pins.remove(owner, nonce, segment_id)
+    pins.remove(home, pins.filename(nonce, segment_id))
     return segment
+
+
+@stable
+def take_over_pin(owner: str, nonce: int, segment_id: str) -> Segment:
+    return take_over(pins.OwnFolder(owner), nonce, segment_id)

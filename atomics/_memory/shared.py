@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from .._errors import Corrupt
 from .._naming import stable
+from .._os.files import Parts
 from .._os.native import core
 from . import names, paths
 from .buffers import borrow
@@ -53,8 +54,8 @@ class Shared(Native):
     _version: ClassVar[int] = 1
     # A rule for each trait (dtype, shape, capacity) in the header. A missing trait is None.
     _trait_rules: ClassVar[Mapping[str, Callable[[Any], object]]] = {}
-    # Whether pins can have this object as their owner, and so have to go with it.
-    _owns_pins: ClassVar[bool] = False
+    # If it owns pins, which have to go with it, the payload names their SharedFolder here.
+    _folders_at: ClassVar[int | None] = None
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
@@ -83,11 +84,13 @@ class Shared(Native):
         return []
 
     @classmethod
-    def _migrate(cls, payload: core.Memory, old: Header) -> None:
+    def _migrate(cls, payload: core.Memory, old: Header) -> list[Parts]:
         """Update an earlier version's payload, which has been extended with zeroes to `_size`.
 
-        Nobody holds it. At every step it has to remain valid for the old version.
+        Nobody holds it. At every step it has to remain valid for the old version. It returns
+        the files that only the old version needs.
         """
+        return []
 
     @classmethod
     def _check(cls, header: Header, label: str) -> None:
@@ -132,7 +135,12 @@ class Shared(Native):
             raise TypeError(f"persist must be True, False or None, not {type(persist).__name__}")
         traits = {**(defaults or {}), **(stated or {})}
         spec = Specification(
-            self._kind, self._version, traits, self._size(traits), initial, self._owns_pins
+            self._kind,
+            self._version,
+            traits,
+            self._size(traits),
+            initial,
+            self._folders_at is not None,
         )
         if name is not None:
             wanted = {**(stated or {}), **({} if persist is None else {"persist": persist})}
@@ -234,11 +242,10 @@ class ClosesOnExit(Shared):
 
 
 def _mismatch(name: str, difference: str) -> ValueError:
-    import shlex  # It is slow to import.
-
+    word = name if name.replace("-", "").replace(".", "").isidentifier() else "NAME"
     return ValueError(
-        f"{name!r} {difference}: ask for what is there, use another name, or discard the old "
-        f"object with: python -m atomics rm {shlex.quote(name)}"
+        f"{name!r} {difference}: ask for what is there. To replace it, stop every process that "
+        f"uses it, and discard it and its contents with: python -m atomics rm {word}"
     )
 
 

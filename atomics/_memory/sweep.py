@@ -8,7 +8,7 @@ from .._os import files, folder, program
 from .._os.native import lib
 from . import kinds, paths, pins
 from .header import read_header
-from .reclaim import drop, drop_pins, expire_file, reclaim
+from .reclaim import drop, expire_file, reclaim
 
 # Sweeping one file takes about as long as allocating this much.
 _BYTES_PER_FILE = 128 << 10
@@ -32,11 +32,12 @@ def _seize(segment_id: str, stack: ExitStack) -> int | None:
     return fd if files.try_exclusive(fd, lib.AT_HOLD_BYTE) else None
 
 
-def _drop_strays(owner: str, filenames: list[str]) -> list[str]:
+def _drop_strays(owner: str) -> list[str]:
     """A process killed with a message in hand leaves its pins to the channel. The channel may
     be able to tell those, and all its pins are strays when it is drained and nobody holds it."""
     removed = []
-    with files.ignoring_failure, suppress(ValueError, Corrupt), ExitStack() as stack:
+    # A process that has dropped root may be unable to import the channel's class.
+    with files.ignoring_failure, suppress(ValueError, Corrupt, ImportError), ExitStack() as stack:
         fd = stack.enter_context(files.open_own(paths.segment_path(owner)))
         header = read_header(fd, owner)._replace(id=owner)
         if cls := kinds.class_of(header.kind):
@@ -46,23 +47,28 @@ def _drop_strays(owner: str, filenames: list[str]) -> list[str]:
                 _seize(owner, stack) is not None
                 and cls._peek(fd, read_header(fd, owner))._is_drained()
             ):
-                old = [pin for pin in pins.of_version_1(filenames) if pin.owner == owner]
-                removed += drop(old) + drop_pins(owner)
+                removed += drop(pins.among(folder.filenames(), owner))
     return removed
 
 
 def _remove_cycles(suspects: set[str]) -> list[str]:
     """Remove those of these channels that nothing keeps but unread messages in one another."""
     with ExitStack() as stack:
-        links = {}
+        links, statuses = {}, {}
         for channel in suspects:
             with files.ignoring_failure, ExitStack() as attempt:
                 if (fd := _seize(channel, attempt)) is not None:
-                    links[channel] = files.fstat(fd).st_nlink
+                    statuses[channel] = status = files.fstat(fd)
+                    links[channel] = status.st_nlink
                     if name := _transient_name(fd):
-                        links[channel] -= files.is_at(paths.name_path(name), files.fstat(fd))
+                        links[channel] -= files.is_at(paths.name_path(name), status)
                     stack.push(attempt.pop_all())
-        inner = pins.among(folder.filenames())
+        # Another user could make a file that only looks like a pin.
+        inner = [
+            pin
+            for pin in pins.among(folder.filenames())
+            if pin.target in links and files.is_at(pin.path, statuses[pin.target])
+        ]
         while True:
             inner = [pin for pin in inner if pin.owner in links and pin.target in links]
             inward = Counter(pin.target for pin in inner)
@@ -71,7 +77,7 @@ def _remove_cycles(suspects: set[str]) -> list[str]:
                 break
             links = enclosed
         # With these pins gone, the next pass finds the channels themselves unused.
-        return [pin.filename for pin in inner if files.remove(paths.path_of(pin.filename))]
+        return [pin.filename for pin in inner if files.remove_below(pin.parts)]
 
 
 def _transient_name(fd: int) -> str | None:
@@ -90,6 +96,10 @@ def _one_pass() -> list[str]:
     removed = []
     for user in paths.with_prefix(paths.ROSTER, filenames):
         files.reclaim(paths.path_of(paths.ROSTER + user))
+    if paths.with_prefix(paths.TOKEN, filenames):
+        lib.at_tokens_sweep()
+    for nonce in paths.with_prefix(paths.PROBE, filenames):
+        files.remove_below((paths.path_of(paths.PROBE + nonce),))
     for name in paths.with_prefix(paths.NAME, filenames):
         removed += expire_file(paths.path_of(paths.NAME + name))
     removed += _reclaim_all(paths.with_prefix(paths.SEGMENT, filenames))
@@ -98,14 +108,12 @@ def _one_pass() -> list[str]:
     _files_at_last_sweep = len(filenames) + len(found)
     owners = {pin.owner for pin in found}
     gone = set(filter(pins.owner_is_gone, owners))
-    removed += drop(pin for pin in found if pin.owner in gone)
+    removed += drop(pin for pin in found if pin.owner in gone or not pin.target)
     for owner in owners - gone:
-        removed += _drop_strays(owner, filenames)
+        removed += _drop_strays(owner)
     if suspects := (owners - gone) & {pin.target for pin in found}:
         with files.ignoring_failure:  # There may be more suspects than descriptors.
             removed += _remove_cycles(suspects)
-    for owner in paths.with_prefix(paths.PINS, filenames):
-        pins.tidy(owner)
     # Someone who let go of an owner while we had it locked has left it to us.
     return removed + _reclaim_all(owners - gone)
 
@@ -126,7 +134,7 @@ def _sweep_on_average(affordable_files: float) -> None:
     Chance takes the place of a count, which short-lived children could not keep between them.
     """
     budget = affordable_files * 2**64 / files.new_nonce()
-    if budget > max(_LEAST_FILES, _files_at_last_sweep) and budget > folder.estimate_files():
+    if budget > max(_LEAST_FILES, _files_at_last_sweep) and budget > folder.estimate_files(budget):
         sweep()
 
 

@@ -5,6 +5,7 @@ Two classes have to extend private parts of the standard library, in futures.py 
 
 import _thread
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,17 @@ def in_main_interpreter() -> bool:
     import _xxsubinterpreters as interpreters
 
     return bool(interpreters.get_current() == interpreters.get_main())
+
+
+def mark_other_threads_ended() -> None:
+    """Do what threading does after a fork, for a library that has turned that off."""
+    private: Any = threading
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread():
+            private._active.pop(thread.ident, None)
+            if sys.version_info < (3, 13):
+                thread._reset_internal_locks(False)  # type: ignore[attr-defined, unused-ignore]
+    getattr(threading, "_shutdown_locks", set()).clear()
 
 
 def callers_module() -> str | None:

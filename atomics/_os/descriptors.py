@@ -3,6 +3,7 @@
 import errno
 import select
 
+from .greenlets import unpatched
 from .native import checked, lib
 
 
@@ -11,7 +12,7 @@ class Descriptors:
 
     def __init__(self, numbers: list[int]) -> None:
         self._numbers = numbers
-        self._poll = poll = select.poll()
+        self._poll = poll = unpatched("select", "poll")()
         for number in numbers:
             poll.register(number, select.POLLIN)
 

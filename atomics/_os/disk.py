@@ -1,6 +1,5 @@
 """The folder on disk that takes what shared memory cannot spare room for."""
 
-import math
 import os
 import zlib
 from functools import lru_cache
@@ -39,12 +38,3 @@ def shared_memory_identity() -> str:
 
 def make_parents(path: str) -> None:
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-
-
-def filenames(path: str) -> list[str]:
-    return os.listdir(path)
-
-
-def free_bytes(path: str) -> float:
-    usage = os.statvfs(path)
-    return usage.f_bavail * usage.f_frsize if usage.f_blocks else math.inf

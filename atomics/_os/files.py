@@ -3,18 +3,32 @@
 import errno
 import os
 import stat
-import time
+import struct
 from contextlib import suppress
-from os import fstat, link, lstat, pread, pwrite, rename
+from os import fstat, geteuid, link, lstat, pread, pwrite, rename
 from os import stat_result as Status
 from types import TracebackType
 
+from .greenlets import sleep_without_switching
 from .native import checked, core, ffi, lib
 
-__all__ = ["Status", "fstat", "link", "lstat", "pread", "pwrite", "rename"]
+__all__ = ["Status", "fstat", "geteuid", "link", "lstat", "pread", "pwrite", "rename"]
 
 _FILE_MODE, _FOLDER_MODE = 0o600, 0o700
 _RETRY_SECONDS = 0.0002
+_FROM_HERE = -100  # AT_FDCWD
+_AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+
+# The kernel's form of an access control list has a version, and then (tag, rights, id) in order.
+_ACL, _ACL_HEADER, _ACL_ENTRY = "system.posix_acl_access", b"\2\0\0\0", struct.Struct("<HHI")
+_OWNER, _NAMED_USER, _GROUP, _MASK, _OTHERS, _READ_WRITE = 1, 2, 4, 16, 32, 6
+
+# In place of a file's maker, this lets root open what any user has made.
+ANYONE = -1
+
+# A path in pieces: one that starts at the root, and then the names below it. No piece but the first
+# may be trusted not to be a symbolic link. An empty last name stands for an empty folder.
+Parts = tuple[str, ...]
 
 
 class IgnoringFailure:
@@ -41,35 +55,35 @@ def filename_bytes(name: str) -> int:
     return len(os.fsencode(name))
 
 
-def _require_own(path: str, status: Status, kind: int) -> None:
-    if status.st_uid != os.geteuid():
+def _require_own(path: str, status: Status, maker: int | None = None) -> None:
+    user = geteuid()
+    if status.st_uid not in (user, maker) and (user, maker) != (0, ANYONE):
         problem = f"another user (uid {status.st_uid}) owns this file"
-    elif stat.S_IFMT(status.st_mode) != kind:
-        wanted = "a regular file" if kind == stat.S_IFREG else "a folder"
-        problem = f"this is not {wanted}, so atomics did not make it"
+    elif not stat.S_ISREG(status.st_mode):
+        problem = "this is not a regular file, so atomics did not make it"
     else:
         return
     raise PermissionError(errno.EACCES, problem, path) from None
 
 
-def _open_checked(path: str, flags: int, kind: int) -> core.Descriptor:
+def open_own(path: str, writable: bool = True, maker: int | None = None) -> core.Descriptor:
+    """Open a file that must be ours, or its known maker's: anyone can plant one in /dev/shm."""
     try:
-        file = core.Descriptor(path, flags)
+        file = core.Descriptor(path, os.O_RDWR if writable else os.O_RDONLY)
     except OSError as error:
-        if error.errno not in (None, errno.ENOENT):
-            _require_own(path, lstat(path), kind)  # This names the cause better.
+        if error.errno not in (None, errno.ENOENT, errno.EMFILE, errno.ENFILE):
+            _require_own(path, lstat(path))  # This names the cause better.
         raise
     try:
-        _require_own(path, fstat(file.fileno()), kind)
+        _require_own(path, fstat(file.fileno()), maker)
     except BaseException:
         file.__exit__()
         raise
     return file
 
 
-def open_own(path: str, writable: bool = True) -> core.Descriptor:
-    """Open a file that must be ours: anyone can plant one in /dev/shm."""
-    return _open_checked(path, os.O_RDWR if writable else os.O_RDONLY, stat.S_IFREG)
+def is_own(path: str) -> bool:
+    return lstat(path).st_uid == geteuid()
 
 
 def create(path: str) -> core.Descriptor:
@@ -85,8 +99,8 @@ def make_private(fd: int) -> Status:
     return status
 
 
-def allocate(fd: int, size: int) -> None:
-    checked(lib.at_os_allocate(fd, size))
+def allocate(fd: int, start: int, end: int) -> None:
+    checked(lib.at_os_allocate(fd, start, end))
 
 
 def remove(path: str) -> bool:
@@ -107,9 +121,9 @@ def remove_name(path: str, segment: str | None, only_if_unused: bool) -> int:
     """Return what at_remove_name found, once nobody else is changing the file."""
     arguments = os.fsencode(path), os.fsencode(segment) if segment else ffi.NULL, only_if_unused
     while (outcome := lib.at_remove_name(*arguments)) == lib.AT_NAME_BUSY:
-        time.sleep(_RETRY_SECONDS)
+        sleep_without_switching(_RETRY_SECONDS)
     if outcome < 0:
-        _require_own(path, lstat(path), stat.S_IFREG)  # This names the cause better.
+        _require_own(path, lstat(path))  # This names the cause better.
     return checked(outcome)
 
 
@@ -130,23 +144,106 @@ def is_at(path: str, status: Status) -> bool:
         return False
 
 
-def ensure_own_folder(path: str) -> None:
+def can_reach(path: str) -> bool:
+    """False if it is missing, or another user's file is in its way."""
+    try:
+        lstat(path)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP):
+            return False
+        raise
+    return True
+
+
+def ensure_own_folder(path: str) -> bool:
+    """False if another user's file, or one that is no folder, has the name."""
     with suppress(FileExistsError):
         os.mkdir(path, _FOLDER_MODE)
     status = lstat(path)
-    _require_own(path, status, stat.S_IFDIR)
+    if status.st_uid != geteuid() or not stat.S_ISDIR(status.st_mode):
+        return False
     if status.st_mode & _FOLDER_MODE != _FOLDER_MODE:
         os.chmod(path, _FOLDER_MODE)
+    return True
 
 
-def list_own_folder(path: str) -> list[str]:
-    """Nothing if the folder is missing, or is not ours."""
-    with (
-        suppress(FileNotFoundError, PermissionError),
-        _open_checked(path, os.O_RDONLY, stat.S_IFDIR) as fd,
-    ):
-        return os.listdir(fd)
+def make_hidden_folder(outer: str, inner: str) -> bool:
+    """Make a folder in one that others cannot list. False if someone has removed that meanwhile."""
+    os.mkdir(outer, _FOLDER_MODE)
+    with suppress(FileNotFoundError, NotADirectoryError), core.Descriptor(outer, _AS_FOLDER) as fd:
+        if fstat(fd).st_uid == geteuid():
+            os.fchmod(fd, 0o711)
+            os.mkdir(inner, _FOLDER_MODE, dir_fd=fd)
+            os.chmod(inner, 0o777 if lib.at_os_was_root() else _FOLDER_MODE, dir_fd=fd)
+            return True
+    return False
+
+
+def share_with_holders(path: str) -> None:
+    """Open a file that is bound for a hidden folder to holders that will have dropped root."""
+    if lib.at_os_was_root():
+        with open_own(path) as fd:
+            os.fchmod(fd, 0o666)
+
+
+def let_user_in(path: str, user: int) -> None:
+    """Add a user to the file's access control list."""
+    with open_own(path) as fd:
+        users = {user}
+        with ignoring_failure:  # It has no list yet.
+            entries = _ACL_ENTRY.iter_unpack(os.getxattr(fd, _ACL)[len(_ACL_HEADER) :])
+            users |= {who for tag, _, who in entries if tag == _NAMED_USER}
+        named = [(_NAMED_USER, _READ_WRITE, who) for who in sorted(users)]
+        rules = [
+            (_OWNER, _READ_WRITE, 0),
+            *named,
+            (_GROUP, 0, 0),
+            (_MASK, _READ_WRITE, 0),
+            (_OTHERS, 0, 0),
+        ]
+        os.setxattr(fd, _ACL, _ACL_HEADER + b"".join(_ACL_ENTRY.pack(*rule) for rule in rules))
+
+
+def list_if_there(path: str) -> list[str]:
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        return os.listdir(path)
     return []
+
+
+def _list_below(parts: Parts, parent: int) -> list[Parts]:
+    with (
+        suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+        core.Descriptor(parts[-1], _AS_FOLDER, parent) as fd,
+    ):
+        if geteuid() not in (0, fstat(fd).st_uid):
+            return []
+        found: list[Parts] = []
+        for entry in [*os.scandir(fd)]:
+            if not entry.is_dir(follow_symlinks=False):
+                found.append((*parts, entry.name))
+            elif len(parts) == 1:
+                found += _list_below((*parts, entry.name), fd)
+        return found or [(*parts, "")]
+    return []
+
+
+def list_below(path: str) -> list[Parts]:
+    """The files in a folder and in its folders. Only root sees into those of other users."""
+    return _list_below((path,), _FROM_HERE)
+
+
+def remove_below(parts: Parts, parent: int = _FROM_HERE) -> bool:
+    """Remove a file, and the folders that this empties, without following a symbolic link."""
+    removed = False
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        if len(parts) == 1:
+            os.unlink(parts[0], dir_fd=parent)
+            return True
+        with core.Descriptor(parts[0], os.O_PATH | os.O_DIRECTORY, parent) as fd:
+            removed = remove_below(parts[1:], fd)
+        with ignoring_failure:
+            os.rmdir(parts[0], dir_fd=parent)
+    return removed
 
 
 def remove_folder_if_empty(path: str) -> None:

@@ -1,17 +1,29 @@
 """The folder of all segments and of the liveness locks: ATOMICS_DIR, or else /dev/shm."""
 
 import errno
-import math
 import os
 from functools import cache
 
-from .native import checked, ffi, lib
+from .native import checked, core, ffi, lib
 
 VARIABLE = "ATOMICS_DIR"
 DEFAULT = "/dev/shm"
+# Processes that have different folders share nothing, though their objects have the same names.
+HOW_TO_MOVE = f"stop every process that shares the objects, and set {VARIABLE} for all of them"
+
+_FAULTS = {
+    lib.AT_FOLDER_NO_FILES: "no file can be made there",
+    lib.AT_FOLDER_NO_LINKS: "it has no hard links",
+    lib.AT_FOLDER_NO_LOCKS: "it has no working file locks",
+    lib.AT_FOLDER_NO_MAPPINGS: "its files cannot be mapped",
+    lib.AT_FOLDER_COPIES_ON_WRITE: (
+        "its file system copies on write, so a full disk would kill whoever next changes an object"
+    ),
+}
 
 # This is what tmpfs adds to a directory's size for each file. Disks add about as much.
 _BYTES_PER_ENTRY = 20
+_LISTED_PER_FILE_SWEPT = 1000
 
 
 @cache
@@ -29,18 +41,48 @@ def path() -> str:
     return folder
 
 
+def _unfit(number: int, reason: str, folder: str) -> OSError:
+    subject = f"{VARIABLE}={folder}" if os.environ.get(VARIABLE) else folder
+    if number in (errno.EACCES, errno.EPERM) and os.geteuid():
+        return PermissionError(
+            number,
+            f"{subject} cannot hold the shared objects of uid {os.geteuid()} ({reason}): let that "
+            f"user write to it, or else {HOW_TO_MOVE}",
+        )
+    return OSError(
+        number,
+        f"{subject} cannot hold shared objects ({reason}). They need a writable folder on a local "
+        f"file system, ideally a tmpfs: {HOW_TO_MOVE}",
+    )
+
+
 def explained(error: OSError, folder: str | None = None) -> OSError:
     """The error to raise when a system call fails while something is made in the folder."""
     # An error without a number came from a signal handler. The others are not the folder's fault.
-    if error.errno in (None, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC):
+    if error.errno is None or error.errno in (
+        errno.EMFILE,
+        errno.ENFILE,
+        errno.ENOMEM,
+        errno.ENOSPC,
+    ):
         return error
-    folder = folder or path()
-    subject = f"{VARIABLE}={folder}" if os.environ.get(VARIABLE) else folder
-    return OSError(
-        error.errno,
-        f"{subject} cannot hold shared objects ({error.strerror}): set {VARIABLE} to a writable "
-        "folder on a local file system with hard links, locks and mappings, ideally a tmpfs",
-    )
+    return _unfit(error.errno, str(error.strerror), folder or path())
+
+
+@cache
+def require_fit() -> None:
+    """Raise unless objects that are made in the folder would keep every promise."""
+    path()
+    if (fault := lib.at_os_examine_folder()) == lib.AT_FOLDER_FINE:
+        return
+    if (number := ffi.errno) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        raise OSError(number, os.strerror(number))
+    detail = "" if number == errno.ENOTSUP else f": {os.strerror(number)}"
+    raise _unfit(number, _FAULTS[fault] + detail, path())
+
+
+def opened() -> core.Descriptor:
+    return core.Descriptor(f"{path()}/.", os.O_RDONLY)
 
 
 def own_token() -> int:
@@ -64,25 +106,14 @@ def filenames() -> list[str]:
     return os.listdir(path())
 
 
-def estimate_files() -> int:
-    """About how many files it has, without listing them. Some sandboxes always say none."""
-    return os.stat(path()).st_size // _BYTES_PER_ENTRY
+def estimate_files(affordable: float) -> int:
+    """About how many files it has, for less than it costs to sweep `affordable` files.
 
-
-def free_bytes() -> float:
-    usage = os.statvfs(path())
-    return usage.f_bavail * usage.f_frsize if usage.f_blocks else math.inf
-
-
-def total_bytes() -> float:
-    usage = os.statvfs(path())
-    return usage.f_blocks * usage.f_frsize or math.inf
-
-
-def no_space(wanted: int) -> OSError:
-    return OSError(
-        errno.ENOSPC,
-        f"{wanted} bytes of shared memory are wanted and {path()} has {free_bytes()} free: "
-        f"enlarge it (docker run --shm-size, or mount -o remount,size=... {path()}), "
-        f"set {VARIABLE} to another folder, or see what fills it with python -m atomics ls",
-    )
+    Some sandboxes always say none.
+    """
+    by_size = os.stat(path()).st_size // _BYTES_PER_ENTRY
+    is_worth_counting = affordable <= by_size < affordable * _LISTED_PER_FILE_SWEPT
+    # On a disk, a directory stays as large as it has ever been.
+    if is_worth_counting and not lib.at_os_is_in_memory(os.fsencode(path())):
+        return len(filenames())
+    return by_size

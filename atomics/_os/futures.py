@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class FutureWithCondition(Future[T]):
-    """The condition is a reentrant lock with `notify_all`, and `wakers` if any wait."""
+    """The condition is a reentrant lock with `notify_all`, and a `bell` if any wait."""
 
     _condition: Any
 
@@ -30,7 +30,7 @@ class FutureWithCondition(Future[T]):
         with (condition := self._condition):
             if is_plain := self._state is PENDING and not self._waiters:
                 self._result, self._state = result, FINISHED
-                if condition.wakers:
+                if condition.bell:
                     condition.notify_all()
         if not is_plain:
             super().set_result(result)

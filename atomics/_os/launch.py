@@ -19,9 +19,8 @@ from multiprocessing.context import SpawnContext, get_spawning_popen, set_spawni
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import folder
+from . import folder, greenlets
 from .mutex import Mutex
-from .threads import is_patched_by_gevent
 from .worker import GROUP_SIGNALS, Ties
 
 ORIGINAL_DIR: str | None = multiprocessing.process.ORIGINAL_DIR  # type: ignore[attr-defined]
@@ -139,9 +138,8 @@ def _shared_tracker() -> int:
         tracker._fd = tracker._pid = None  # The program has closed it, as a daemon does.
     descriptor = resource_tracker.getfd()
     assert descriptor is not None
-    if is_patched_by_gevent("os"):
-        # At exit Python closes the descriptor and waits for the tracker, but gevent puts the close
-        # off for ever. Without the pid there is no wait.
+    if greenlets.may_put_off_close():
+        # At exit Python closes the descriptor and waits for the tracker, unless it lacks the pid.
         tracker._pid = None
     _tracker_seen = descriptor, tracker._pid, _inode(descriptor)
     return descriptor
@@ -182,8 +180,7 @@ class _FreshPopen(popen_spawn_posix.Popen):
             stack.enter_context(_group_signals_blocked())
             command = spawn.get_command_line(tracker_fd=tracker, pipe_handle=source)
             passed = [*self._fds, tracker, source, sign_of_life]
-            if is_patched_by_gevent("subprocess") and not is_patched_by_gevent("threading"):
-                # gevent's Popen works only in the main thread, and the pool has a real one.
+            if not greenlets.any_thread_can_use_subprocess():
                 self.pid = util.spawnv_passfds(os.fsencode(command[0]), command, passed)
             else:
                 self._child = subprocess.Popen(
@@ -296,7 +293,7 @@ os.register_at_fork(after_in_child=_forget_other_threads)
 def start(process: BaseProcess, method: str, ties: Ties, snapshot: Snapshot) -> None:
     """Start a process that dies with this one, which is why a daemonic process may do so too."""
     name, this = process.name, multiprocessing.current_process()
-    with _starting, ExitStack() as stack:
+    with _starting, greenlets.one_at_a_time(_starting), ExitStack() as stack:
         if this.daemon:
             stack.callback(setattr, this, "daemon", True)
             this.daemon = False

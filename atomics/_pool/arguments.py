@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from .._codec.parcel import load_sections, split, take_over_pins
-from .._memory.segments import Segment
+from .._codec.parcel import load_sections, parse_references, split
+from .._memory.segments import Segment, segment_by_id
 from .._os import program
 from .._os.mutex import Mutex
 from .._os.native import core
@@ -55,12 +57,23 @@ kept = _KeptSegments()
 program.register_at_fork(after_in_child=kept.forget)
 
 
+# In a worker, this asks the parent to open a segment to the user that the worker has become.
+ask_for_access: Callable[[str], object] = str
+
+
+def _attach(segment_id: str) -> Segment:
+    with suppress(PermissionError):
+        return segment_by_id(segment_id)
+    ask_for_access(segment_id)
+    return segment_by_id(segment_id)
+
+
 def load(payload: bytes | bytearray) -> Any:
     """The parent holds the shared objects inside, so they have no pins."""
     if type(payload) is bytes:
         return core.unpickle(payload)
     sections = split(payload)
-    segments = take_over_pins(sections, owner="")
+    segments = [*map(_attach, parse_references(sections[0])[1])]
     for segment in segments:
         if segment.size >= _LARGE_BYTES:
             kept.use(segment)

@@ -33,6 +33,7 @@ _SPARE_SLOTS = 1024
 _SIGNALS, _FIRST_SLOT = 0, 8
 # These are the words of one worker. The journal's three are those of csrc/core/pool_journal.h.
 _STOPWATCH, _ADDRESSED, _OWN_SLOT, _CREDITOR, _CREDIT, _BELL = range(6)
+_FOLDER_NAMES = 6  # It has two words, since the folder is never on disk.
 _STARTED, _FIRST, _USED, _RECORDS = range(8, 12)
 _WORKER_WORDS = 2048
 _CUT = 1 << 24
@@ -108,6 +109,9 @@ class WorkerWords:
     def stop_stopwatch(self) -> None:
         if self._board.load(self.stopwatch) < 0:
             self._board.fetch_add(self.stopwatch, monotonic_ns())
+
+    def folder_names(self) -> core.Memory:
+        return core.Memory(self._board._memory, 8 * (self._base + _FOLDER_NAMES), 16)
 
     # A stream may send as much as its reader has granted.
 

@@ -231,7 +231,7 @@ class Dispatcher:
                 else:
                     tally.completed += task.is_counted
                     ended.append((task.sink.set_result, value))
-            if self.lock.wakers:
+            if self.lock.bell:
                 self.lock.notify_all()
         for tell, value in ended:
             try:

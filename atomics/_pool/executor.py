@@ -18,6 +18,7 @@ from .._errors import summarize
 from .._memory.options import whole_number
 from .._naming import public
 from .._os import cpus, launch
+from .._os.greenlets import one_at_a_time
 from .._os.mutex import Mutex
 from .._os.program import getpid
 from .._values.abort import AbortFlag
@@ -126,7 +127,7 @@ class ProcessPool(Executor):
         if self._abort is not None:
             self._abort.check()
         if (manager := self._manager) is None:
-            with self._starting:
+            with self._starting, one_at_a_time(self._starting):
                 manager = self._manager or self._start_workers()
         if manager.dispatcher.pid != getpid():
             raise RuntimeError("this pool was inherited by fork: make a new one in this process")
@@ -191,7 +192,9 @@ class ProcessPool(Executor):
         if threading.current_thread() is manager.thread:
             # This is a done-callback, in the very thread that would have to make room.
             dispatcher.admit(task, beyond_limit=True)
-        elif not dispatcher.lock.wait_until(partial(dispatcher.admit, task), deadline, abort):
+        elif not dispatcher.lock.wait_until(
+            partial(dispatcher.admit, task), deadline, abort, in_line=True
+        ):
             raise queue.Full
         return future
 
@@ -242,7 +245,9 @@ class ProcessPool(Executor):
             return future
         admit = partial(dispatcher.admit, Task(id, future, message, limit))
         await watcher.take_turns()
-        if not admit() and not await dispatcher.lock.wait_until_async(admit, deadline, abort):
+        if not admit() and not await dispatcher.lock.wait_until_async(
+            admit, deadline, abort, in_line=True
+        ):
             raise queue.Full
         return future
 
@@ -357,7 +362,7 @@ class ProcessPool(Executor):
             self._manager.dispatcher.linger()
 
     def _manager_to_end(self) -> Manager | None:
-        with self._starting:
+        with self._starting, one_at_a_time(self._starting):
             self._is_shut_down, manager = True, self._manager
         return manager if manager is not None and manager.dispatcher.is_ours else None
 
@@ -394,7 +399,7 @@ class ProcessPool(Executor):
 
     def __enter__(self) -> Self:
         if self._manager is None and not self._is_shut_down:
-            with self._starting:
+            with self._starting, one_at_a_time(self._starting):
                 self._manager or self._start_workers()
         return self
 

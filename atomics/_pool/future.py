@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._naming import public
 from .._os.futures import FutureWithCondition
-from .condition import Condition, wake_from_thread
+from .._wait.watcher import wake_from_thread
+from .condition import Condition
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -7,7 +7,6 @@ import pickle
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import partial
@@ -16,9 +15,9 @@ from typing import Any
 
 from .._codec.message import Message
 from .._errors import Aborted, summarize
+from .._os.greenlets import take_turn
 from .._os.launch import Snapshot
 from .._os.native import core
-from .._os.threads import letting_greenlets_run
 from .._values.abort import AbortFlag
 from . import protocol
 from .calls import CallPacker, Unpicklable
@@ -121,8 +120,7 @@ class Manager:
         if not self._closer.acquire(blocking=False):
             return
         try:
-            with letting_greenlets_run(self._wait_for_reports) as wait_for_reports:
-                self._serve(wait_for_reports)
+            self._serve()
         except BaseException as error:  # Nobody may be left waiting.
             broken = BrokenProcessPool(f"the pool's thread failed with {summarize(error)}")
             broken.__cause__ = error
@@ -133,10 +131,11 @@ class Manager:
         finally:
             self._close()
 
-    def _serve(self, wait_for_reports: Callable[[], list[Any]]) -> None:
+    def _serve(self) -> None:
         dispatcher, supervisor = self.dispatcher, self.supervisor
         while not supervisor.dismissed or supervisor.any_remain:
-            self._handle(wait_for_reports())
+            take_turn()
+            self._handle(self._wait_for_reports())
             if self._abort is not None and self._abort.is_set():
                 reason, self._abort = self._abort.reason, None
                 self.abort_all(reason or "")
@@ -253,6 +252,8 @@ class Manager:
             self._end_tasks()  # The worker's last addressed task has the slot that this one needs.
             offer = self.dispatcher.offer_addressed(worker.index, task_id)
             worker.answer(b"" if offer is None else pickle.dumps(offer))
+        elif kind == protocol.DENIED:
+            worker.admit_to(*detail)
         elif kind == protocol.READY:
             self.supervisor.note_ready(worker, detail)
         elif kind == protocol.RETIRING:

@@ -16,6 +16,7 @@ from types import NoneType
 from typing import Any
 
 from .._codec.message import Message
+from .._os.greenlets import one_at_a_time
 from .._os.mutex import Mutex
 from .._os.native import core
 from . import arguments
@@ -92,8 +93,8 @@ class IteratorInput(Input):
 
     def read(self, seconds: float, most: int = _MOST_ITEMS) -> None:
         """Read for about this long. The source's exception becomes `error`."""
-        with self._lock:
-            if self._is_reading or self.is_complete:  # A greenlet or a signal handler has come in.
+        with self._lock, one_at_a_time(self._lock):
+            if self._is_reading or self.is_complete:  # A signal handler has come in.
                 return
             try:
                 self._is_reading = True

@@ -54,7 +54,7 @@ class Callbacks:
 
     def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
         self._deliver(first, values, error)
-        if self._changed.wakers:
+        if self._changed.bell:
             self._changed.notify_all()
 
     def finish(self, count: int, error: BaseException | None) -> None:

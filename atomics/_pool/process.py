@@ -11,8 +11,8 @@ from typing import NamedTuple
 from .._channels.ring.ring import Ring
 from .._codec.message import Parcel, pack
 from .._errors import Closed, PeerLost
-from .._memory import reclaim, sweep
-from .._os import folder, launch
+from .._memory import paths, reclaim, sweep
+from .._os import files, folder, launch
 from .._os import worker as system
 from . import worker
 from .calls import CallPacker
@@ -99,6 +99,11 @@ class WorkerProcess:
         with suppress(PeerLost, Closed):  # A death is dealt with elsewhere.
             self._sender.put_nowait(message)
 
+    def admit_to(self, segment_id: str, user: int) -> None:
+        with files.ignoring_failure:  # The worker's second try then raises.
+            files.let_user_in(paths.segment_path(segment_id), user)
+        self.answer(b"")
+
     def send(self, parcel: Parcel) -> None:
         self._outgoing = Outgoing(parcel, self.link.inbox)
         self.pump_out()
@@ -152,7 +157,7 @@ class WorkerProcess:
         self._sender.close()
         self._receiver.close()
         if self.token and not (left_in_order and self.status == 0):
-            reclaim.drop_pins(self.link.pin_owner)  # They are those of a result that never came.
+            reclaim.drop_pins(self.link.pin_folder())  # They are those of a result that never came.
             sweep.sweep()  # Nothing else leads to what only this worker held.
         self._forget_process()
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from .._channels.queue.queue import Queue
 from .._channels.ring.ring import Ring
 from .._codec.message import Delivery, Message, Parcel, as_parcel
+from .._memory.shared_folder import SharedFolder
 from .._os.native import core
-from .board import Board
+from .board import Board, WorkerWords
 
 QUEUE_BYTES = 192 << 10
 # Larger messages go through the rings, so that the queues always hold a good many.
@@ -51,10 +52,11 @@ Offer = tuple[int, int, int, bool, Payload]
     WANTS,  # None. The task is large, so send it.
     ASKS,  # None. Send the offer of an addressed task that is no later than this one, or b"".
     MOVED,  # None. A ring has room or data.
+    DENIED,  # a segment's id and a uid. The worker has dropped root, so let it in, and answer.
     READY,  # the globals that the initializer has assigned
     RETIRING,  # None
     POKE,  # None. It comes from the parent's other threads.
-) = range(16)
+) = range(17)
 
 # In ASKS, this stands for any task, provided that no offer waits.
 WHEN_IDLE = 1 << 62
@@ -82,15 +84,16 @@ class Link(NamedTuple):
     # With this, a result is pickled without cloudpickle, and this gives the error if that fails.
     unpicklable_result: Callable[[Exception, object], Exception] | None
 
-    @property
-    def pin_owner(self) -> str:
+    def pin_folder(self) -> SharedFolder:
         """This keeps the shared objects in its results. The parent holds those in tasks."""
-        return self.outbox._id
+        return SharedFolder(
+            self.outbox._id, WorkerWords(self.channels.board, self.worker).folder_names()
+        )
 
     def load_report(self, payload: bytes | bytearray) -> Any:
         if type(payload) is bytes:
             return core.unpickle(payload)
-        return Delivery(payload, self.pin_owner).unpack()  # type: ignore[arg-type]
+        return Delivery(payload, self.pin_folder()).unpack()  # type: ignore[arg-type]
 
 
 def flatten(message: Message) -> bytes | bytearray:

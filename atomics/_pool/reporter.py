@@ -5,10 +5,12 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from .._codec.message import Message, pack
 from .._errors import summarize
+from .._os.files import geteuid
 from .._os.native import core
 from . import protocol
 from .failure import Failure
@@ -23,9 +25,16 @@ def _pack_with_copies() -> Callable[[object], Message]:
     return packing_for(Receiver())
 
 
+def import_while_possible() -> None:
+    """An initializer may drop root, and the worker may then be unable to read modules."""
+    _pack_with_copies()
+    import_module("traceback")
+
+
 class Reporter:
     def __init__(self, link: Link) -> None:
         self._link, self.worker = link, link.worker
+        self._pin_folder = link.pin_folder()
         self.put = link.channels.reports.put
         self.inbox, self._outbox = link.inbox.consumer(), link.outbox.producer()
 
@@ -49,7 +58,7 @@ class Reporter:
                 why = pickle.PicklingError(text + summarize(why))
             message = pack(why)
         if not isinstance(message, bytes):
-            message.pin(self._link.pin_owner)
+            message.pin(self._pin_folder)
         return pack(tuple(Failure.of(error, flatten(message))))
 
     def send(self, kind: int, task: int, message: Message) -> int:
@@ -59,11 +68,15 @@ class Reporter:
             return len(message)
         payload, parcel = enclose(message)
         assert parcel is not None
-        parcel.pin(self._link.pin_owner)
+        parcel.pin(self._pin_folder)
         self.report(kind, task, payload)
         if isinstance(payload, int):
             self._transfer(Outgoing(parcel, self._link.outbox), self._outbox)
         return parcel.size
+
+    def ask_for_access(self, segment_id: str) -> None:
+        self.report(protocol.DENIED, 0, (segment_id, geteuid()))
+        self.inbox.get()
 
     def receive(self, size: int) -> Incoming:
         incoming = Incoming(size)

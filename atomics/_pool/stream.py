@@ -73,7 +73,7 @@ class StreamTask(Task):
         if not self.is_closed:
             self._count += len(items)
             self.items += items
-            if self.changed.wakers:
+            if self.changed.bell:
                 self.changed.notify_all()
 
     def set_result(self, result: None) -> None:

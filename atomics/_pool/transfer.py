@@ -10,7 +10,7 @@ from .._channels.ring.producer import Producer
 from .._channels.ring.ring import Ring
 from .._codec.message import Parcel
 from .._errors import PeerLost
-from .._os import folder
+from .._os import folder, room
 from .._os.native import core
 
 # This is just too short for a copy to release the GIL, which takes 5 ms to win back from a busy
@@ -25,7 +25,7 @@ _SHARE_FOR_RINGS = 1 / 4
 
 
 def ring_bytes(workers: int) -> int:
-    affordable = folder.free_bytes() * _SHARE_FOR_RINGS / (2 * workers)
+    affordable = room.measure(folder.path()).free * _SHARE_FOR_RINGS / (2 * workers)
     return int(max(_LEAST_RING_BYTES, min(RING_BYTES, affordable)))
 
 

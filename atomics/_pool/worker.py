@@ -14,10 +14,9 @@ from typing import Any
 from .._codec.message import pack
 from .._errors import Closed
 from .._naming import public
-from .._os import launch
+from .._os import greenlets, launch
 from .._os.folder import own_token
-from .._os.native import core
-from .._os.threads import leave_greenlets_behind
+from .._os.native import core, lib
 from .._os.worker import Ties, exit_at_once, tie_to_parent
 from .._values.abort import AbortFlag
 from . import arguments, namespaces, protocol
@@ -31,7 +30,7 @@ from .board import (
     WorkerWords,
 )
 from .protocol import CALL, CHUNK, NUDGE, RESULT, WHEN_IDLE, Link, Offer
-from .reporter import Reporter
+from .reporter import Reporter, import_while_possible
 from .running import run_chunk, run_stream
 from .transfer import Incoming
 
@@ -70,6 +69,7 @@ class _Worker:
         self._board = link.channels.board
         self._words = WorkerWords(self._board, self.index)
         self._reporter = Reporter(link)
+        arguments.ask_for_access = self._reporter.ask_for_access
         self._running: tuple[int, int] | None = None  # These are the task and its slot.
         self._flag: tuple[int, AbortFlag] | None = None
         self._flag_lock = threading.Lock()
@@ -86,6 +86,8 @@ class _Worker:
             reporter.send(protocol.HELLO, 0, pack((own_token(), manifest)))
             if setup is True:
                 setup = arguments.load(reporter.receive(int(reporter.inbox.get())).content())
+            if setup is not None and lib.at_os_was_root():
+                import_while_possible()
             assigned = [] if setup is None else namespaces.initialize(*setup)
         except BaseException as error:
             reporter.send(protocol.CANNOT_START, 0, reporter.pack_failure(error))
@@ -253,7 +255,7 @@ def main(
     global _worker
     try:
         if inherited is not None:  # This worker was forked.
-            leave_greenlets_behind()
+            greenlets.leave_behind()
         tie_to_parent(ties, environment)
         _worker = _Worker(arguments.load(link))
         if _worker.start(setup, inherited, describe):

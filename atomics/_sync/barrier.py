@@ -15,6 +15,7 @@ from .._memory.header import Traits
 from .._memory.options import integer_from, whole_number
 from .._memory.shared import ClosesOnExit, State
 from .._naming import public
+from .._os import greenlets
 from .._os.native import LAYOUT, core, lib
 from .._os.program import getpid
 from .._values.abort import AbortFlag
@@ -32,12 +33,12 @@ REGROUPED, OPEN = lib.AT_ROUND_REGROUPED, lib.AT_ROUND_OPEN
 
 # A round's number, and a party's index in it.
 Arrival = tuple[int, int]
-# A process, and a task or thread of it.
+# A process, and a task, greenlet or thread of it.
 Party = tuple[int, object]
 
 
 def _party(task: object) -> Party:
-    return getpid(), task or get_ident()
+    return getpid(), task or greenlets.number() or get_ident()
 
 
 class _UntimedBell(Bell):

@@ -6,26 +6,29 @@ from time import monotonic
 
 from .._errors import OwnerDied
 from .._os.native import core, lib
-from .._wait.gates import Bell, Steps
+from .._wait.gates import Bell, LineBell, Steps
 from .claim import record
+from .condition_overflow import Overflow, overflow_of
 from .lock import BaseLock
 
 # Looking for the dead takes system calls, so short waits do without.
 _LOOK_EVERY_SECONDS = 0.1
+_TABLE_PLACES = lib.at_sync_layout.condition_waiters
 
 
 class Wait:
     """Each list is empty until its step has been made, so an exception can come anywhere."""
 
     __slots__ = (
-        "_condition", "_died", "_hold", "_lock", "_memory", "_notified", "_place", "_released",
-        "error",
+        "_condition", "_died", "_hold", "_lock", "_memory", "_notified", "_overflow", "_place",
+        "_released", "error",
     )  # fmt: skip
 
     def __init__(self, condition: core.Condition, lock: BaseLock, hold: tuple[int, int]) -> None:
         self._condition, self._lock, self._hold = condition, lock, hold
         self._memory = condition._memory
         self._place: list[int] = []
+        self._overflow: Overflow | None = None
         self._released: list[bool] = []
         self._notified: list[bool] = []
         self._died: list[bool | None] = [None]
@@ -35,11 +38,21 @@ class Wait:
         """Gives False on timeout."""
         condition = self._condition
         place = record(self._place, condition._join)
+        if place >= _TABLE_PLACES:
+            self._overflow = overflow_of(self._memory)
+            self._overflow.join(id(self), place)
         record(self._released, self._lock._suspend)
-        gate = Bell(condition, condition._bell_offset(place), spins=True)
+        overflow = self._overflow
+        gate = (LineBell if overflow else Bell)(
+            condition, condition._bell_offset(place), spins=True
+        )
         next_look = monotonic() + _LOOK_EVERY_SECONDS
         while (yield gate):
-            if condition._is_notified(place):
+            if (
+                overflow.is_notified(id(self), condition)
+                if overflow
+                else condition._is_notified(place)
+            ):
                 return True
             if monotonic() > next_look:
                 # A holder of the lock that has died may have been about to notify.
@@ -67,8 +80,13 @@ class Wait:
             return True
         return False
 
+    def _leave(self, condition: core.Condition) -> bool:
+        if self._overflow is not None:
+            return record(self._notified, self._overflow.leave, id(self), condition)
+        return record(self._notified, condition._leave, self._place[0])
+
     def result(self, in_time: bool) -> bool:
-        notified = record(self._notified, self._condition._leave, self._place[0])
+        notified = self._leave(self._condition)
         if self._died[0]:
             raise OwnerDied(
                 "a process died with this condition's lock: release it, and then repair what it "
@@ -81,9 +99,9 @@ class Wait:
         condition = core.Condition()  # The caller's handle may have been closed.
         condition._bind(self._memory)
         if self._place and not self._notified:
-            record(self._notified, condition._leave, self._place[0])
+            self._leave(condition)
         if any(self._notified):
             condition._notify(1)
-        error = self.error
+        error, self._overflow = self.error, None
         del self.error, self._memory  # Otherwise the traceback would keep itself, and the memory.
         return error

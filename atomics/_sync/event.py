@@ -12,7 +12,7 @@ from .._naming import public
 from .._os.native import LAYOUT, core, lib
 from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async
-from .._wait.gates import Bell, Gate, Steps
+from .._wait.gates import Gate, LineBell, Steps
 
 _BELL = LAYOUT.state_bell
 
@@ -61,7 +61,7 @@ class Event(ClosesOnExit):
         return self.is_set()
 
     def _ready_gate(self) -> Gate:
-        return Bell(self, _BELL, spins=True)
+        return LineBell(self, _BELL, spins=True)
 
     def _waiting(self) -> Steps[bool]:
         load = self._word.load

@@ -13,7 +13,7 @@ from .._naming import public
 from .._os.mutex import SafeEntry
 from .._os.native import LAYOUT, core, lib
 from .._values.abort import AbortFlag
-from .._wait.gates import Bell
+from .._wait.gates import Bell, LineBell
 from .claim import Claim, Forwarded
 
 
@@ -26,7 +26,7 @@ class BaseLock(SafeEntry, Shared, core.Lock):
         self._create(name, persist)
 
     def _gate(self) -> Bell:
-        return Bell(self, LAYOUT.lock_bell, rivals=True)
+        return LineBell(self, LAYOUT.lock_bell, rivals=True)
 
     def _task(self) -> int:
         """The caller's asyncio task, where that decides who holds the lock; otherwise 0."""
@@ -81,7 +81,11 @@ class BaseLock(SafeEntry, Shared, core.Lock):
 
     def _state(self) -> State:
         holders = {lib.AT_OK: None, lib.AT_BUSY: "alive", lib.AT_LOST: "dead"}
-        return {"holder": holders[self._probe()]}
+        state: State = {"holder": holders[self._probe()]}
+        token = memoryview(self._memory)[:8].cast("Q")[0]
+        if state["holder"] == "alive" and (pid := lib.at_token_pid(token)):
+            state["holder_pid"] = pid
+        return state
 
     def _summary(self) -> str:
         states = {lib.AT_OK: "free", lib.AT_BUSY: "held", lib.AT_LOST: "owner died"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._memory.header import Traits
 from .._naming import public
+from .._os import greenlets
 from .._os.native import lib
 from .._values.abort import AbortFlag
 from .claim import current_task
@@ -12,13 +13,14 @@ from .lock import BaseLock
 
 @public
 class RLock(BaseLock):
-    """As multiprocessing.RLock. It belongs to a thread, or to the asyncio task that awaited it.
+    """As multiprocessing.RLock. It belongs to a thread or greenlet, or to the task that awaited it.
 
     If that process dies, `acquire` raises OwnerDied until someone has passed through `recover()`.
     """
 
     __slots__ = ()
     _kind = "RLock"
+    _greenlet_number = staticmethod(greenlets.number)
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
@@ -41,5 +43,5 @@ class RLock(BaseLock):
         return super()._acquire_slowly(block, timeout, abort)
 
     def _not_held(self, is_free: bool) -> Exception:
-        whose = "is not held" if is_free else "belongs to another thread or process"
+        whose = "is not held" if is_free else "belongs to another thread, greenlet or process"
         return RuntimeError(f"this lock {whose}: only its holder may release it")

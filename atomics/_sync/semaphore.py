@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from functools import partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from .._errors import Corrupt
 from .._memory.header import Header, Traits
@@ -13,8 +14,8 @@ from .._naming import public
 from .._os.mutex import SafeEntry
 from .._os.native import LAYOUT, core, lib
 from .._values.abort import AbortFlag
-from .._wait.gates import Bell
-from .claim import Claim
+from .._wait.gates import LineBell
+from .claim import Claim, Forwarded
 
 # How many handles can be inside `with` at once: one for each permit, within these limits. Any
 # number of threads and tasks can share a handle.
@@ -64,7 +65,7 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
         return ValueError("a semaphore's value cannot move more than 2**39 from where it started")
 
     def _claim(self, owned: bool) -> Claim:
-        gate = Bell(self, LAYOUT.state_bell, rivals=True, spins=True)
+        gate = LineBell(self, LAYOUT.state_bell, rivals=True, spins=True)
         return Claim(partial(self._take, owned), self.__exit__ if owned else self.release, gate)
 
     def _acquire_slowly(self, block: bool, timeout: float | None, abort: AbortFlag | None) -> bool:
@@ -82,6 +83,12 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
     async def __aenter__(self) -> bool:
         return await self._claim(owned=True).wait_async()
 
+    def permit(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> Permit:
+        """Hold a permit for a block, as `with semaphore:` does. Raises TimeoutError on timeout."""
+        return Permit(self, timeout, abort)
+
+    permit_async = permit
+
     def get_value(self) -> int:
         """How many permits are free, counting those of the dead. A snapshot."""
         free, _, of_the_dead = self._census()
@@ -98,3 +105,43 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
 
     def _summary(self) -> str:
         return f"value={self._state()['value']}"
+
+
+class Permit:
+    """The block of `permit`, for `with` or `async with`."""
+
+    __slots__ = ("_abort", "_semaphore", "_timeout")
+
+    def __init__(
+        self, semaphore: Semaphore, timeout: float | None, abort: AbortFlag | None
+    ) -> None:
+        self._semaphore, self._timeout, self._abort = semaphore, timeout, abort
+
+    def _begin(self, taken: bool) -> bool:
+        if not taken:
+            raise TimeoutError(f"no permit came free in {self._timeout} s")
+        return True
+
+    def __enter__(self) -> bool:
+        claim = self._semaphore._claim(owned=True)
+        try:
+            return self._begin(claim.wait(self._timeout, self._abort))
+        except BaseException:
+            claim.undo()
+            raise
+
+    async def __aenter__(self) -> bool:
+        claim = self._semaphore._claim(owned=True)
+        try:
+            return self._begin(await claim.wait_async(self._timeout, self._abort))
+        except BaseException:
+            claim.undo()
+            raise
+
+    if TYPE_CHECKING:
+
+        def __exit__(self, *exc_info: object) -> None: ...
+        def __aexit__(self, *exc_info: object) -> Awaitable[None]: ...
+
+    else:
+        __exit__, __aexit__ = Forwarded("_semaphore.__exit__"), Forwarded("_semaphore.__aexit__")

@@ -20,6 +20,13 @@ from .._wait.watcher import Watches
 Flag = TypeVar("Flag", bound="AbortFlag")
 
 
+class _Clear(Word):
+    __slots__ = ()
+
+    def line(self) -> int:
+        return self._address()
+
+
 class _SetOnError(ContextDecorator, Generic[Flag]):
     """As a generator, this would take its own collection after an interrupt for an error."""
 
@@ -96,7 +103,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
         return self.is_set()
 
     def _ready_gate(self) -> Word:
-        return Word(self, 0, 4, 0)
+        return _Clear(self, 0, 4, 0)
 
     def _watches(self) -> Watches:
         return self._ready_gate().arm(False)

@@ -10,21 +10,24 @@ from .._memory.shared import ClosesOnExit, State
 from .._naming import public
 from .._os.native import LAYOUT, core, lib, pointer
 from .._wait.drivers import run, run_async
-from .._wait.gates import Gate, Steps, until
+from .._wait.gates import HandleGate, Steps, until
 from .._wait.watcher import Watches
 from .abort import AbortFlag
 from .by_value import ByValue
 
 
-class _Target(Gate):
-    __slots__ = ("_counter", "_target")
+class _Target(HandleGate):
+    __slots__ = ("_target",)
 
     def __init__(self, counter: Counter, target: int) -> None:
-        self._counter, self._target = counter, target
+        self._handle, self._offset, self._target = counter, LAYOUT.counter_bell, target
 
     def arm(self, may_wake_one: bool) -> Watches:
-        armed = lib.at_counter_arm(pointer(self._counter), self._target)
-        return ((self._counter._memory, LAYOUT.counter_bell, armed),)
+        armed = lib.at_counter_arm(pointer(self._handle), self._target)
+        return ((self._handle._memory, self._offset, armed),)
+
+    def line(self) -> tuple[int, int]:
+        return self._address(), self._target
 
 
 @public

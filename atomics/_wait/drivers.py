@@ -1,6 +1,7 @@
 """The one implementation of timeouts, `abort=`, sleeping and awaiting.
 
-`run` drives the steps of a blocking call in this thread, and `run_async` in an event loop.
+`run` drives the steps of a blocking call in this thread or greenlet, and `run_async` in an event
+loop. A greenlet waits as a task does, with its hub for a loop.
 """
 
 from __future__ import annotations
@@ -8,18 +9,25 @@ from __future__ import annotations
 import math
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
+from sys import modules
 from time import monotonic
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from .._os import greenlets
+from .._os.hubs import Hub
 from .._os.native import core
 from . import watcher
 from .gates import EXPIRED, RECHECK, TURN, WOKEN, Gate, Steps
+from .lines import Place
 from .watcher import Watches
 
 T = TypeVar("T")
 
 # No sleep is longer, so a dead peer, or a waker that died before its wake-up, is noticed.
 RECHECK_SECONDS = 0.2
+# A hub that has no timer takes its sleepers for deadlocked.
+_LONGEST_SECONDS = 60.0
 
 
 seconds = core.seconds
@@ -52,16 +60,27 @@ def deadline_for(timeout: float | None, abort: Abort | None) -> float:
     return deadline
 
 
+def _require_waiting(gate: Gate, abort: Abort | None) -> None:
+    gate.require_open()
+    if abort is not None:
+        abort.check()
+
+
 def _sleeps(
-    steps: Steps[T], gate: Gate, deadline: float, abort: Abort | None, in_thread: bool
-) -> Generator[tuple[Watches, float], int, T]:
-    """Turn steps into sleeps. Is sent the index of the watch that ended each sleep, or -1."""
+    steps: Steps[T], gate: Gate, deadline: float, abort: Abort | None, place: Place | None
+) -> Generator[tuple[Watches, float] | None, int, T]:
+    """Turn steps into sleeps. Is sent the index of the watch that ended each sleep, or -1.
+
+    A thread has no place in a line. For the others, None stands for a turn of the loop.
+    """
     slept_at: Gate | None = None
+    in_thread = place is None
     try:
         while True:
             if gate is TURN:
-                if not in_thread:
-                    yield (), 0
+                if place is not None:
+                    place.leave()
+                    yield None
                 check_abort(abort)
                 gate = steps.send(RECHECK)
                 continue
@@ -69,6 +88,16 @@ def _sleeps(
             if left <= 0:
                 gate = steps.send(EXPIRED)
                 continue
+            longest = RECHECK_SECONDS
+            if place is not None:
+                if place.is_behind(gate.line(), partial(_require_waiting, gate, abort)):
+                    yield () if abort is None else abort._watches(), left
+                    check_abort(abort)
+                    gate = steps.send(RECHECK)
+                    continue
+                place.review(RECHECK_SECONDS)
+                if abort is None and not gate.waker_can_die:
+                    longest = _LONGEST_SECONDS
             if slept_at is not None and slept_at is not gate:
                 slept_at.leave()
                 slept_at = None
@@ -81,7 +110,7 @@ def _sleeps(
                 slept_at = gate if in_thread else None
                 woken = yield (
                     watches if abort is None else watches + abort._watches(),
-                    min(left, RECHECK_SECONDS, gate.longest_sleep),
+                    min(left, longest, gate.longest_sleep),
                 )
             if abort is not None:
                 abort.check()
@@ -94,14 +123,48 @@ def _sleeps(
             slept_at.leave()
 
 
+async def _wait_in(
+    loop: Any, steps: Steps[T], gate: Gate, deadline: float, abort: Abort | None
+) -> T:
+    place = Place(loop)
+    try:
+        with closing(_sleeps(steps, gate, deadline, abort, place)) as sleeps:
+            sleep = next(sleeps)
+            while True:
+                woken = -1
+                if sleep is not None:
+                    if loop is None:
+                        raise RuntimeError("this call has to wait, and no asyncio loop is running")
+                    future = loop.create_future()
+                    place.future = future if place.is_waiting_its_turn else None
+                    woken = await watcher.sleep(*sleep, loop, future)
+                elif isinstance(loop, Hub):
+                    greenlets.take_turn()
+                else:
+                    await watcher.take_turns()
+                sleep = None
+                sleep = sleeps.send(woken)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    finally:
+        sleep = None  # A traceback would keep the memory.
+        try:
+            place.leave()
+        finally:  # After a Ctrl-C the rest of the line would wait for ever.
+            place.leave()
+
+
 def run(steps: Steps[T], timeout: float | None, abort: Abort | None) -> T:
     deadline = deadline_for(timeout, abort)
     try:
         gate = next(steps)
-        with closing(_sleeps(steps, gate, deadline, abort, True)) as sleeps:
-            woken = core.sleep(*next(sleeps))
+        # A call that is not meant to wait may be made where other greenlets must not come in.
+        if "greenlet" in modules and deadline > monotonic() and (hub := greenlets.current_hub()):
+            _wait_in(hub, steps, gate, deadline, abort).send(None)  # It ends in StopIteration.
+        with closing(_sleeps(steps, gate, deadline, abort, None)) as sleeps:
+            woken = core.sleep(*next(sleeps))  # type: ignore[misc]
             while True:
-                woken = core.sleep(*sleeps.send(woken))
+                woken = core.sleep(*sleeps.send(woken))  # type: ignore[misc]
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     finally:
@@ -113,10 +176,7 @@ async def run_async(steps: Steps[T], timeout: float | None, abort: Abort | None)
     deadline = deadline_for(timeout, abort)
     try:
         gate = next(steps)
-        with closing(_sleeps(steps, gate, deadline, abort, False)) as sleeps:
-            woken = await watcher.sleep(*next(sleeps))
-            while True:
-                woken = await watcher.sleep(*sleeps.send(woken))
+        return await _wait_in(watcher.running_loop(), steps, gate, deadline, abort)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     finally:

@@ -9,7 +9,7 @@ consumes nothing.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -29,6 +29,8 @@ class Gate:
     overtime = 0.0
     # The most seconds that the sleep after `arm` may last. Arming may change it.
     longest_sleep = math.inf
+    # Whether a wake-up can be lost with a process, so that sleepers have to look now and then.
+    waker_can_die = True
 
     def arm(self, may_wake_one: bool) -> Watches:
         """Ask to be woken. The steps try once more between this and the sleep."""
@@ -41,6 +43,27 @@ class Gate:
     def leave(self) -> None:
         """Called when a thread that slept here goes, and so may owe the next sleeper a wake-up."""
 
+    def line(self) -> Hashable | None:
+        """Calls may share a line if none of them can go on while an earlier one cannot."""
+        return None
+
+    def require_open(self) -> None:
+        """Raise ValueError if the handle has been closed. Only a gate with a line needs this."""
+
+
+class HandleGate(Gate):
+    """A gate at a word in a handle's memory."""
+
+    __slots__ = ("_handle", "_offset")
+    _handle: core.Handle
+    _offset: int
+
+    def _address(self) -> int:
+        return self._handle._memory.address + self._offset
+
+    def require_open(self) -> None:
+        self._address()
+
 
 Steps = Generator[Gate, int, T]
 
@@ -48,10 +71,10 @@ Steps = Generator[Gate, int, T]
 TURN = Gate()
 
 
-class Bell(Gate):
+class Bell(HandleGate):
     """A bell of csrc/core/bell.h. With `rivals`, sleepers compete, so only one is woken."""
 
-    __slots__ = ("_handle", "_offset", "_rivals", "_spins")
+    __slots__ = ("_rivals", "_spins")
 
     def __init__(
         self, handle: core.Handle, offset: int, rivals: bool = False, spins: bool = False
@@ -74,10 +97,19 @@ class Bell(Gate):
                 core.pass_on(self._handle._memory, self._offset)
 
 
-class Word(Gate):
+class LineBell(Bell):
+    """A bell at which tasks and greenlets wait in a line."""
+
+    __slots__ = ()
+
+    def line(self) -> Hashable:
+        return self._address()
+
+
+class Word(HandleGate):
     """Sleeps while a 32- or 64-bit word holds these bits."""
 
-    __slots__ = ("_bits", "_handle", "_offset", "_size")
+    __slots__ = ("_bits", "_size")
 
     def __init__(self, handle: core.Handle, offset: int, size: int, bits: int) -> None:
         self._handle, self._offset, self._size, self._bits = handle, offset, size, bits

@@ -13,12 +13,13 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from .._naming import public
+from .._os import greenlets
 from .._os.descriptors import Descriptors
 from .._os.native import core, ffi, lib
 from . import drivers
 from .drivers import Abort, deadline_for, run, run_async
 from .gates import Gate, until
-from .watcher import Watches
+from .watcher import Watches, running_loop
 
 T = TypeVar("T")
 
@@ -53,7 +54,7 @@ def _is_watchable(item: object) -> bool:
 
 
 def _ring_when_done(future: Any, in_thread: bool) -> None:
-    on_its_loop = _is_asyncio_future(future) and future.get_loop() is _running_loop()
+    on_its_loop = _is_asyncio_future(future) and future.get_loop() is running_loop()
     if on_its_loop and in_thread:
         raise RuntimeError(
             "wait() would block the event loop that has to finish this future: use wait_async()"
@@ -65,13 +66,6 @@ def _ring_when_done(future: Any, in_thread: bool) -> None:
     else:
         future.add_done_callback(_ring)
     future._atomics_rings = True
-
-
-def _running_loop() -> object:
-    try:
-        return sys.modules["asyncio"].get_running_loop()
-    except RuntimeError:
-        return None
 
 
 def _descriptor_of(item: Any) -> int:
@@ -168,7 +162,7 @@ def wait(
     selection = _Selection(objects, True, timeout is not None or abort is not None)
     if (ready := selection.ready()) or deadline <= monotonic():
         return ready
-    if abort is None and selection.has_only_descriptors():
+    if abort is None and selection.has_only_descriptors() and greenlets.current_hub() is None:
         return _poll(selection, deadline)
     if selection.has_shared_objects() and (soon := core.spin_until(selection.ready)):
         return soon

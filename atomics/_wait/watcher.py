@@ -1,4 +1,4 @@
-"""Sleeping on shared words from an event loop.
+"""Sleeping on shared words from an event loop, or from a hub of greenlets that stands in for one.
 
 A few threads each sleep on many words, and only tell the loop that one has changed. The coroutine
 itself then takes the message, lock or permit, so cancelling it loses nothing.
@@ -6,15 +6,17 @@ itself then takes the message, lock or permit, so cancelling it loses nothing.
 
 from __future__ import annotations
 
+import math
+import sys
 import threading
 import time
 import types
 from collections.abc import Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 from .._memory.shared import after_close
-from .._os import program
+from .._os import greenlets, program
 from .._os.mutex import Mutex
 from .._os.native import core
 
@@ -28,37 +30,79 @@ Watches = tuple[Watch, ...]
 WORDS_PER_THREAD = 127  # The kernel takes 128, and one is the thread's own bell.
 MAX_THREADS = 12  # Words beyond their share make each sleep start threads of its own.
 IDLE_SECONDS = 2.0  # A thread with nothing to watch ends after this long.
-TURN_SECONDS = 0.00025  # Calls that never have to wait may keep the loop for this long.
 
 
-def _wake(future: Future[int], index: int) -> None:
+def running_loop() -> Any:
+    """None outside asyncio, where a coroutine works as long as it need not wait."""
+    try:
+        return sys.modules["asyncio"].get_running_loop()
+    except (KeyError, RuntimeError):
+        return None
+
+
+def wake(future: Future[Any], index: int) -> None:
     if not future.done():
         future.set_result(index)
 
 
+def wake_from_thread(future: Future[Any], index: Any = -1) -> None:
+    with suppress(RuntimeError):  # Its loop has closed.
+        future.get_loop().call_soon_threadsafe(wake, future, index)
+
+
+class PrivateBell(core.Memory):
+    """A bell that only this process rings. The ringer wakes coroutines, so no thread watches it."""
+
+    __slots__ = ("sleepers",)
+    sleepers: dict[Future[int], None]
+
+    @classmethod
+    def make(cls) -> Self:
+        bell = cls(bytearray(8), 0, 8)
+        bell.sleepers = {}
+        return bell
+
+    def arm(self) -> Watches:
+        return ((self, 0, core.arm(self, 0, False)),)
+
+    def ring(self) -> None:
+        core.ring_bell(self, 0)
+        for future in [*self.sleepers]:
+            wake_from_thread(future, 0)
+
+
 class _Watcher:
-    """One thread and the words that it watches. `_lock` guards `sleepers`."""
+    """One thread and the words that it watches."""
+
+    # eventlet replaces each lock that it finds in a __dict__ with one that threads cannot share.
+    __slots__ = ("_bell", "_has_retired", "_lock", "holds_dropped_words", "sleepers")
 
     def __init__(self) -> None:
         self.sleepers: dict[Watch, dict[Future[int], int]] = {}
-        self.holds_dropped_words = False
-        self._bell = core.Memory(bytearray(8), 0, 8)
-        threading.Thread(target=self._run, name="atomics-watcher", daemon=True).start()
+        self.holds_dropped_words = self._has_retired = False
+        self._bell, self._lock = core.Memory(bytearray(8), 0, 8), Mutex()
+        greenlets.start_real_thread(self._run, "atomics-watcher")
 
-    def add(self, watches: Watches, future: Future[int]) -> None:
-        known = len(self.sleepers)
-        for index, watch in enumerate(watches):
-            self.sleepers.setdefault(watch, {})[future] = index
-        if len(self.sleepers) > known:
-            core.ring_bell(self._bell, 0)
+    def add(self, watches: Watches, future: Future[int]) -> bool:
+        """False if the thread has retired."""
+        with self._lock:
+            if self._has_retired:
+                return False
+            known = len(self.sleepers)
+            for index, watch in enumerate(watches):
+                self.sleepers.setdefault(watch, {})[future] = index
+            if len(self.sleepers) > known:
+                core.ring_bell(self._bell, 0)
+            return True
 
     def discard(self, watches: Watches, future: Future[int]) -> None:
-        for watch in watches:
-            futures = self.sleepers.get(watch, {})
-            if futures.pop(future, None) is not None and not futures:
-                del self.sleepers[watch]
-                self.holds_dropped_words = True
-                core.ring_bell(self._bell, 0)
+        with self._lock:
+            for watch in watches:
+                futures = self.sleepers.get(watch, {})
+                if futures.pop(future, None) is not None and not futures:
+                    del self.sleepers[watch]
+                    self.holds_dropped_words = True
+                    core.ring_bell(self._bell, 0)
 
     def _forget_closed_loops(self) -> None:
         for watch, futures in list(self.sleepers.items()):
@@ -68,16 +112,16 @@ class _Watcher:
     def _sleep_once(self) -> list[tuple[Future[int], int]] | None:
         """The futures to wake, or None if the thread has retired."""
         own = (self._bell, 0, core.arm(self._bell, 0, False))
-        with _lock:
+        with self._lock:
             watches = tuple(self.sleepers)
             self.holds_dropped_words = False
         woken = core.sleep((own, *watches), IDLE_SECONDS) - 1
-        with _lock:
+        with self._lock:
             if woken < 0 and not core.stale((own, *watches)):  # Nothing has happened for a while.
                 self._forget_closed_loops()
                 if not self.sleepers:
-                    with suppress(ValueError):  # An interrupt came before it was listed.
-                        _watchers.remove(self)
+                    self._has_retired = True
+                    _forget(self)
                     return None
             ready = [(f, -1) for w in core.stale(watches) for f in self.sleepers.pop(w, ())]
             if woken >= 0:  # It was notified, though the word may be as it was.
@@ -86,53 +130,55 @@ class _Watcher:
 
     def _run(self) -> None:
         while (ready := self._sleep_once()) is not None:
+            ready.reverse()
             while ready:
-                future, index = ready.pop(0)
-                with suppress(RuntimeError):  # Its loop has closed.
-                    future.get_loop().call_soon_threadsafe(_wake, future, index)
+                wake_from_thread(*ready.pop())
 
 
-_lock = Mutex()
 _watchers: list[_Watcher] = []
+program.register_at_fork(after_in_child=_watchers.clear)
 
 
-def _forget_threads() -> None:
-    global _lock
-    _lock = Mutex()
-    _watchers.clear()
-
-
-program.register_at_fork(after_in_child=_forget_threads)
+def _forget(watcher: _Watcher) -> None:
+    with suppress(ValueError):  # An interrupt came before it was listed.
+        _watchers.remove(watcher)
 
 
 def _watcher_for(watches: Watches) -> _Watcher:
-    for watcher in _watchers:
+    running = _watchers.copy()
+    for watcher in running:
         new = sum(watch not in watcher.sleepers for watch in watches)
         if not new or not watcher.sleepers or len(watcher.sleepers) + new <= WORDS_PER_THREAD:
             return watcher
-    if len(_watchers) < MAX_THREADS:
-        _watchers.append(_Watcher())
-    return min(_watchers, key=lambda watcher: len(watcher.sleepers))
+    if len(running) >= MAX_THREADS:
+        return min(running, key=lambda watcher: len(watcher.sleepers))
+    _watchers.append(watcher := _Watcher())
+    return watcher
 
 
-async def sleep(watches: Watches, seconds: float) -> int:
-    """The awaitable twin of core.sleep. With nothing to watch it only takes turns."""
-    if not watches:
-        await take_turns()
-        return -1
-    import asyncio  # It is slow to import.
-
-    loop = asyncio.get_running_loop()
-    future: Future[int] = loop.create_future()
-    with _lock:
-        watcher = _watcher_for(watches)
-        watcher.add(watches, future)
-    timer = loop.call_later(seconds, _wake, future, -1)
+async def sleep(watches: Watches, seconds: float, loop: Any, future: Future[int]) -> int:
+    """The awaitable twin of core.sleep. Setting the future's result also ends it."""
+    bell = watcher = timer = None
     try:
+        if watches and isinstance(watches[0][0], PrivateBell):
+            bell = watches[0][0]
+            bell.sleepers[future] = None
+            if core.stale(watches[:1]):
+                return 0
+            watches = watches[1:]
+        while watches:
+            if (watcher := _watcher_for(watches)).add(watches, future):
+                break
+            _forget(watcher)
+        if seconds < math.inf:
+            timer = loop.call_later(seconds, wake, future, -1)
         return await future
     finally:
-        timer.cancel()
-        with _lock:
+        if timer is not None:
+            timer.cancel()
+        if bell is not None:
+            bell.sleepers.pop(future, None)
+        if watcher is not None:
             watcher.discard(watches, future)
         del watches  # A traceback would keep the memory.
 
@@ -142,7 +188,7 @@ def release_dropped_words() -> None:
     for watcher in tuple(_watchers):
         deadline = time.monotonic() + 0.1
         while watcher.holds_dropped_words and time.monotonic() < deadline:
-            time.sleep(0.0001)
+            greenlets.sleep_without_switching(0.0001)
 
 
 after_close.append(release_dropped_words)
@@ -160,4 +206,4 @@ def take_turns() -> Generator[None, None, None]:
     """Let the loop's other tasks run now and then, also if no call ever has to wait."""
     if time.monotonic() > _turn.ends:
         yield
-        _turn.ends = time.monotonic() + TURN_SECONDS
+        _turn.ends = time.monotonic() + greenlets.TURN_SECONDS

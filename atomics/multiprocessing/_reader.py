@@ -8,6 +8,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from .._channels.queue.queue import Queue
+from .._os.greenlets import one_at_a_time
 from .._os.mutex import Mutex
 from .._os.program import getpid
 from .._wait.drivers import run
@@ -25,7 +26,7 @@ def _watch(reference: weakref.ref[Reader], queue: Queue[Any]) -> None:
     while reference() is not None and not _becomes_ready(queue, _WATCH_SECONDS):
         pass
     if (reader := reference()) is not None:
-        with reader._lock:
+        with reader._lock, one_at_a_time(reader._lock):
             reader._is_watched = False
             reader._refresh()
 
@@ -53,7 +54,7 @@ class Reader:
             self._signal, self._signaller = Pipe(duplex=False)
             self._lock, self._is_watched = Mutex(), False
             self._pid = getpid()
-        with self._lock:
+        with self._lock, one_at_a_time(self._lock):
             self._refresh()
         return self._signal.fileno()
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import queue
-import threading
 import traceback
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import chain
 from multiprocessing import TimeoutError
 from multiprocessing import pool as standard
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import WorkerDied
+from .._pool.condition import Condition
 from .._pool.failure import RemoteTraceback
+from .._wait.drivers import deadline_for
 from ._mirror import in_module
 
 if TYPE_CHECKING:
@@ -53,8 +54,7 @@ class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
     def __init__(self, pool: Pool, callback: Callback, error_callback: Callback) -> None:
         self._pool: Any = pool
         self._callback, self._error_callback = callback, error_callback
-        self._pending = threading.Lock()
-        self._pending.acquire()
+        self._changed = Condition()
 
     def ready(self) -> bool:
         """Whether the call has ended."""
@@ -66,11 +66,8 @@ class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
         if self._is_ready or (timeout is not None and timeout <= 0):
             return
         pool._executor._linger()
-        if timeout is None:
-            with self._pending:
-                pass
-        elif self._pending.acquire(timeout=timeout):
-            self._pending.release()
+        if not self._is_ready:
+            self._changed.wait_until(self.ready, deadline_for(timeout, None))
 
     def get(self, timeout: float | None = None) -> Any:
         """Return the result or raise the exception. Raises multiprocessing.TimeoutError."""
@@ -92,7 +89,8 @@ class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
         finally:
             self._is_ready = True
             self._pool = None
-            self._pending.release()
+            if self._changed.bell:
+                self._changed.notify_all()
 
     def set_result(self, value: Any) -> None:
         self._end(True, value, self._callback)
@@ -137,30 +135,42 @@ class IMapIterator(standard.IMapIterator):  # type: ignore[type-arg]
 
     def __init__(self, pool: Pool) -> None:
         self._pool: Pool | None = pool
-        self._outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._outcomes: deque[Any] = deque()
+        self._changed = Condition()
         self._early: dict[int, list[Any]] = {}
         self._next_index = 0
 
     def next(self, timeout: float | None = None) -> Any:
         """The next result. Raises multiprocessing.TimeoutError."""
         try:
-            outcome = self._outcomes.get(True, timeout and max(timeout, 0))
-        except queue.Empty:
-            raise TimeoutError from None
+            outcome = self._outcomes.popleft()
+        except IndexError:
+            outcome = self._await_outcome(deadline_for(timeout, None))
         if type(outcome) is not _Raise:
             return outcome
         if outcome.error is not None:
             raise outcome.error
-        self._outcomes.put(outcome)
+        self._add([outcome])
         raise StopIteration
 
     __next__ = next
+
+    def _await_outcome(self, deadline: float) -> Any:
+        while self._changed.wait_until(self._outcomes.__len__, deadline):
+            with suppress(IndexError):  # Another thread has been quicker.
+                return self._outcomes.popleft()
+        raise TimeoutError from None
+
+    def _add(self, outcomes: list[Any]) -> None:
+        self._outcomes += outcomes
+        if self._changed.bell:
+            self._changed.notify_all()
 
     def _hand_over(self, first: int, outcomes: list[Any]) -> None:
         self._early[first] = outcomes
         while due := self._early.pop(self._next_index, None):
             self._next_index += len(due)
-            deque(map(self._outcomes.put, due), 0)
+            self._add(due)
 
     def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
         if error is not None:
@@ -169,9 +179,7 @@ class IMapIterator(standard.IMapIterator):  # type: ignore[type-arg]
             self._hand_over(first, values)
 
     def finish(self, count: int, error: BaseException | None) -> None:
-        if error is not None:
-            self._outcomes.put(_Raise(error))
-        self._outcomes.put(_Raise(None))
+        self._add([_Raise(None)] if error is None else [_Raise(error), _Raise(None)])
         self._pool = None
 
 

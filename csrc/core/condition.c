@@ -4,6 +4,7 @@
 #include "token.h"
 
 #define FIRST_REACH 8
+#define EVERYONE (UINT64_C(1) << 24) /* No process has more waiters. */
 
 static uint64_t state_of(at_waiter *waiter) {
     return atomic_load_explicit(&waiter->state, memory_order_seq_cst);
@@ -25,9 +26,9 @@ static uint32_t reach_of(at_condition *condition) {
     return reach < AT_CONDITION_WAITERS ? reach : AT_CONDITION_WAITERS;
 }
 
-static at_place overflow_place(at_condition *condition) {
+at_place at_condition_overflow_place(at_condition *condition) {
     return (at_place)AT_CONDITION_WAITERS +
-           atomic_load_explicit(&condition->overflow_round, memory_order_seq_cst);
+           atomic_load_explicit(&condition->spare_notifications, memory_order_seq_cst);
 }
 
 /* Vacates the places of the dead, and doubles the reach if there were none. False if it is full. */
@@ -61,7 +62,7 @@ at_place at_condition_join(at_condition *condition, uint64_t token) {
             }
         }
     } while (make_room(condition));
-    return overflow_place(condition);
+    return at_condition_overflow_place(condition);
 }
 
 at_bell *at_condition_bell(at_condition *condition, at_place place) {
@@ -71,7 +72,7 @@ at_bell *at_condition_bell(at_condition *condition, at_place place) {
 
 bool at_condition_is_notified(at_condition *condition, at_place place) {
     return place < AT_CONDITION_WAITERS ? !is_waiting(state_of(&condition->waiters[place]))
-                                        : place != overflow_place(condition);
+                                        : place != at_condition_overflow_place(condition);
 }
 
 bool at_condition_inherit(at_condition *condition, at_place place) {
@@ -139,7 +140,8 @@ void at_condition_notify(at_condition *condition, uint64_t count) {
         }
     }
     if (reach == AT_CONDITION_WAITERS && count) {
-        atomic_fetch_add_explicit(&condition->overflow_round, 1, memory_order_seq_cst);
+        atomic_fetch_add_explicit(&condition->spare_notifications,
+                                  count < EVERYONE ? count : EVERYONE, memory_order_seq_cst);
         at_bell_ring(&condition->overflow_bell);
     }
 }

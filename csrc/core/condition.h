@@ -7,14 +7,18 @@
  * keeps its place until it has the lock again. If it dies before that, another that was waiting at
  * the time takes over the notification.
  *
- * Waiters that find the table full share one overflow place. A notification that the table cannot
- * use wakes them all. Joining and notifying need the lock, and leaving does not. */
+ * Waiters that find the table full share one overflow bell. Notifications that the table cannot use
+ * are counted, and each process shares those out among its own such waiters. Joining and notifying
+ * need the lock, and leaving does not. */
 #pragma once
 
 #include "sync_layout.h"
 
-/* An index into the table, or AT_CONDITION_WAITERS plus the overflow's round. */
+/* An index into the table, or AT_CONDITION_WAITERS plus the spare notifications so far. A waiter
+ * with such a place counts as notified here once there has been another. */
 typedef uint64_t at_place;
+
+at_place at_condition_overflow_place(at_condition *condition);
 
 at_place at_condition_join(at_condition *condition, uint64_t token);
 at_bell *at_condition_bell(at_condition *condition, at_place place);

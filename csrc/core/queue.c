@@ -7,6 +7,7 @@ const at_queue_layout_facts at_queue_layout = {
     .bytes = sizeof(at_queue),
     .record_overhead = AT_RECORD_HEADER + 7 + AT_LINK_SPAN,
     .page = AT_CHUNK_PAGE,
+    .folders = offsetof(at_queue, folders),
     .moved = BY_SIDE(moved, ),
     .lock_bell = BY_SIDE(side, .lock.bell),
     .old_index = BY_SIDE(end, .old_index),
@@ -117,6 +118,10 @@ at_queue_status at_queue_begin(at_turn *turn) {
 
 at_queue_status at_queue_finish(at_turn *turn) {
     at_queue *queue = turn->user->queue;
+    if (turn->write_failed) {
+        at_queue_cancel(turn);
+        return AT_QUEUE_FAILED;
+    }
     bool committed = at_place_commit(at_own_end(turn), &turn->word, &turn->place);
     at_queue_cancel(turn);
     if (!committed)

@@ -21,6 +21,9 @@
  * Nothing read from shared memory is used before it is checked. */
 #pragma once
 
+#include <string.h>
+
+#include "../os/files.h"
 #include "lock.h"
 #include "queue_place.h"
 
@@ -29,14 +32,15 @@ typedef struct {
     uint64_t home_bytes;
     uint64_t capacity, max_count; /* 0 for no bound */
     bool from_version_1;          /* Its home chunk may have no room for a link. */
-    const char *folder[2];        /* of chunks in shared memory, and on disk */
+    const char *stem[2];          /* of the chunks' folders in shared memory, and on disk */
 } at_queue_shape;
 
 /* A process's private view from one side. That side's lock guards it. */
 typedef struct {
     uint64_t chunk;
     char *mapping;
-    at_place peer; /* It may lag, which only understates what this side can do. */
+    at_os_kept file; /* A chunk on disk is written through this, and its mapping is read-only. */
+    at_place peer;   /* It may lag, which only understates what this side can do. */
 } at_queue_view;
 
 typedef struct {
@@ -67,6 +71,7 @@ typedef struct {
 
     int error; /* with AT_QUEUE_FAILED: the errno, and the chunk that it concerns */
     uint64_t failed_chunk;
+    bool write_failed;
 
     uint64_t word, peer_word, known_messages;
     at_place place;
@@ -77,7 +82,18 @@ typedef struct {
  * AT_QUEUE_OK, and then one of the next two must follow. */
 at_queue_status at_queue_begin(at_turn *turn);
 
-/* Commits and unlocks. AT_QUEUE_SHUT if a put lost the race against a shutdown. */
+void at_chunk_write_to_disk(at_turn *turn, char *place, const void *bytes, size_t length);
+
+/* Writes at a place in the turn's chunk. A failure is noted in the turn. */
+static inline void at_chunk_write(at_turn *turn, char *place, const void *bytes, size_t length) {
+    if (__builtin_expect(turn->place.at.chunk & AT_CHUNK_ON_DISK, 0))
+        at_chunk_write_to_disk(turn, place, bytes, length);
+    else
+        memcpy(place, bytes, length);
+}
+
+/* Commits and unlocks. AT_QUEUE_SHUT if a put lost the race against a shutdown, and AT_QUEUE_FAILED
+ * if a write has failed. */
 at_queue_status at_queue_finish(at_turn *turn);
 
 /* Unlocks and leaves the messages as they were. */

@@ -37,7 +37,7 @@ typedef enum {
 
 /* Sizes and offsets of queue_layout.h. The arrays are by at_side. */
 typedef struct {
-    size_t bytes, record_overhead, page, moved[2], lock_bell[2], old_index[2], word[2];
+    size_t bytes, record_overhead, page, folders, moved[2], lock_bell[2], old_index[2], word[2];
 } at_queue_layout_facts;
 extern const at_queue_layout_facts at_queue_layout;
 

@@ -8,8 +8,16 @@
 /* Tags are serial numbers times this, so that damage is unlikely to turn one into another. */
 #define TAG_SCATTER UINT64_C(0x9e3779b97f4a7c15)
 
-static const char *folder_of(const at_turn *turn, uint64_t chunk) {
-    return turn->user->shape.folder[chunk & AT_CHUNK_ON_DISK];
+typedef struct {
+    char path[AT_OS_PATH_BYTES];
+} Folder;
+
+static Folder folder_of(const at_turn *turn, uint64_t chunk) {
+    Folder folder;
+    int on_disk = chunk & AT_CHUNK_ON_DISK;
+    at_folder_path(folder.path, turn->user->shape.stem[on_disk], &turn->user->queue->folders,
+                   on_disk);
+    return folder;
 }
 
 static at_queue_status outcome(at_turn *turn, uint64_t chunk, int result) {
@@ -25,6 +33,8 @@ void at_chunk_unmap(at_queue_view *view) {
     atomic_signal_fence(memory_order_seq_cst);
     if (chunk != AT_CHUNK_HOME)
         at_os_unmap(view->mapping, at_file_chunk_bytes(chunk));
+    if (chunk & AT_CHUNK_ON_DISK)
+        at_os_close_if_ours(view->file);
 }
 
 at_queue_status at_chunk_map(at_turn *turn) {
@@ -32,15 +42,28 @@ at_queue_status at_chunk_map(at_turn *turn) {
     uint64_t chunk = turn->place.at.chunk;
     at_chunk_unmap(view);
     void *mapping;
-    bool in_memory = !(chunk & AT_CHUNK_ON_DISK);
-    int result = at_os_chunk_map(folder_of(turn, chunk), chunk, at_file_chunk_bytes(chunk),
-                                 in_memory, &mapping);
+    int result = at_os_chunk_map(folder_of(turn, chunk).path, chunk, at_file_chunk_bytes(chunk),
+                                 chunk & AT_CHUNK_ON_DISK, &mapping);
+    view->file.fd = -1;
     if (result == 0) {
         view->mapping = mapping;
         atomic_signal_fence(memory_order_seq_cst);
         view->chunk = chunk;
     }
     return outcome(turn, chunk, result);
+}
+
+void at_chunk_write_to_disk(at_turn *turn, char *place, const void *bytes, size_t length) {
+    at_queue_view *view = &turn->user->view[turn->side];
+    if (turn->write_failed)
+        return;
+    int result = 0;
+    if (!at_os_is_still_ours(view->file) &&
+        (result = at_os_chunk_open(folder_of(turn, view->chunk).path, view->chunk)) >= 0)
+        view->file = at_os_keep(result);
+    if (result >= 0)
+        result = at_os_write(view->file.fd, bytes, length, place - view->mapping);
+    turn->write_failed = outcome(turn, view->chunk, result) != AT_QUEUE_OK;
 }
 
 at_queue_status at_chunk_make(at_turn *turn, uint64_t least_bytes, uint64_t *chunk) {
@@ -53,7 +76,7 @@ at_queue_status at_chunk_make(at_turn *turn, uint64_t least_bytes, uint64_t *chu
     *chunk = (serial * TAG_SCATTER) << AT_CHUNK_TAG_SHIFT | pages << 1 | turn->growth.on_disk;
     RELAXED_STORE(&at_own_side(turn)->loose_chunk, *chunk);
     return outcome(turn, *chunk,
-                   at_os_chunk_create(folder_of(turn, *chunk), *chunk, pages * AT_CHUNK_PAGE));
+                   at_os_chunk_create(folder_of(turn, *chunk).path, *chunk, pages * AT_CHUNK_PAGE));
 }
 
 void at_chunk_settle(at_turn *turn) {
@@ -65,7 +88,7 @@ void at_chunk_settle(at_turn *turn) {
     if (chunk != AT_CHUNK_HOME && chunk != committed.at.chunk) {
         if (view->chunk == chunk)
             at_chunk_unmap(view);
-        at_os_chunk_remove(folder_of(turn, chunk), chunk);
+        at_os_chunk_remove(folder_of(turn, chunk).path, chunk);
     }
     RELAXED_STORE(loose, AT_CHUNK_HOME);
 }

@@ -1,8 +1,6 @@
 /* What the files of the queue's core share. Each function needs the lock of the turn's side. */
 #pragma once
 
-#include <string.h>
-
 #include "queue.h"
 
 #define RELAXED_LOAD(word) atomic_load_explicit(word, memory_order_relaxed)
@@ -58,13 +56,17 @@ static inline at_queue_status at_chunk_window(at_turn *turn, at_window *window) 
 static inline _Atomic uint64_t *at_header_at(char *bytes) { return (_Atomic uint64_t *)bytes; }
 
 /* Returns where the payload goes. */
-static inline char *at_record_start(char *bytes, at_queue_kind kind, uint64_t length) {
-    RELAXED_STORE(at_header_at(bytes), length << AT_RECORD_LENGTH_SHIFT | kind);
+static inline char *at_record_start(at_turn *turn, char *bytes, at_queue_kind kind,
+                                    uint64_t length) {
+    uint64_t header = length << AT_RECORD_LENGTH_SHIFT | kind;
+    at_chunk_write(turn, bytes, &header, sizeof header);
     return bytes + AT_RECORD_HEADER;
 }
 
-static inline void at_link_write(char *bytes, at_address target) {
-    memcpy(at_record_start(bytes, AT_QUEUE_LINK, sizeof target), &target, sizeof target);
+static inline at_queue_status at_link_write(at_turn *turn, char *bytes, at_address target) {
+    at_chunk_write(turn, at_record_start(turn, bytes, AT_QUEUE_LINK, sizeof target), &target,
+                   sizeof target);
+    return turn->write_failed ? AT_QUEUE_FAILED : AT_QUEUE_OK;
 }
 
 /* Makes `turn->growth` as this side's loose chunk. It must hold `least_bytes`. */

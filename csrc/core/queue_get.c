@@ -91,17 +91,17 @@ at_queue_status at_queue_begin_return(at_turn *turn, uint64_t messages, uint64_t
     turn->place = (at_place){old.messages - messages, old.bytes - bytes, {0, position, position}};
     at_window window;
     if ((status = at_chunk_make(turn, spans + AT_LINK_SPAN, &turn->place.at.chunk)) ||
-        (status = at_chunk_window(turn, &window))) {
+        (status = at_chunk_window(turn, &window)) ||
+        (status = at_link_write(turn, window.bytes + spans, old.at))) {
         at_queue_cancel(turn);
         return status;
     }
-    at_link_write(window.bytes + spans, old.at);
     turn->payload = window.bytes;
     return AT_QUEUE_OK;
 }
 
 char *at_queue_add_returned(at_turn *turn, at_queue_kind kind, uint64_t length) {
-    char *payload = at_record_start(turn->payload, kind, length);
+    char *payload = at_record_start(turn, turn->payload, kind, length);
     turn->payload += at_queue_span(length);
     return payload;
 }
@@ -122,7 +122,7 @@ static at_queue_status move_tail_home(at_queue_user *user, at_place *place) {
         at_window window;
         if (!(turn.word & AT_QUEUE_IS_SHUT) && !(status = at_chunk_window(&turn, &window))) {
             if (window.size - window.offset >= AT_LINK_SPAN)
-                at_link_write(window.bytes + window.offset, home);
+                status = at_link_write(&turn, window.bytes + window.offset, home);
             else
                 status = AT_QUEUE_CORRUPT;
         }

@@ -1,4 +1,4 @@
-/* The payload of a queue. Version 2 lies in what version 1 left unused, so that a migration which
+/* The payload of a queue. Each version lies in what the last left unused, so that a migration which
  * is cut short harms nothing.
  *
  *   queue   | put side | get side | bells, growth | tail | head | home chunk ... |   (128 a box)
@@ -11,6 +11,7 @@
 
 #include "layout.h"
 #include "queue_api.h"
+#include "shared_folder.h"
 
 #define AT_QUEUE_IS_SHUT UINT64_C(1)
 #define AT_QUEUE_COMMIT UINT64_C(2)
@@ -63,7 +64,8 @@ typedef struct {
     _Atomic uint64_t shrunk_at;
     /* When it last seemed that a stream wants the queue's memory between messages, or 0. */
     _Atomic uint64_t streaming_at;
-    char pad[AT_LINE - 56];
+    at_folder_names folders;
+    char pad[AT_LINE - 80];
     at_queue_end end[2]; /* by at_side: the tail, then the head */
 } at_queue;
 

@@ -69,7 +69,7 @@ static int64_t skip_before(const at_turn *turn, const at_window *window, uint64_
 
 static void skip_to_start(at_turn *turn, at_window *window, int64_t skip) {
     if (skip) {
-        at_record_start(window->bytes + window->offset, AT_QUEUE_SKIP, 0);
+        at_record_start(turn, window->bytes + window->offset, AT_QUEUE_SKIP, 0);
         turn->place.at.position += (uint64_t)skip;
         window->offset = 0;
     }
@@ -115,9 +115,9 @@ static at_queue_status grow(at_turn *turn, at_window *window, uint64_t span) {
     uint64_t position = turn->place.at.position + AT_LINK_SPAN;
     at_address next = {0, position, position};
     at_queue_status status = at_chunk_make(turn, span + AT_LINK_SPAN, &next.chunk);
-    if (status != AT_QUEUE_OK)
+    if (status != AT_QUEUE_OK ||
+        (status = at_link_write(turn, window->bytes + window->offset, next)) != AT_QUEUE_OK)
         return status;
-    at_link_write(window->bytes + window->offset, next);
     turn->place.at = next;
     return at_chunk_window(turn, window);
 }
@@ -158,7 +158,7 @@ at_queue_status at_queue_find_room(at_turn *turn) {
         return status;
     if (window.size > LARGE_CHUNK && span >= window.size / LARGE_SHARE)
         RELAXED_STORE(&at_own_side(turn)->large_at, at_os_now_ns());
-    turn->payload = at_record_start(window.bytes + window.offset, turn->kind, turn->length);
+    turn->payload = at_record_start(turn, window.bytes + window.offset, turn->kind, turn->length);
     turn->place.messages++;
     turn->place.bytes += bytes;
     turn->place.at.position += span;

@@ -39,7 +39,7 @@ static void finish(int fd) {
 
 bool at_reclaim(const char *path) {
     at_os_hold_forks();
-    int fd = at_os_open_own(path, false);
+    int fd = at_os_open_regular(path); /* Root may be the last to hold what its child has made. */
     bool removed = fd >= 0 && reclaim_open(fd, path);
     finish(fd);
     return removed;

@@ -5,5 +5,5 @@ uint64_t at_this_thread(void) {
     static _Thread_local uint64_t number;
     if (!number)
         number = atomic_fetch_add_explicit(&threads, 1, memory_order_relaxed) + 1;
-    return (at_token_if_taken() << (64 - AT_TOKEN_BITS)) + number;
+    return number;
 }

@@ -29,4 +29,6 @@ int at_remove_name(const char *path, const char *segment, bool only_if_unused);
 uint64_t at_token_take(void);
 uint64_t at_token_peek(void); /* 0 if none has been taken */
 bool at_token_alive(uint64_t token);
+int at_token_pid(uint64_t token); /* 0 if it cannot be known */
 void at_token_retire(void);
+void at_tokens_sweep(void);

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 typedef struct {
-    size_t rlock_bytes, semaphore_bytes, holder_bytes, condition_bytes;
+    size_t rlock_bytes, semaphore_bytes, holder_bytes, condition_bytes, condition_waiters;
 } at_sync_layout_facts;
 extern const at_sync_layout_facts at_sync_layout;
 

@@ -5,4 +5,5 @@ const at_sync_layout_facts at_sync_layout = {
     .semaphore_bytes = sizeof(at_semaphore),
     .holder_bytes = sizeof(at_holder),
     .condition_bytes = sizeof(at_condition),
+    .condition_waiters = AT_CONDITION_WAITERS,
 };

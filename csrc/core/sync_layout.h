@@ -13,7 +13,7 @@
 
 typedef struct {
     at_lock lock;
-    _Atomic uint64_t thread; /* at_this_thread of the owner, or 0 */
+    _Atomic uint64_t thread; /* at_rlock_mark of the owner, or 0 */
     _Atomic uint64_t task;   /* the asyncio task that owns it, or 0 for the whole thread */
     _Atomic uint64_t depth;
 } at_rlock;
@@ -57,9 +57,9 @@ typedef struct {
     at_rlock lock; /* unused if the condition was given a lock */
     _Atomic uint32_t arrivals;
     _Atomic uint32_t reach; /* no waiter lies beyond this many */
-    _Atomic uint32_t overflow_round;
+    uint32_t unused;
     at_bell overflow_bell;
-    uint64_t pad;
+    _Atomic uint64_t spare_notifications; /* those that a full-grown table could not use */
     at_waiter waiters[AT_CONDITION_WAITERS];
 } at_condition;
 

@@ -1,13 +1,14 @@
-/* Who lives. A process's token is a random offset at which it holds a read lock. The kernel drops
- * the lock when the process dies, and not when it is only stopped. Unlike a pid, a token means the
- * same in every container that shares the folder. A forked child starts without one.
+/* Who lives. A process's token is a random number under which it holds file locks. The kernel drops
+ * them when the process dies, and not when it is only stopped. Unlike a pid, a token means the same
+ * in every container that shares the folder. A forked child starts without one.
  *
- * The byte is locked in two places, and either lock shows that the process lives. One is the folder
- * itself, which nobody can delete and which release 0.1 examines; but that lock needs an open
- * descriptor. The other is the roster, a file whose lock a mapping keeps, so it outlasts a program
- * that closes every descriptor. The roster goes with its last holder, as a segment does.
+ * The lock that decides is a write lock on the process's own file, which no other user can take.
+ * Where that file is missing, a read lock at the token's offset decides. It is held in two places.
+ * One is the folder itself, which nobody can delete and which needs no write access; but anyone can
+ * lock it, and the lock needs an open descriptor. The other is the roster, a file of each user.
+ * Release 0.1 has only the lock on the folder, and release 0.2 also that on the roster.
  *
- *   token | 47..36 which folder | 35..3 random | 2..0 binary 100 |
+ *   token | 47..36 which folder | 35..3 random | 2..1 binary 10 | 0 it could make no file |
  *
  * Release 0.1's tokens have bit 1 set, and say nothing of their folder. */
 #pragma once

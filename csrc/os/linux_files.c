@@ -1,11 +1,9 @@
 /* Files, their locks and their mappings on Linux. */
 #define _GNU_SOURCE
 #include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,28 +14,15 @@
 /* On kernels from before mid-2024, a signal makes tmpfs undo a whole fallocate, so under a timer a
  * large one never ends. A piece of this size takes about 50 microseconds. */
 #define ALLOCATION_PIECE (256 * 1024)
-/* Nobody else opens a directory to append to it, so this flag marks the descriptor as ours. */
-#define FOLDER_MARK O_APPEND
+/* select() cannot use a descriptor from this number on, so the lower ones are left to the program.
+ */
+#define FIRST_SPARE_DESCRIPTOR 1024
 
-static char folder[PATH_MAX] = "/dev/shm";
+static bool was_root;
 
-int at_os_use_folder(const char *path) {
-    if (strlen(path) >= sizeof folder)
-        return -ENAMETOOLONG;
-    if (strcmp(folder, path) != 0)
-        strcpy(folder, path);
-    return 0;
-}
-
-const char *at_os_folder(void) { return folder; }
-
-void at_os_roster_path(char *out) {
-    snprintf(out, AT_OS_PATH_BYTES, "%s/.atomics.roster.%u", folder, (unsigned)geteuid());
-}
-
-int at_os_open_folder(void) {
-    return or_errno(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC | FOLDER_MARK));
-}
+bool at_os_was_root(void) { return was_root; }
+uint64_t at_os_user(void) { return geteuid(); }
+int at_os_pid(void) { return getpid(); }
 
 at_os_kept at_os_keep(int fd) {
     struct stat status = {0};
@@ -49,7 +34,12 @@ bool at_os_is_still_ours(at_os_kept kept) {
     struct stat status;
     return fstat(kept.fd, &status) == 0 && status.st_dev == kept.device &&
            status.st_ino == kept.inode &&
-           (!S_ISDIR(status.st_mode) || fcntl(kept.fd, F_GETFL) & FOLDER_MARK);
+           (!S_ISDIR(status.st_mode) || fcntl(kept.fd, F_GETFL) & AT_OS_FOLDER_MARK);
+}
+
+void at_os_close_if_ours(at_os_kept kept) {
+    if (kept.fd >= 0 && at_os_is_still_ours(kept))
+        close(kept.fd);
 }
 
 bool at_os_is_at(int fd, const char *path) {
@@ -63,33 +53,48 @@ static pthread_mutex_t forks = PTHREAD_MUTEX_INITIALIZER;
 void at_os_hold_forks(void) { pthread_mutex_lock(&forks); }
 void at_os_release_forks(void) { pthread_mutex_unlock(&forks); }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void set_up(void) {
+    was_root = !getuid() || !geteuid();
     pthread_atfork(at_os_hold_forks, at_os_release_forks, at_os_release_forks);
 }
 
-uint64_t at_os_folder_identity(void) {
-    struct stat status;
-    return stat(folder, &status) == 0 ? status.st_dev + (status.st_ino << 8) : 0;
+int at_os_open(int folder, const char *path, int flags) {
+    /* Anyone can plant a symbolic link or a FIFO in a shared folder. */
+    flags |= O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    return or_errno(openat(folder, path, flags, PRIVATE_MODE));
 }
 
-int at_os_open(const char *path, int flags) {
-    /* Anyone can plant a symbolic link or a FIFO in a shared folder. */
-    return or_errno(open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, PRIVATE_MODE));
+int at_os_create(const char *path) { return at_os_open(AT_FDCWD, path, O_RDWR | O_CREAT | O_EXCL); }
+
+static int refuse(int fd) {
+    close(fd);
+    return -EACCES;
 }
+
+static int open_regular(const char *path, int flags, struct stat *status) {
+    int fd = at_os_open(AT_FDCWD, path, flags);
+    return fd >= 0 && (fstat(fd, status) < 0 || !S_ISREG(status->st_mode)) ? refuse(fd) : fd;
+}
+
+int at_os_open_regular(const char *path) { return open_regular(path, O_RDWR, &(struct stat){0}); }
 
 int at_os_open_own(const char *path, bool create) {
     struct stat status;
-    int fd = at_os_open(path, create ? O_RDWR | O_CREAT : O_RDWR);
-    if (fd < 0)
-        return fd;
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
-        close(fd);
-        return -EACCES;
-    }
-    if (create && (status.st_mode & 0777) != PRIVATE_MODE)
+    int fd = open_regular(path, create ? O_RDWR | O_CREAT : O_RDWR, &status);
+    if (fd >= 0 && status.st_uid != geteuid())
+        return refuse(fd);
+    if (fd >= 0 && create && (status.st_mode & 0777) != PRIVATE_MODE)
         fchmod(fd, PRIVATE_MODE);
     return fd;
 }
+
+int at_os_open_trusted(const char *path) {
+    struct stat status;
+    int fd = open_regular(path, O_RDONLY, &status);
+    return fd >= 0 && !was_root && status.st_uid && status.st_uid != geteuid() ? refuse(fd) : fd;
+}
+
+void at_os_let_all_read(int fd) { fchmod(fd, 0644); }
 
 int at_os_link_count(int fd) {
     struct stat status;
@@ -100,9 +105,9 @@ int at_os_remove(const char *path) { return or_errno(unlink(path)); }
 
 void at_os_close(int fd) { close(fd); }
 
-int at_os_allocate(int fd, int64_t bytes) {
-    for (int64_t done = 0; done < bytes;) {
-        int64_t piece = bytes - done < ALLOCATION_PIECE ? bytes - done : ALLOCATION_PIECE;
+int at_os_allocate(int fd, int64_t start, int64_t end) {
+    for (int64_t done = start; done < end;) {
+        int64_t piece = end - done < ALLOCATION_PIECE ? end - done : ALLOCATION_PIECE;
         int error = posix_fallocate(fd, done, piece);
         if (error && error != EINTR)
             return -error;
@@ -123,12 +128,47 @@ int at_os_remap(void *address, size_t bytes, int fd) {
 
 void at_os_unmap(void *address, size_t bytes) { munmap(address, bytes); }
 
-int at_os_keep_locks(int fd, void **page) {
-    void *mapped = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
-    if (mapped == MAP_FAILED)
+/* A descriptor may stay above the soft limit, so the program's own allowance is not used up.
+ * Forks must be held. */
+static int duplicate_out_of_the_way(int fd) {
+    struct rlimit usual;
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_SPARE_DESCRIPTOR);
+    if (copy < 0 && getrlimit(RLIMIT_NOFILE, &usual) == 0 &&
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){usual.rlim_max, usual.rlim_max}) == 0) {
+        copy = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_SPARE_DESCRIPTOR);
+        setrlimit(RLIMIT_NOFILE, &usual);
+    }
+    return or_errno(copy >= 0 ? copy : fcntl(fd, F_DUPFD_CLOEXEC, 0));
+}
+
+int at_os_keep_locks(int fd, at_os_keeper *keeper) {
+    void *page = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
+    if (page == MAP_FAILED)
         return -errno;
-    *page = mapped;
+    int copy = at_os_mappings_keep_locks() ? -1 : duplicate_out_of_the_way(fd);
+    if (copy >= 0)
+        close(fd);
+    *keeper = (at_os_keeper){page, at_os_keep(copy >= 0 ? copy : fd)};
     return 0;
+}
+
+void at_os_drop_locks(at_os_keeper *keeper) {
+    if (keeper->page) {
+        at_os_close_if_ours(keeper->file);
+        munmap(keeper->page, 1);
+    }
+    keeper->page = NULL;
+}
+
+int at_os_keep_hold(int fd, at_os_kept *kept) {
+    if (at_os_mappings_keep_locks())
+        return 0;
+    at_os_hold_forks();
+    int copy = duplicate_out_of_the_way(fd);
+    at_os_release_forks();
+    if (copy >= 0)
+        *kept = at_os_keep(copy);
+    return copy < 0 ? copy : 0;
 }
 
 /* Open-file-description locks last until the last descriptor or mapping of that description goes,
@@ -149,4 +189,19 @@ int at_os_byte_is_locked(int fd, int64_t offset) {
     if (lock.l_type == F_UNLCK)
         return AT_NO_LOCK;
     return lock.l_start == offset && lock.l_len == 1 ? AT_LOCK_ON_BYTE : AT_LOCK_ON_RANGE;
+}
+
+bool at_os_byte_is_exclusive(int fd, int64_t offset) {
+    struct flock lock = {.l_type = F_RDLCK, .l_start = offset, .l_len = 1};
+    return fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+}
+
+void at_os_sign_byte(int fd, int64_t offset) {
+    fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = offset, .l_len = 1});
+}
+
+int at_os_signer_of_byte(int fd, int64_t offset) {
+    struct flock lock = {.l_type = F_RDLCK, .l_start = offset, .l_len = 1};
+    bool found = fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return found && lock.l_pid > 0 ? lock.l_pid : 0;
 }

@@ -22,25 +22,8 @@ uint64_t at_os_now_ns(void);
 int at_os_wait(const at_watch *watches, size_t count, uint64_t deadline_ns);
 
 int at_os_map(int fd, size_t bytes, bool writable, void **address);
+int at_os_remap(void *address, size_t bytes, int fd);
 void at_os_unmap(void *address, size_t bytes);
-
-/* Opens a regular file of this user's, to read and write. Any other file gives -EACCES. */
-int at_os_open_own(const char *path, bool create);
-int at_os_open(const char *path, int flags);
-int at_os_link_count(int fd);
-int at_os_remove(const char *path);
-void at_os_close(int fd);
-
-/* Keeps the descriptor's locks after it is closed, until `page` is unmapped. */
-int at_os_keep_locks(int fd, void **page);
-
-const char *at_os_folder(void);
-/* Writes the path of this user's file on which processes show that they live. */
-#define AT_OS_PATH_BYTES (4096 + 32)
-void at_os_roster_path(char *out);
-int at_os_open_folder(void);
-/* A number that is the same wherever the folder is mounted, and differs between folders. */
-uint64_t at_os_folder_identity(void);
 
 int at_os_random(uint64_t *out);
 

@@ -3,9 +3,12 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "files.h"
 #include "result.h"
 
 #define LEAST_PREFAULT_BYTES (256 << 10)
@@ -17,45 +20,65 @@ static bool name_chunk(char *path, const char *folder, uint64_t chunk) {
            AT_OS_PATH_BYTES;
 }
 
-static int open_chunk(const char *folder, uint64_t chunk, bool create) {
+int at_os_chunk_open(const char *folder, uint64_t chunk) {
     char path[AT_OS_PATH_BYTES];
-    return name_chunk(path, folder, chunk) ? at_os_open_own(path, create) : -ENAMETOOLONG;
+    return name_chunk(path, folder, chunk) ? at_os_open_regular(path) : -ENAMETOOLONG;
 }
 
 int at_os_chunk_create(const char *folder, uint64_t chunk, uint64_t bytes) {
-    int fd = open_chunk(folder, chunk, true);
+    char path[AT_OS_PATH_BYTES];
+    int fd = name_chunk(path, folder, chunk) ? at_os_create(path) : -ENAMETOOLONG;
     if (fd < 0)
         return fd;
-    int result = at_os_allocate(fd, (int64_t)bytes);
+    /* The folder's secret name keeps out strangers, and lets in holders that have dropped root. */
+    int result = or_errno(fchmod(fd, at_os_was_root() ? 0666 : 0600));
+    if (result >= 0)
+        result = at_os_allocate(fd, 0, (int64_t)bytes);
     close(fd);
     return result;
 }
 
-int at_os_chunk_map(const char *folder, uint64_t chunk, uint64_t bytes, bool populate,
+int at_os_chunk_map(const char *folder, uint64_t chunk, uint64_t bytes, bool on_disk,
                     void **address) {
-    int fd = open_chunk(folder, chunk, false), result = -ENODATA;
+    int fd = at_os_chunk_open(folder, chunk), result = -ENODATA;
     if (fd < 0)
         return fd;
     if (lseek(fd, 0, SEEK_END) >= (off_t)bytes) {
-        int flags = MAP_SHARED | (populate ? MAP_POPULATE : 0);
-        *address = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
+        /* Mapping all pages now is quicker than faults. */
+        *address =
+            on_disk ? mmap(NULL, bytes, PROT_READ, MAP_SHARED, fd, 0)
+                    : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
         result = *address == MAP_FAILED ? -errno : 0;
     }
     close(fd);
     return result;
 }
 
+int at_os_write(int fd, const char *bytes, size_t length, int64_t offset) {
+    for (size_t done = 0; done < length;) {
+        ssize_t written = pwrite(fd, bytes + done, length - done, offset + (off_t)done);
+        if (written < 0 && errno != EINTR)
+            return -errno;
+        done += written < 0 ? 0 : (size_t)written;
+    }
+    return 0;
+}
+
 void at_os_chunk_remove(const char *folder, uint64_t chunk) {
     char path[AT_OS_PATH_BYTES];
     if (!name_chunk(path, folder, chunk))
         return;
-    int fd = at_os_open_own(path, false);
+    int fd = at_os_open_regular(path);
     if (fd >= 0) {
         (void)!ftruncate(fd, 0); /* If this fails, the pages go with the last mapping. */
         close(fd);
     }
     unlink(path);
-    rmdir(folder);
+    for (int level = 0; level < 2; level++) {
+        *strrchr(path, '/') = '\0';
+        if (rmdir(path) < 0)
+            return;
+    }
 }
 
 void at_os_prefault(char *bytes, size_t length) {

@@ -1,5 +1,5 @@
 /* The system calls of a queue. A chunk's file is called <chunk in hex>.message. Failure is a
- * negated errno. No descriptor stays open. */
+ * negated errno. */
 #pragma once
 
 #include "os.h"
@@ -7,14 +7,19 @@
 /* Every page is allocated, so that a full file system is an error here and never SIGBUS later. */
 int at_os_chunk_create(const char *folder, uint64_t chunk, uint64_t bytes);
 
-/* -ENODATA if the file is too short. `populate` maps all pages now, which is quicker than faults.
- */
-int at_os_chunk_map(const char *folder, uint64_t chunk, uint64_t bytes, bool populate,
+int at_os_chunk_open(const char *folder, uint64_t chunk);
+
+/* -ENODATA if the file is too short. One on disk is mapped only for reading: a disk that copies on
+ * write can run out of room for pages that it has allocated, which a mapping reports as SIGBUS. */
+int at_os_chunk_map(const char *folder, uint64_t chunk, uint64_t bytes, bool on_disk,
                     void **address);
+
+int at_os_write(int fd, const char *bytes, size_t length, int64_t offset);
 
 /* Readies private memory that is about to be overwritten. Fresh pages would otherwise fault one at
  * a time, which takes several times as long as the copy. */
 void at_os_prefault(char *bytes, size_t length);
 
-/* Frees its pages even if idle processes still map them, and removes the folder if it is empty. */
+/* Frees its pages even if idle processes still map them, and removes the folder, and the one around
+ * it, if they are empty. */
 void at_os_chunk_remove(const char *folder, uint64_t chunk);

@@ -18,7 +18,7 @@
 
 static struct {
     char path[PATH_MAX];
-    int64_t signals_offset;
+    const volatile uint64_t *handled; /* The parent's signals, in the lifeline's file. */
     pid_t parent, self;
     uint64_t mark;
     void (*interrupt)(int); /* This is Python's handler of SIGINT. */
@@ -26,28 +26,29 @@ static struct {
 
 /* The lifelines that this process holds. The list changes only while forks are held. */
 static struct Lifeline {
-    void *page;
+    at_os_keeper keeper;
     struct Lifeline *next;
 } *lifelines;
 
-/* A child that kept its parent's mappings would keep the locks. */
+/* A child that kept its parent's descriptors and mappings would keep the locks. */
 static void drop_inherited(void) {
     for (; lifelines; lifelines = lifelines->next)
-        at_os_unmap(lifelines->page, 1);
+        at_os_drop_locks(&lifelines->keeper);
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, drop_inherited);
 }
 
-static int lock_and_keep(const char *path, void **page) {
+static int lock_and_keep(const char *path, at_os_keeper *keeper) {
     int fd = at_os_open_own(path, false);
     if (fd < 0)
         return fd;
     int result = at_os_lock_byte(fd, LIFELINE_BYTE, AT_EXCLUSIVE, false);
     if (result >= 0)
-        result = at_os_keep_locks(fd, page);
-    close(fd);
+        result = at_os_keep_locks(fd, keeper);
+    if (result < 0)
+        close(fd);
     return result;
 }
 
@@ -56,7 +57,7 @@ int at_os_hold_lifeline(const char *path, void **held) {
     if (!new)
         return -ENOMEM;
     at_os_hold_forks();
-    int result = lock_and_keep(path, &new->page);
+    int result = lock_and_keep(path, &new->keeper);
     if (result >= 0) {
         new->next = lifelines;
         *held = lifelines = new;
@@ -70,7 +71,7 @@ void at_os_drop_lifeline(void *held) {
     at_os_hold_forks();
     for (struct Lifeline **link = &lifelines; *link; link = &(*link)->next)
         if (*link == held) {
-            at_os_unmap((*link)->page, 1);
+            at_os_drop_locks(&(*link)->keeper);
             *link = (*link)->next;
             free(held);
             break;
@@ -102,7 +103,6 @@ static void *guard(void *opened) {
 
 int at_os_guard_worker(const char *path, int64_t signals_offset, int parent, uint64_t mark) {
     snprintf(worker.path, sizeof worker.path, "%s", path);
-    worker.signals_offset = signals_offset;
     worker.parent = parent;
     worker.self = getpid();
     worker.mark = mark;
@@ -112,6 +112,10 @@ int at_os_guard_worker(const char *path, int64_t signals_offset, int parent, uin
     int fd = at_os_open_own(path, false);
     if (fd < 0 && fd != -ENOENT)
         return fd;
+    /* A worker that drops root could not open the file again. */
+    void *start;
+    bool mapped = fd >= 0 && at_os_map(fd, (size_t)signals_offset + 8, false, &start) >= 0;
+    worker.handled = mapped ? (uint64_t *)((char *)start + signals_offset) : NULL;
 
     sigset_t all, usual;
     pthread_t thread;
@@ -122,15 +126,7 @@ int at_os_guard_worker(const char *path, int64_t signals_offset, int parent, uin
     return -error;
 }
 
-static bool parent_handles(int number) {
-    uint64_t handled = 0;
-    int fd = at_os_open_own(worker.path, false);
-    if (fd < 0)
-        return false;
-    bool known = pread(fd, &handled, sizeof handled, worker.signals_offset) == sizeof handled;
-    close(fd);
-    return known && (handled >> number & 1);
-}
+static bool parent_handles(int number) { return worker.handled && *worker.handled >> number & 1; }
 
 /* Nothing tells a signal for the whole group from one for this process. So it takes effect if the
  * worker raised it, if the parent sent it, or if the parent would die of it as well. */

@@ -18,6 +18,12 @@ static PyObject *join(Handle *self, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(at_condition_join(condition, at_token_if_taken()));
 }
 
+static PyObject *overflow_place(Handle *self, PyObject *unused) {
+    HOLD(self);
+    at_condition *condition = shared_or_raise(self);
+    return condition ? PyLong_FromUnsignedLongLong(at_condition_overflow_place(condition)) : NULL;
+}
+
 static PyObject *bell_offset(Handle *self, PyObject *argument) {
     HOLD(self);
     at_place place;
@@ -66,6 +72,7 @@ static PyObject *count_waiters(Handle *self, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     METHOD("_join", join, METH_NOARGS, NULL),
+    METHOD("_overflow_place", overflow_place, METH_NOARGS, NULL),
     METHOD("_bell_offset", bell_offset, METH_O, NULL),
     METHOD("_is_notified", is_notified, METH_O, NULL),
     METHOD("_inherit", inherit, METH_O, NULL),

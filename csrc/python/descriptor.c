@@ -1,6 +1,9 @@
-/* `with Descriptor(path, flags) as fd:` opens a file, never through a symbolic link. It is native
- * so that no Ctrl-C can fall between opening the file and arranging to close it. */
+/* `with Descriptor(path, flags[, folder's descriptor]) as fd:` opens a file, never through a
+ * symbolic link. It is native so that no Ctrl-C can fall between opening the file and arranging to
+ * close it. */
 #include "native.h"
+
+#include <fcntl.h>
 
 typedef struct {
     PyObject ob_base;
@@ -9,11 +12,12 @@ typedef struct {
 
 static PyObject *descriptor_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     PyObject *path, *encoded;
-    int flags;
-    if (!PyArg_ParseTuple(args, "Oi", &path, &flags) || !PyUnicode_FSConverter(path, &encoded))
+    int flags, folder = AT_FDCWD;
+    if (!PyArg_ParseTuple(args, "Oi|i", &path, &flags, &folder) ||
+        !PyUnicode_FSConverter(path, &encoded))
         return NULL;
     Descriptor *self = (Descriptor *)PyType_GenericAlloc(type, 0);
-    int fd = self ? self->fd = at_os_open(PyBytes_AsString(encoded), flags) : 0;
+    int fd = self ? self->fd = at_os_open(folder, PyBytes_AsString(encoded), flags) : 0;
     Py_DECREF(encoded);
     if (fd >= 0)
         return (PyObject *)self;

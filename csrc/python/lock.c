@@ -3,8 +3,6 @@
 
 #include <structmember.h>
 
-#include "../core/rlock.h"
-
 typedef struct {
     Handle handle;
     bool reentrant; /* The memory is an at_rlock. */
@@ -19,30 +17,38 @@ typedef struct {
     unsigned long long caller, owner;
 } Tasks;
 
-static inline bool is_mine(Lock *self, void *lock) {
-    return self->reentrant ? at_rlock_is_mine(lock) : at_lock_is_ours(lock);
+/* 0 with an exception. A plain lock belongs to the process, so any other number will do. */
+static inline uint64_t who_calls(Lock *self) {
+    return self->reentrant ? rlock_caller((PyObject *)self) : 1;
 }
 
-static inline void note_taken(Lock *self, void *lock, uint64_t task, uint64_t depth) {
+/* The handle's memory, given the result of who_calls. NULL with an exception. */
+static inline void *lock_for(Lock *self, uint64_t me) { return me ? shared_or_raise(self) : NULL; }
+
+static inline bool is_mine(Lock *self, void *lock, uint64_t me) {
+    return self->reentrant ? at_rlock_is_mine(lock, me) : at_lock_is_ours(lock);
+}
+
+static inline void note_taken(Lock *self, void *lock, uint64_t me, uint64_t task, uint64_t depth) {
     self->unrepaired = false;
     if (self->reentrant)
-        at_rlock_own(lock, task, depth);
+        at_rlock_own(lock, me, task, depth);
 }
 
 /* AT_OK, AT_BUSY, AT_NO_TOKEN, or AT_WAIT if another task of this thread holds it. */
-static inline at_status take(Lock *self, void *lock, Tasks tasks, bool patient) {
-    if (self->reentrant && at_rlock_is_mine(lock))
+static inline at_status take(Lock *self, void *lock, uint64_t me, Tasks tasks, bool patient) {
+    if (self->reentrant && at_rlock_is_mine(lock, me))
         return at_rlock_reenter(lock, tasks.caller) ? AT_OK : AT_WAIT;
     at_status status = at_lock_take(lock, patient ? &self->handle.pacer : NULL);
     if (status == AT_OK)
-        note_taken(self, lock, tasks.owner, 1);
+        note_taken(self, lock, me, tasks.owner, 1);
     return status;
 }
 
 /* As `take`, but AT_LOST if the owner is dead. */
-static at_status take_or_probe(Lock *self, void *lock, Tasks tasks) {
+static at_status take_or_probe(Lock *self, void *lock, uint64_t me, Tasks tasks) {
     at_status status;
-    while ((status = take(self, lock, tasks, false)) == AT_BUSY &&
+    while ((status = take(self, lock, me, tasks, false)) == AT_BUSY &&
            (status = at_lock_probe(lock)) == AT_OK)
         continue;
     return status;
@@ -50,14 +56,15 @@ static at_status take_or_probe(Lock *self, void *lock, Tasks tasks) {
 
 static inline PyObject *acquire_with(Lock *self, const Acquire *call, bool in_block) {
     if (call->path != LEAVE_TO_PYTHON) {
+        uint64_t me = who_calls(self);
         HOLD(self);
-        void *lock = shared_or_raise(self);
+        void *lock = lock_for(self, me);
         if (!lock)
             return NULL;
         bool polls = call->block == Py_False;
         at_status status = polls && !self->polls_quietly
-                               ? take_or_probe(self, lock, (Tasks){0})
-                               : take(self, lock, (Tasks){0}, call->path == TRY_PATIENTLY);
+                               ? take_or_probe(self, lock, me, (Tasks){0})
+                               : take(self, lock, me, (Tasks){0}, call->path == TRY_PATIENTLY);
         if (status == AT_OK) {
             self->acquired = !in_block;
             return BOOL(true);
@@ -82,9 +89,9 @@ PyObject *enter_lock(PyObject *self, PyObject *unused) {
     return acquire_with((Lock *)self, &ACQUIRE_PLAINLY, true);
 }
 
-static inline bool let_go(Lock *self, void *lock, uint64_t levels) {
+static inline bool let_go(Lock *self, void *lock, uint64_t me, uint64_t levels) {
     if (self->reentrant) {
-        if (!at_rlock_is_mine(lock))
+        if (!at_rlock_is_mine(lock, me))
             return false;
         if (!at_rlock_unwind(lock, levels))
             return true;
@@ -103,11 +110,12 @@ static PyObject *refuse_release(Lock *self, void *lock) {
 }
 
 static inline PyObject *release(Lock *self) {
+    uint64_t me = who_calls(self);
     HOLD(self);
-    void *lock = shared_or_raise(self);
+    void *lock = lock_for(self, me);
     if (!lock)
         return NULL;
-    return let_go(self, lock, 1) ? NONE() : refuse_release(self, lock);
+    return let_go(self, lock, me, 1) ? NONE() : refuse_release(self, lock);
 }
 
 PyObject *release_lock(PyObject *self, PyObject *unused) { return release((Lock *)self); }
@@ -126,44 +134,46 @@ static PyObject *leave_async(Lock *self, PyObject *const *args, Py_ssize_t nargs
 }
 
 /* Reads a method's two numbers, and then the handle's memory. NULL with an exception. */
-static void *with_pair(Lock *self, PyObject *args, unsigned long long *first,
+static void *with_pair(Lock *self, uint64_t me, PyObject *args, unsigned long long *first,
                        unsigned long long *second) {
-    return PyArg_ParseTuple(args, "KK", first, second) ? shared_or_raise(self) : NULL;
+    return me && PyArg_ParseTuple(args, "KK", first, second) ? shared_or_raise(self) : NULL;
 }
 
 /* _take(caller, owner) -> True, or None if it is busy */
 static PyObject *take_as(Lock *self, PyObject *args) {
+    uint64_t me = who_calls(self);
     HOLD(self);
     Tasks tasks;
-    void *lock = with_pair(self, args, &tasks.caller, &tasks.owner);
+    void *lock = with_pair(self, me, args, &tasks.caller, &tasks.owner);
     if (!lock)
         return NULL;
-    at_status status = take_or_probe(self, lock, tasks);
+    at_status status = take_or_probe(self, lock, me, tasks);
     if (status == AT_BUSY || status == AT_WAIT)
         return NONE();
     return status == AT_OK ? BOOL(true) : raise_status(self, status);
 }
 
 /* Whether the owner had died, or None if it lives. */
-static PyObject *seize(Lock *self, void *lock, uint64_t task, uint64_t depth) {
+static PyObject *seize(Lock *self, void *lock, uint64_t me, uint64_t task, uint64_t depth) {
     at_status status = at_lock_seize(lock);
     if (status == AT_BUSY)
         return NONE();
     if (status == AT_NO_TOKEN)
         return raise_status(self, status);
-    note_taken(self, lock, task, depth);
+    note_taken(self, lock, me, task, depth);
     return BOOL(status == AT_LOST);
 }
 
 /* _start_recovery(caller, owner) -> whether there is something to repair, or None if it is busy */
 static PyObject *start_recovery(Lock *self, PyObject *args) {
+    uint64_t me = who_calls(self);
     HOLD(self);
     Tasks tasks;
-    void *lock = with_pair(self, args, &tasks.caller, &tasks.owner);
+    void *lock = with_pair(self, me, args, &tasks.caller, &tasks.owner);
     if (!lock)
         return NULL;
-    if (!self->reentrant || !at_rlock_is_mine(lock))
-        return seize(self, lock, tasks.owner, 1);
+    if (!self->reentrant || !at_rlock_is_mine(lock, me))
+        return seize(self, lock, me, tasks.owner, 1);
     if (!at_rlock_reenter(lock, tasks.caller))
         return NONE();
     bool unrepaired = self->unrepaired;
@@ -189,9 +199,10 @@ static PyObject *end_recovery_async(Lock *self, PyObject *const *args, Py_ssize_
 
 /* _hold() -> (task, depth) if the caller holds the lock, and else None */
 static PyObject *hold(Lock *self, PyObject *unused) {
+    uint64_t me = who_calls(self);
     HOLD(self);
-    at_rlock *lock = shared_or_raise(self);
-    if (!lock || !is_mine(self, lock))
+    at_rlock *lock = lock_for(self, me);
+    if (!lock || !is_mine(self, lock, me))
         return lock ? NONE() : NULL;
     unsigned long long task = self->reentrant ? at_rlock_read(&lock->task) : 0;
     unsigned long long depth = self->reentrant ? at_rlock_read(&lock->depth) : 1;
@@ -199,25 +210,27 @@ static PyObject *hold(Lock *self, PyObject *unused) {
 }
 
 static PyObject *suspend(Lock *self, PyObject *unused) {
+    uint64_t me = who_calls(self);
     HOLD(self);
-    void *lock = shared_or_raise(self);
+    void *lock = lock_for(self, me);
     if (!lock)
         return NULL;
-    return let_go(self, lock, UINT64_MAX) ? BOOL(true) : refuse_release(self, lock);
+    return let_go(self, lock, me, UINT64_MAX) ? BOOL(true) : refuse_release(self, lock);
 }
 
 /* _resume(task, depth) -> whether an owner has died meanwhile, or None if it is busy */
 static PyObject *resume(Lock *self, PyObject *args) {
+    uint64_t me = who_calls(self);
     HOLD(self);
     unsigned long long task, depth;
-    void *lock = with_pair(self, args, &task, &depth);
+    void *lock = with_pair(self, me, args, &task, &depth);
     if (!lock)
         return NULL;
     if (at_lock_take(lock, at_lock_is_ours(lock) ? NULL : &self->handle.pacer) == AT_OK) {
-        note_taken(self, lock, task, depth);
+        note_taken(self, lock, me, task, depth);
         return BOOL(false);
     }
-    PyObject *owner_died = seize(self, lock, task, depth);
+    PyObject *owner_died = seize(self, lock, me, task, depth);
     if (owner_died == Py_True)
         self->unrepaired = true;
     return owner_died;

@@ -1,13 +1,19 @@
 /* Memory(fd, size, writable, path, after_release) maps a file; Memory(buffer, offset, size) is a
  * window on another object's bytes. Neither can be closed, so no view of one can dangle.
  *
- * A mapping with a `path` reclaims that file when it goes, and then calls `after_release`. */
+ * A mapping with a `path` holds that file. When it goes it calls `after_release`, and then
+ * reclaims the file, which an interrupt may have kept that call from doing. */
 #include "native.h"
 
 #include "../core/segment_api.h"
 
 /* Giving back this much memory takes long enough to let other threads run. */
 #define LARGE_MAPPING_BYTES (1 << 20)
+
+static PyObject *raise_errno(int negated) {
+    errno = -negated;
+    return PyErr_SetFromErrno(PyExc_OSError);
+}
 
 static bool map_file(Memory *self, PyObject *args) {
     int fd, writable;
@@ -17,11 +23,10 @@ static bool map_file(Memory *self, PyObject *args) {
         return false;
     void *start;
     int result = at_os_map(fd, (size_t)self->size, writable, &start);
-    if (result < 0) {
-        errno = -result;
-        PyErr_SetFromErrno(PyExc_OSError);
-        return false;
-    }
+    if (result >= 0 && self->path && (result = at_os_keep_hold(fd, &self->hold)) < 0)
+        at_os_unmap(start, (size_t)self->size);
+    if (result < 0)
+        return raise_errno(result);
     self->start = start;
     self->writable = writable;
     self->after_release = after_release == Py_None ? NULL : Py_NewRef(after_release);
@@ -47,15 +52,28 @@ static bool open_window(Memory *self, PyObject *args) {
 
 static PyObject *memory_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     Memory *self = (Memory *)PyType_GenericAlloc(type, 0);
+    if (self)
+        self->hold.fd = -1;
     if (self && !(PyTuple_Size(args) == 3 ? open_window(self, args) : map_file(self, args)))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
 
+static PyThreadState *release_gil_if_large(Memory *self) {
+    return self->size >= LARGE_MAPPING_BYTES ? PyEval_SaveThread() : NULL;
+}
+
 static void release_mapping(Memory *self) {
     const char *path = self->path ? PyBytes_AsString(self->path) : NULL;
-    PyThreadState *thread = self->size >= LARGE_MAPPING_BYTES ? PyEval_SaveThread() : NULL;
+    PyThreadState *thread = release_gil_if_large(self);
     at_os_unmap(self->start, (size_t)self->size);
+    at_os_close_if_ours(self->hold);
+    if (self->after_release) {
+        if (thread)
+            PyEval_RestoreThread(thread);
+        call_from_finalizer(self->after_release);
+        thread = release_gil_if_large(self);
+    }
     if (path)
         at_reclaim(path);
     if (thread)
@@ -68,12 +86,21 @@ static void memory_dealloc(Memory *self) {
     else if (self->start)
         release_mapping(self);
     Py_XDECREF(self->path);
-    PyObject *after_release = self->after_release;
+    Py_XDECREF(self->after_release);
     free_instance((PyObject *)self);
-    if (after_release) {
-        call_from_finalizer(after_release);
-        Py_DECREF(after_release);
-    }
+}
+
+/* give_up_hold(fd) maps the file afresh, through a descriptor that has no lock. */
+static PyObject *give_up_hold(Memory *self, PyObject *args) {
+    int fd;
+    if (!PyArg_ParseTuple(args, "i", &fd))
+        return NULL;
+    int result = self->path ? at_os_remap(self->start, (size_t)self->size, fd) : -EINVAL;
+    if (result < 0)
+        return raise_errno(result);
+    at_os_close_if_ours(self->hold);
+    self->hold.fd = -1;
+    return NONE();
 }
 
 static int memory_getbuffer(Memory *self, Py_buffer *view, int flags) {
@@ -104,12 +131,12 @@ static PyGetSetDef getters[] = {
     {0},
 };
 
+static PyMethodDef methods[] = {METHOD("give_up_hold", give_up_hold, METH_VARARGS, NULL), {0}};
+
 static PyType_Slot slots[] = {
-    {Py_tp_new, memory_new},
-    {Py_tp_dealloc, memory_dealloc},
-    {Py_bf_getbuffer, memory_getbuffer},
-    {Py_tp_getset, getters},
-    {0},
+    {Py_tp_methods, methods},        {Py_tp_new, memory_new},
+    {Py_tp_dealloc, memory_dealloc}, {Py_bf_getbuffer, memory_getbuffer},
+    {Py_tp_getset, getters},         {0},
 };
 
 PyType_Spec memory_spec = NATIVE_SPEC("Memory", Memory, slots);

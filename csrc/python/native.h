@@ -14,6 +14,7 @@
 #include "../core/api.h"
 #include "../core/pace.h"
 #include "../core/unfenced.h"
+#include "../os/files.h"
 
 #ifdef Py_GIL_DISABLED
 #define HOLD(object)                                                                               \
@@ -44,6 +45,7 @@ typedef struct {
     bool writable;
     Py_buffer source; /* what a window pins; .obj is NULL for a mapping */
     PyObject *path, *after_release;
+    at_os_kept hold; /* Its descriptor is -1 unless the mapping cannot keep the file's lock. */
 } Memory;
 
 typedef struct {

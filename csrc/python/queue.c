@@ -43,15 +43,15 @@ bool read_growth(PyObject *const *args, at_growth *growth) {
     return !PyErr_Occurred();
 }
 
-/* _shape(home_bytes, capacity, max_count, from_version_1, (folder, disk folder), rules) */
+/* _shape(home_bytes, capacity, max_count, from_version_1, (stem, stem on disk), rules) */
 static PyObject *queue_shape(Queue *self, PyObject *args) {
     unsigned long long home_bytes, capacity, max_count;
     int from_version_1;
-    const char *folder[2];
+    const char *stem[2];
     PyObject *folders, *rules;
     if (!PyArg_ParseTuple(args, "KKKpO!O!", &home_bytes, &capacity, &max_count, &from_version_1,
                           &PyTuple_Type, &folders, &PyTuple_Type, &rules) ||
-        !PyArg_ParseTuple(folders, "yy", &folder[0], &folder[1]))
+        !PyArg_ParseTuple(folders, "yy", &stem[0], &stem[1]))
         return NULL;
     HOLD(self);
     if (!shared_or_raise(self))
@@ -60,7 +60,7 @@ static PyObject *queue_shape(Queue *self, PyObject *args) {
         return PyErr_Format(PyExc_ValueError, "a queue is shaped once, to fit its memory");
     self->user.queue = self->handle.shared;
     self->user.shape =
-        (at_queue_shape){home_bytes, capacity, max_count, from_version_1, {folder[0], folder[1]}};
+        (at_queue_shape){home_bytes, capacity, max_count, from_version_1, {stem[0], stem[1]}};
     self->folders = Py_NewRef(folders);
     self->rules = Py_NewRef(rules);
     return NONE();

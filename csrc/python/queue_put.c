@@ -9,9 +9,9 @@ typedef struct {
     Py_buffer *parts;
 } Record;
 
-static void copy_parts(char *payload, const Record *record) {
+static void copy_parts(at_turn *turn, char *payload, const Record *record) {
     for (const Py_buffer *part = record->parts; part < record->parts + record->count; part++) {
-        memcpy(payload, part->buf, (size_t)part->len);
+        at_chunk_write(turn, payload, part->buf, (size_t)part->len);
         payload += part->len;
     }
 }
@@ -45,7 +45,7 @@ static at_queue_status append(at_turn *turn, const Record *record) {
     at_queue_status status = at_queue_begin(turn);
     if (status != AT_QUEUE_OK)
         return status;
-    copy_parts(turn->payload, record);
+    copy_parts(turn, turn->payload, record);
     return at_queue_finish(turn);
 }
 
@@ -164,7 +164,7 @@ static at_queue_status prepend(at_turn *turn, const Record *records, Py_ssize_t 
     if (status != AT_QUEUE_OK)
         return status;
     for (const Record *record = records; record < records + count; record++)
-        copy_parts(at_queue_add_returned(turn, record->kind, record->length), record);
+        copy_parts(turn, at_queue_add_returned(turn, record->kind, record->length), record);
     return at_queue_finish(turn);
 }
 

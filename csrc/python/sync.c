@@ -20,7 +20,7 @@ PyObject *awaitable(PyObject *none) {
 bool install_sync(PyObject *module) {
     PyTypeObject *finished_type = add_type(module, &finished_spec, NULL);
     return finished_type && (finished = PyType_GenericAlloc(finished_type, 0)) &&
-           (lock_type = add_type(module, &lock_spec, handle_type)) &&
+           (lock_type = add_type(module, &lock_spec, handle_type)) && install_caller() &&
            install_synchronized(module) && add_type(module, &semaphore_spec, handle_type) &&
            add_type(module, &condition_spec, handle_type) &&
            add_type(module, &barrier_spec, handle_type);

@@ -6,6 +6,8 @@
 
 #include "native.h"
 
+#include "../core/rlock.h"
+
 extern PyType_Spec lock_spec, semaphore_spec, condition_spec, barrier_spec;
 extern PyTypeObject *lock_type;
 
@@ -13,7 +15,18 @@ extern PyTypeObject *lock_type;
 PyObject *enter_lock(PyObject *lock, PyObject *unused);
 PyObject *release_lock(PyObject *lock, PyObject *unused);
 
-bool install_synchronized(PyObject *module);
+bool install_synchronized(PyObject *module), install_caller(void);
+
+/* Looking a module up would double the cost of a lock, so it is done when their number changes. */
+extern _Atomic Py_ssize_t modules_without_greenlets;
+extern PyObject *all_modules;
+uint64_t caller_among_greenlets(PyObject *lock);
+
+/* A caller of rlock.h, or 0 with an exception. This may run Python code. */
+static inline uint64_t rlock_caller(PyObject *lock) {
+    Py_ssize_t known = atomic_load_explicit(&modules_without_greenlets, memory_order_relaxed);
+    return PyDict_Size(all_modules) == known ? at_this_thread() : caller_among_greenlets(lock);
+}
 
 /* Turns a method's None into an awaitable that gives it at once. NULL stays NULL. */
 PyObject *awaitable(PyObject *none);

@@ -3,6 +3,7 @@
 KINDS        by class: a Kind, for the tests of names, travel, closing and lifetime
 STATES       by class: what `show --json` gives as the state of that Kind, once it is marked
 CALLS        by "Class.method": a function that gives a Blocked, for timeouts, aborts and awaits
+CLAIMS       by class: a Claim on that Kind, for exclusion and deaths in every setting
 INTERRUPTED  by any label: a function that gives an Interrupted, for raising signal handlers
 SABOTAGE     by the storm's complaint, up to any comma: (its scene, what to monkeypatch)
 """
@@ -15,6 +16,8 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+
+from atomics import RoleTaken
 
 
 def gather(table):
@@ -30,6 +33,24 @@ class Kind(NamedTuple):
     make: Callable
     mark: Callable
     is_marked: Callable
+
+
+class Claim(NamedTuple):
+    """Something that one process has for as long as it lives and keeps the result of `take`."""
+
+    take: Callable
+    is_taken: Callable
+
+
+def role(claim):
+    def is_taken(channel):
+        try:
+            claim(channel).close()
+        except RoleTaken:
+            return True
+        return False
+
+    return Claim(claim, is_taken)
 
 
 class Interrupted(NamedTuple):

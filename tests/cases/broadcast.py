@@ -11,7 +11,7 @@ import numpy as np
 import atomics
 from atomics import Broadcast, Publisher
 
-from . import Blocked, Interrupted, Kind, every_tenth
+from . import Blocked, Interrupted, Kind, every_tenth, role
 
 
 def empty(method, latest=False):
@@ -57,6 +57,8 @@ STATES = {
         "latest": 0,
     }
 }
+
+CLAIMS = {"Broadcast": role(Broadcast.publisher)}
 
 CALLS = {
     "Subscriber.get": partial(empty, "get"),

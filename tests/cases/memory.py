@@ -42,7 +42,7 @@ def pickling():
         pickle.loads(pickle.dumps(atomics.Counter()))
 
     # A pickle that is never loaded keeps its object until its maker exits.
-    return Interrupted(work, close=lambda: reclaim.drop_pins(pins.this_process()))
+    return Interrupted(work, close=lambda: reclaim.drop_pins(pins.of_this_process()))
 
 
 def dropping_a_full_queue():

@@ -10,7 +10,7 @@ import atomics
 from atomics import Producer
 from atomics._os.native import lib
 
-from . import Blocked, Interrupted, Kind, every_tenth
+from . import Blocked, Interrupted, Kind, every_tenth, role
 
 PAIR = np.dtype("u2,u4", metadata={"unit": "m"})
 
@@ -46,6 +46,8 @@ KINDS = {
         lambda ring: ring.qsize() == 1,
     ),
 }
+
+CLAIMS = {"Ring": role(atomics.Ring.producer)}
 
 CALLS = {
     "Consumer.get": partial(empty_ring, "get", (), b"\7"),

@@ -1,6 +1,7 @@
 """What the shared tests need to know of locks, events, semaphores, barriers and conditions."""
 
 import operator
+import os
 import threading
 import time
 import warnings
@@ -13,7 +14,7 @@ from support import PATIENCE, eventually
 import atomics.multiprocessing as mp
 from atomics import Barrier, Condition, Event, Lock, RLock, Semaphore
 
-from . import Blocked, Interrupted, Kind, settable
+from . import Blocked, Claim, Interrupted, Kind, settable
 
 RECOVER = {"method": "recover", "result": False, "timed_out": TimeoutError, "is_block": True}
 
@@ -96,7 +97,20 @@ KINDS = {
     "Barrier": Kind(partial(Barrier, 2), lambda b: b.abort(), lambda b: b.broken),
 }
 
-STATES = {"RLock": {"holder": "alive"}, "Condition": {"holder": "alive", "waiting": 0}}
+HELD = {"holder": "alive", "holder_pid": os.getpid()}
+STATES = {"Lock": HELD, "RLock": HELD, "Condition": HELD | {"waiting": 0}}
+
+
+def is_held(guard):
+    block = guard.permit if isinstance(guard, Semaphore) else guard.recover
+    with suppress(TimeoutError), block(timeout=0.001):
+        return False
+    return True
+
+
+CLAIMS = dict.fromkeys(
+    ["Lock", "RLock", "Condition", "Semaphore"], Claim(lambda guard: guard.__enter__(), is_held)
+)
 
 CALLS = {
     "Event.wait": partial(settable, Event),
@@ -109,6 +123,7 @@ CALLS = {
     "Condition.wait": partial(announced, "wait"),
     "Condition.wait_for": partial(announced, "wait_for"),
     "Semaphore.acquire": partial(held, Semaphore),
+    "Semaphore.permit": partial(held, Semaphore, "permit", timed_out=TimeoutError, is_block=True),
     "Barrier.wait": barrier,
 }
 
@@ -152,6 +167,11 @@ def blocks(make, *extras):
 
 def recover(lock):
     with lock.recover():
+        pass
+
+
+def permit(semaphore):
+    with semaphore.permit(timeout=1):
         pass
 
 
@@ -308,7 +328,7 @@ INTERRUPTED = {
     "Lock blocks": partial(blocks, Lock, recover),
     "RLock blocks": partial(blocks, RLock, recover, reenter),
     "Condition blocks": partial(blocks, Condition, recover, wait_and_notify),
-    "Semaphore blocks": partial(blocks, Semaphore),
+    "Semaphore blocks": partial(blocks, Semaphore, permit),
     **{f"{cls.__name__} calls": partial(calls, cls) for cls in (Lock, RLock, Condition, Semaphore)},
     **{f"{cls.__name__} contended": partial(contended, cls) for cls in (Lock, RLock, Semaphore)},
     "Event calls": event_calls,

@@ -138,8 +138,10 @@ def test_overflow_is_private_in_order_and_the_same_for_every_user(short_of_memor
     with Queue(name=name) as q:
         q.put_many((number, LARGE, Counter(number)) for number in range(9))
     (own_folder,) = short_of_memory.iterdir()
-    assert stat.S_IMODE(own_folder.stat().st_mode) == 0o700
-    assert {stat.S_IMODE(each.stat().st_mode) for each in own_folder.iterdir()} == {0o600}
+    (secret,) = own_folder.iterdir()
+    modes = {stat.S_IMODE(each.stat().st_mode) for each in (secret, *secret.iterdir())}
+    assert stat.S_IMODE(own_folder.stat().st_mode) == 0o711
+    assert modes == ({0o700, 0o600} if os.geteuid() else {0o777, 0o666})
     sweep.sweep()
     source = """
         import sys, atomics
@@ -188,7 +190,7 @@ def test_a_receiver_that_cannot_reach_the_overflow_folder_loses_nothing(short_of
     hidden = own_folder.rename(short_of_memory / "hidden")
     assert q.get_many(9) == [1]
     for receive in q.get, lambda: q.get_many(9):
-        with pytest.raises(OSError, match=str(own_folder)):
+        with pytest.raises(OSError, match=own_folder.stem):
             receive()
     hidden.rename(own_folder)
     assert q.get_many(9) == [LARGE, 2]

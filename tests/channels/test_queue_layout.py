@@ -4,6 +4,7 @@ import fcntl
 import os
 import pickle
 import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from support import FOLDER
 from atomics import Counter, Queue
 from atomics._channels.queue import growth, transit
 from atomics._memory import overflow
+from atomics._os import folder
 
 HOME, LINK, PICKLE, PARCEL, PARCEL_WITH_PINS = 640, 6, 7, 8, 9
 SEVEN = b"\x80\x05J\x07\0\0\0."
@@ -29,12 +31,21 @@ def record(kind, payload):
     return words(len(payload) << 8 | kind) + payload
 
 
+def folder_of(q, stem, tag_offset):
+    secret, tag = (struct.unpack_from("<Q", q._memory, offset)[0] for offset in (312, tag_offset))
+    return Path(f"{stem}{q._id}.{tag:x}/{secret:x}")
+
+
+def in_memory(q):
+    return folder_of(q, FOLDER / "atomics.folder.", 320)
+
+
 def test_the_header_and_a_small_message():
     q = Queue(3, capacity_bytes=64)
     header = q._origin.header
     assert (header.kind, header.version, header.traits) == (
         "Queue",
-        2,
+        3,
         {"maxsize": 3, "capacity_bytes": 64, "overflow_prefix": overflow.new_prefix()},
     )
     q.put_many([7, 7])
@@ -56,7 +67,7 @@ def test_a_chunk_and_a_parcel():
     q.put(data)
     header, chunk, start, position = struct.unpack_from("<4Q", q._memory, HOME)
     assert (header, start, position, chunk & 1) == (24 << 8 | LINK, 32, 32, 0)
-    content = (FOLDER / f"atomics.pins.{q._id}/{chunk:x}.message").read_bytes()
+    content = (in_memory(q) / f"{chunk:x}.message").read_bytes()
     assert len(content) == (chunk >> 1) % 2**28 * 4096
     table = b"PRCL" + struct.pack("<I", 3) + words(0 << 1 | 1, 4 << 1, len(data) << 1 | 1)
     parcel = table.ljust(64, b"\0") + b"\x80\x05\x97.".ljust(64, b"\0") + data
@@ -69,26 +80,26 @@ def test_a_chunk_on_disk(monkeypatch, tmp_path):
     q = Queue()
     q.put(bytes(70_000))
     (chunk,) = struct.unpack_from("<Q", q._memory, HOME + 8)
-    own_folder = Path(q._origin.traits["overflow_prefix"] + q._id)
-    assert chunk & 1 and own_folder.parent == tmp_path
+    own_folder = folder_of(q, prefix := q._origin.traits["overflow_prefix"], 328)
+    assert chunk & 1 and own_folder.parent.parent == tmp_path
     assert os.listdir(own_folder) == [f"{chunk:x}.message"]
-    assert (FOLDER / f"atomics.pins.{q._id}/0.overflow").readlink() == own_folder
+    assert (in_memory(q) / "0.overflow").readlink() == Path(prefix + q._id)
 
 
 def test_a_shared_object_and_the_lock_on_its_way():
     q, counter = Queue(), Counter()
     q.put(counter)
-    (pin,) = os.listdir(FOLDER / f"atomics.pins.{q._id}")
+    (pin,) = os.listdir(in_memory(q))
     references = pin.replace(".", " ").encode()
     stored = bytes(q._memory)[HOME:]
     assert pin.endswith(f".{counter._id}") and stored[0] == PARCEL_WITH_PINS
     assert stored[8:24] == b"PRCL" + struct.pack("<IQ", 2, len(references) << 1 | 1)
     assert stored[72:].startswith(references)
-    with transit.open_file(q) as fd, transit.open_file(q) as other:
-        transit.announce(fd)
-        probe = struct.pack("hhqqi", fcntl.F_WRLCK, 0, 1, 9, 0)
+    with folder.opened() as fd, folder.opened() as other:
+        transit.announce(q, fd)
+        probe = struct.pack("hhqqi", fcntl.F_WRLCK, 0, 2**62, 0, 0)
         found = struct.unpack("hhqqi", fcntl.fcntl(other, fcntl.F_OFD_GETLK, probe))
-    assert found[:4] == (fcntl.F_RDLCK, 0, 2, 1)
+    assert found[:4] == (fcntl.F_RDLCK, 0, 2**62 + zlib.crc32(q._id.encode()), 1)
 
 
 def test_an_array_names_only_the_stable_module():

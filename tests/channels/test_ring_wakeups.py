@@ -52,11 +52,11 @@ def delay_store(monkeypatch, no_rechecks):
         action()
         after, index[:] = [bytes(index)], before
 
-        def arrive_and_sleep(sleep, watches, seconds):
+        def arrive_and_sleep(sleep, watches, *rest):
             if after and any(watch[0] is ring._memory for watch in watches):
                 index[:] = after.pop()
                 index.release()
-            return sleep(watches, seconds)
+            return sleep(watches, *rest)
 
         # A watcher's thread may start later than a store can take, so an await does not rely on it.
         for owner in core, watcher:

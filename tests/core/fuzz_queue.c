@@ -19,23 +19,22 @@ static void read_as_parcel(const at_turn *turn) {
 }
 
 /* AddressSanitizer does not guard a mapping, so the bounds are checked here. */
-static void use_record(Script *script, const at_turn *turn) {
+static void use_record(Script *script, at_turn *turn) {
     char *chunk = chunk_of(turn);
     uint64_t size = at_chunk_bytes(&turn->user->shape, turn->place.at.chunk);
     REQUIRE(turn->payload > chunk && turn->payload <= chunk + size &&
             turn->length <= (uint64_t)(chunk + size - turn->payload));
     if (turn->side == AT_CONSUMER)
         return read_as_parcel(turn);
-    memset(turn->payload, 0, turn->length);
-    if (turn->length >= 8)
-        memcpy(turn->payload, (uint32_t[]){AT_PARCEL_MAGIC, (uint32_t)draw_below(script, 4)}, 8);
+    uint32_t content[64] = {AT_PARCEL_MAGIC, (uint32_t)draw_below(script, 4)};
+    at_chunk_write(turn, turn->payload, content, turn->length);
 }
 
 static void end_turn(Script *script, at_turn *turn) {
     uint64_t ending = draw_below(script, 8);
     if (ending == 0)
         scribble_in(script, turn->user->queue->end, sizeof turn->user->queue->end);
-    if (ending == 1)
+    if (ending == 1 && !(turn->place.at.chunk & AT_CHUNK_ON_DISK))
         scribble_in(script, chunk_of(turn), turn->user->shape.home_bytes);
     if (ending == 2)
         at_queue_cancel(turn);

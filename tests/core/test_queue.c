@@ -12,9 +12,11 @@ static at_turn turn_for(at_queue_user *user, at_side side) {
 
 static uint64_t length_of(uint64_t number) { return 8 + scramble(number) % LONGEST; }
 
-static void fill_in(char *payload, uint64_t number) {
-    memset(payload, (int)(number % 251), length_of(number));
-    memcpy(payload, &number, 8);
+static void fill_in(at_turn *turn, char *payload, uint64_t number) {
+    char content[8 + LONGEST];
+    memset(content, (int)(number % 251), sizeof content);
+    memcpy(content, &number, 8);
+    at_chunk_write(turn, payload, content, length_of(number));
 }
 
 static uint64_t number_in(const at_turn *turn) {
@@ -46,7 +48,7 @@ static at_queue_status begin_put(at_turn *turn, at_queue_user *user, uint64_t nu
     turn->growth = (at_growth){AT_CHUNK_PAGE, number % 3 == 0};
     at_queue_status status = begin(turn);
     if (status == AT_QUEUE_OK)
-        fill_in(turn->payload, number);
+        fill_in(turn, turn->payload, number);
     return status;
 }
 
@@ -72,7 +74,7 @@ static at_queue_status begin_return(at_turn *turn, at_queue_user *user, uint64_t
     at_queue_status status = at_queue_begin_return(turn, 1, at_queue_span(length),
                                                    at_queue_charge(&user->shape, length));
     if (status == AT_QUEUE_OK)
-        fill_in(at_queue_add_returned(turn, AT_QUEUE_PICKLE, length), number);
+        fill_in(turn, at_queue_add_returned(turn, AT_QUEUE_PICKLE, length), number);
     return status;
 }
 

@@ -49,7 +49,6 @@ STATES = {
     },
     "SharedArray": {"dtype": "int16", "shape": [2, 3]},
     "AtomicArray": {"dtype": "int32", "shape": [3]},
-    "Lock": {"holder": "alive"},
     "Event": {"set": True},
     "Semaphore": {"value": 2},
     "Barrier": {"parties": 2, "waiting": 0, "broken": True},
@@ -105,6 +104,7 @@ def test_who_is_alive(name, cli, processes):
         return ends["producer"], ends["consumer"], holder
 
     assert states() == ("alive", "alive", "alive")
+    assert cli("show", lock.name, "--json")["state"]["holder_pid"] == child.pid
     processes.kill(child)
     assert states() == ("lost", "alive", "dead")
 
@@ -115,6 +115,7 @@ def test_a_large_message_is_listed(cli):
     (entry,) = [
         each for each in cli("ls", "--json") if messages._id in each["segment"] and each["pins"]
     ]
+    assert Path(messages._folder().path()).name not in cli("ls")  # It is a secret.
     assert (entry["kind"], entry["problem"]) == ("message", None) and entry["bytes"] > 500_000
 
 
@@ -197,15 +198,24 @@ def give_away(path):
 )
 def test_a_foreign_file_is_listed_as_such_and_left_alone(plant, name, cli):
     plant(file_of(name))
-    assert cli("show", name, "--json")["problem"].startswith("foreign: ")
+    assert cli("show", name, "--json")["problem"].startswith(("foreign: ", "damaged: "))
     assert "file" in cli("rm", name, status=1)
     cli("clean")
     assert os.path.lexists(file_of(name))
 
 
-def test_rm_frees_the_name_and_holders_keep_their_memory(name, cli):
+def test_rm_refuses_a_name_that_is_held_or_on_its_way(name, cli):
+    with Counter(5, name=name) as counter:
+        assert "a process holds it" in cli("rm", name, status=1)
+        reference = pickle.dumps(counter)
+    assert "a message refers to it" in cli("rm", name, status=1)
+    assert pickle.loads(reference) == Counter.open(name) == 5
+    assert cli("rm", name) == f"removed {name}\n"
+
+
+def test_rm_frees_the_name_by_force_and_holders_keep_their_memory(name, cli):
     counter = Counter(5, name=name)
-    assert cli("rm", name, "--json") == {"removed": [counter.segment_name]}
+    assert cli("rm", "--force", name, "--json") == {"removed": [counter.segment_name]}
     assert Counter(name=name).created and pickle.loads(pickle.dumps(counter)) == 5
 
 

@@ -424,8 +424,8 @@ def test_a_host_without_dev_shm(tmp_path):
         print(queue.get().value)
     """
     script = 'mount -o remount,ro /dev/shm && exec "$@"'
-    command = with_own_shm("1m", ["sh", "-c", script, "sh", sys.executable, "-c", program])
-    assert run_quietly(command, env=os.environ | {"ATOMICS_DIR": str(tmp_path)}) == "2\n"
+    python = ["env", f"ATOMICS_DIR={tmp_path}", sys.executable, "-c", program]
+    assert run_quietly(with_own_shm("1m", ["sh", "-c", script, "sh", *python])) == "2\n"
 
 
 def test_a_typed_program_still_passes_mypy(tmp_path):

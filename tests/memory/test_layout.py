@@ -90,7 +90,7 @@ def file(name):
 
 @pytest.mark.parametrize("label", UNCHANGED)
 def test_the_bytes_that_are_written(label, name, file, monkeypatch):
-    monkeypatch.setattr(files, "new_nonce", lambda: NONCE)
+    monkeypatch.setattr(paths, "new_segment_nonce", lambda: NONCE)
     KINDS[label].mark(KINDS[label].make(name=name))
     assert file.read_bytes().hex(" ", -8) == golden(label).hex(" ", -8)
 
@@ -102,10 +102,14 @@ def test_the_bytes_that_are_read(label, name, file):
 
 
 def test_the_file_names(name, monkeypatch):
-    monkeypatch.setattr(files, "new_nonce", lambda: NONCE)
+    monkeypatch.setattr(paths, "new_segment_nonce", lambda: NONCE)
     assert Counter(name=name).segment_name == f"atomics.name.{name}"
     inode = Path(FOLDER, f"atomics.name.{name}").stat().st_ino
     assert Path(FOLDER, f"atomics.seg.{NONCE:016x}{inode:x}").exists()
+
+
+def test_an_id_starts_with_its_makers_uid():
+    assert Counter()._id.startswith(f"{os.geteuid():08x}")
 
 
 def test_the_name_of_a_pin(monkeypatch):
@@ -118,7 +122,7 @@ def test_the_name_of_a_pin(monkeypatch):
 
 
 def test_a_name_that_does_not_persist_is_in_the_description(name, file, monkeypatch):
-    monkeypatch.setattr(files, "new_nonce", lambda: NONCE)
+    monkeypatch.setattr(paths, "new_segment_nonce", lambda: NONCE)
     with Counter(name=name, persist=False):
         assert file.read_bytes() == segment(f'"Counter", {{"transient_name": "{name}"}}', bytes(24))
 

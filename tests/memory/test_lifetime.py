@@ -20,6 +20,7 @@ from support import (
     run_quietly,
     shm_files,
     with_own_shm,
+    without_secrets,
 )
 
 import atomics
@@ -212,7 +213,7 @@ def two_queues_inside_each_other(**options):
 def test_queues_that_only_keep_each_other_are_swept(new_files):
     two_queues_inside_each_other()
     left = new_files()
-    assert set(sweep.sweep()) >= left and not new_files()
+    assert set(sweep.sweep()) >= without_secrets(left) and not new_files()
 
 
 @pytest.mark.parametrize("kept_by", ["handle", "name", "pickle", "queue"])
@@ -250,13 +251,13 @@ def test_dropping_queues_and_pins_lists_nobody_elses_files(monkeypatch, new_file
     with monkeypatch.context() as patch:
         forbid_listing_the_folder(patch)
         queues.clear()
-        reclaim.drop_pins(pins.this_process())
+        reclaim.drop_pins(pins.of_this_process())
     assert not new_files()
 
 
 def test_a_child_beside_many_files_of_others_seldom_lists_them(processes, monkeypatch, new_files):
     listings, filenames = Counter(), folder.filenames
-    monkeypatch.setattr(folder, "estimate_files", lambda: 50_000)
+    monkeypatch.setattr(folder, "estimate_files", lambda _: 50_000)
     monkeypatch.setattr(folder, "filenames", lambda: (listings.increment(), filenames())[1])
     for _ in range(20):
         processes.join(processes.start(lambda: (keep_a_counter(), pickle.dumps(Counter()))))
@@ -332,6 +333,7 @@ def test_sending_an_object_whose_file_was_removed_names_the_cause():
     assert counter.increment() == 1
 
 
+@pytest.mark.needs("mapping_locks")
 def test_ten_thousand_counters_need_no_descriptors(new_files):
     source = """
         import atomics, resource

@@ -50,6 +50,8 @@ def test_as_initializer_argument_task_argument_and_result(start_method):
 def test_a_result_that_its_worker_has_dropped(start_method):
     with multiprocessing.get_context(start_method).Pool(1) as pool:
         assert pool.map(Counter, range(5)) == [0, 1, 2, 3, 4]
+        pool.close()
+        pool.join()  # Leaving the block would kill a worker that may still hold its last result.
 
 
 def mark_what_comes(messages):

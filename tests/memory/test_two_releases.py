@@ -1,4 +1,4 @@
-"""Release 0.1.0 and this one, running on one host. `make test-previous` provides the former."""
+"""An earlier release and this one, on one host. `make test-previous` provides the former."""
 
 import os
 import pickle
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(not PREVIOUS, reason="PREVIOUS_PYTHON is not set
 
 
 def previous(source):
-    prelude = "import atomics, pickle, sys\nassert not hasattr(atomics, '_KINDS')\n"
+    prelude = "import atomics, pickle, sys\nassert not hasattr(atomics.Semaphore, 'permit')\n"
     return [PREVIOUS, "-I", "-c", prelude + textwrap.dedent(source)]
 
 
@@ -73,8 +73,13 @@ def test_its_sweep_spares_our_memory(name):
 @pytest.mark.parametrize("kind", ["Queue", "Semaphore"])
 def test_what_it_holds_is_not_migrated(kind, holding, name):
     cls = getattr(atomics, kind)
+    if (
+        run_quietly(previous(f"print(getattr(atomics.{kind}, '_version', 1))"))
+        == f"{cls._version}\n"
+    ):
+        pytest.skip("the two releases have the same layout")
     old = holding(f"held = atomics.{kind}(3, name={name!r})")
-    with pytest.raises(ValueError, match=r"version 1.*older release.*stop those processes"):
+    with pytest.raises(ValueError, match=r"version [12].*older release.*stop those processes"):
         cls.open(name)
     assert old.communicate(timeout=PATIENCE) == ("", "")
     assert not cls(3, name=name).created

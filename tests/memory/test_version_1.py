@@ -135,7 +135,7 @@ def test_a_queue_that_was_shut_down(stored):
     assert list(stored("Queue", "shut-queue")) == ["last"]
 
 
-@pytest.mark.parametrize("step", ["allocate", "link", "pwrite", "remove"])
+@pytest.mark.parametrize("step", ["allocate", "link", "pwrite", "remove_below"])
 def test_a_kill_during_a_migration_loses_nothing(step, stored, processes):
     def victim():
         def watch(frame, event, function):

@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from support import in_own_mounts, python_command, run_python, run_quietly, shm_files
+from support import ROOT, in_own_mounts, python_command, run_python, run_quietly, shm_files
 
 EVERYTHING = """
     import atomics, os
@@ -42,7 +42,7 @@ def test_everything_goes_in_the_stated_folder(tmp_path):
             print(*sorted(name.split(".")[-2] for name in os.listdir(os.environ["ATOMICS_DIR"])))
     """
     before = shm_files()
-    assert run_python(source, env=environment(tmp_path)) == "name roster seg\n"
+    assert run_python(source, env=environment(tmp_path)) == "name roster seg token\n"
     assert shm_files() == before
     listing = run_quietly([sys.executable, "-m", "atomics", "ls"], env=environment(tmp_path))
     assert "gate" in listing
@@ -115,6 +115,21 @@ def test_a_file_system_that_cannot_do_the_job(mount, tmp_path):
     source = REFUSALS + "    import os; assert not os.listdir(os.environ['ATOMICS_DIR'])"
     command = in_own_mounts(f"mount {mount} {tmp_path}", python_command(source))
     check_refusals(run_quietly(command, env=environment(tmp_path)), f"ATOMICS_DIR={tmp_path}")
+
+
+@pytest.mark.needs("seccomp")
+@pytest.mark.parametrize(
+    ("call", "error", "cause"), [("link", "EPERM", "hard links"), ("fcntl", "ENOLCK", "file locks")]
+)
+def test_a_folder_without_links_or_locks_is_refused_at_once(call, error, cause, tmp_path):
+    source = f"""
+        import atomics, errno, os, pytest, seccomp
+        seccomp.refuse({call!r}, errno.{error})
+        with pytest.raises(OSError, match={cause!r}):
+            atomics.Counter()
+    """
+    run_python(source, env=environment(tmp_path), cwd=ROOT / "tests")
+    assert os.listdir(tmp_path) == []
 
 
 def test_opening_in_a_missing_folder_blames_the_folder():

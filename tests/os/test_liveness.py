@@ -12,6 +12,7 @@ from support import FOLDER, PATIENCE, die, eventually, is_running, run_python
 
 from atomics import Counter, Lock, OwnerDied, PeerLost, Queue, Ring
 from atomics._memory import sweep
+from atomics._os.folder import own_token
 
 ROSTER = FOLDER / f".atomics.roster.{os.geteuid()}"
 
@@ -53,6 +54,33 @@ def test_one_of_its_two_locks_is_enough(upset, processes, roster_comes_back):
         lock.acquire(timeout=PATIENCE)
     with pytest.raises(PeerLost):
         ring.consumer().get(PATIENCE)
+
+
+def test_a_process_whose_files_were_cleaned_away_still_lives(processes, roster_comes_back):
+    lock, ready = Lock(), Counter()
+
+    def holder():
+        with lock:
+            os.unlink(FOLDER / f".atomics.token.{own_token():x}")
+            hide_the_roster()
+            ready.increment()
+            signal.pause()
+
+    processes.start(holder)
+    assert ready.wait_at_least(1, PATIENCE)
+    assert not lock.acquire(False)
+
+
+def test_children_that_exit_abruptly_do_not_pile_up_files():
+    lock = Lock()
+    for _ in range(400):
+        if not (pid := os.fork()):
+            with lock:
+                pass
+            os._exit(0)
+        os.waitpid(pid, 0)
+    assert len([*FOLDER.glob(".atomics.token.*")]) < 300
+    sweep.sweep()
 
 
 def test_one_who_closed_its_descriptors_still_sees_who_lives(processes):

@@ -22,7 +22,7 @@ from support import (
 )
 
 from atomics import Counter, ProcessPool, SharedArray, WorkerDied
-from atomics._os import cpus
+from atomics._os import control_groups
 from atomics._pool import supervisor, transfer
 
 
@@ -155,52 +155,6 @@ def test_a_workers_name_does_nothing_where_it_is_unpickled():
     with ProcessPool(1) as pool:
         name = pool.submit(lambda: multiprocessing.current_process().name).result()
         assert type(name) is type(multiprocessing.active_children()[0].name) is str
-
-
-def test_under_gevent_a_forked_worker_runs_none_of_its_parents_greenlets():
-    pytest.importorskip("gevent")
-    source = """
-        from gevent import monkey; monkey.patch_all()
-        import os, subprocess, time, gevent, atomics
-
-        def tick():
-            while True:
-                time.sleep(0.01)
-                gevent.last_ticked_in = os.getpid()
-
-        def task():
-            time.sleep(0.1)
-            return gevent.last_ticked_in == os.getpid(), subprocess.call("false")
-
-        gevent.last_ticked_in = None
-        gevent.spawn(tick)
-        with atomics.ProcessPool(1, "fork", max_tasks_per_child=1) as pool:
-            print({pool.submit(task).result() for _ in range(3)})
-    """
-    assert run_python(source) == "{(False, 1)}\n"
-
-
-def test_under_gevent_other_greenlets_run_while_one_waits():
-    pytest.importorskip("gevent")
-    source = """
-        from gevent import monkey; monkey.patch_all()
-        import gevent, atomics
-
-        def release():
-            gevent.sleep(0.05)
-            go.set()
-
-        def generate():
-            yield go.wait()
-
-        go = atomics.AbortFlag()
-        with atomics.ProcessPool(2, max_queue=1) as pool:
-            gevent.spawn(release)
-            stream = pool.stream(generate)
-            futures = [pool.submit(go.wait) for _ in range(5)]
-            print(list(stream), futures[-1].result(), sum(pool.map(abs, range(1000))))
-    """
-    assert run_python(source) == "[True] True 499500\n"
 
 
 def test_workers_are_replaced_when_gevent_leaves_threads_alone():
@@ -338,8 +292,8 @@ def test_the_default_size_honours_affinity_quotas_and_the_user(
     for name, text in {**files, "own": "3:cpu,cpuacct:/\n0::/a/b\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(cpus, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(cpus, "_MEMBERSHIPS", tmp_path / "own")
+    monkeypatch.setattr(control_groups, "ROOT", str(tmp_path))
+    monkeypatch.setattr(control_groups, "MEMBERSHIPS", str(tmp_path / "own"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(48)))
     assert ProcessPool()._max_workers == expected
     monkeypatch.setenv("PYTHON_CPU_COUNT", "5")

@@ -1,8 +1,11 @@
 """Two producers and two consumers. They work in bursts, so that the queue keeps growing, shrinking
 and overflowing to disk. Some messages hold a shared object."""
 
+import glob
 import os
 import time
+
+from support import FOLDER
 
 from atomics import Counter, Queue
 from atomics._channels.queue import growth
@@ -24,9 +27,13 @@ def overflow_now_and_then():
 def require_nothing_spare(queue):
     """Even while the queue is held, a sweep has to find whatever the kills have left."""
     sweep.sweep()
-    strays = [pin.filename for pin in pins.of(queue._id) if pin.target != overflow.TARGET]
+    strays = [
+        pin.filename
+        for pin in pins.among(os.listdir(FOLDER), queue._id)
+        if pin.target != overflow.TARGET
+    ]
     require(not strays, f"leaked: {strays}")
-    require(not os.path.exists(queue._overflow_folder), f"leaked: {queue._overflow_folder}")
+    require(not (on_disk := glob.glob(f"{queue._overflow_stem}*")), f"leaked: {on_disk}")
 
 
 def play(this):

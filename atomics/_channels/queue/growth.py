@@ -6,8 +6,8 @@ import errno
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ..._memory import overflow, pins, sweep
-from ..._os import disk, files, folder
+from ..._memory import overflow, sweep
+from ..._os import disk, folder, room
 from ..._os.native import lib
 
 if TYPE_CHECKING:
@@ -41,24 +41,25 @@ def next_chunk_bytes(last_chunk: int, message_bytes: int) -> int:
 def _places(least: int, preferred: int, backlog: int) -> list[tuple[int, bool]]:
     """Sizes to try, and whether on disk. A backlog takes no more shared memory than it leaves,
     unless the disk is full. Even then it leaves half of the reserve, so that others can move."""
-    free, reserve = folder.free_bytes(), min(folder.total_bytes() / 4, LARGEST_RESERVE)
+    free, total, _ = room.measure(folder.path())
+    reserve = min(total / 4, LARGEST_RESERVE)
     spare = free - max(reserve, backlog)
     places = [(size, False) for size in (preferred, least) if size <= spare]
     places += (preferred, True), (least, True)
-    if not backlog or least <= free - reserve / 2:
+    if least <= free - (reserve / 2 if backlog else 0):
         places.append((least, False))
     return places
 
 
-def _prepare(target: Queue, path: str, size: int, on_disk: bool) -> int:
+def _prepare(target: Queue, size: int, on_disk: bool) -> int:
     """Make the chunk's folder. Returns 0, or a negated errno."""
     try:
-        if on_disk:
-            overflow.make_folder(path, target._id)
-        else:
-            files.ensure_own_folder(path)
+        if not on_disk:
+            target._folder().make()
+            return 0
+        path = overflow.make_folder(target._folder_on_disk(), target._folder())
         # Merely trying would fill the file system for others, for a moment.
-        return -errno.ENOSPC if size > disk.free_bytes(path) else 0
+        return -errno.ENOSPC if size > room.measure(path).free else 0
     except OSError as error:
         if error.errno is None or error.filename is None:  # A signal handler has raised it.
             raise
@@ -66,16 +67,34 @@ def _prepare(target: Queue, path: str, size: int, on_disk: bool) -> int:
 
 
 def _try_place(target: Queue, size: int, on_disk: bool, attempt: Attempt) -> int:
-    path = target._overflow_folder if on_disk else target._pins_folder
+    home = target._folder_on_disk() if on_disk else target._folder()
     try:
         for _ in range(_FOLDER_TRIES):
-            status = _prepare(target, path, size, on_disk) or attempt(size, on_disk)
+            status = _prepare(target, size, on_disk) or attempt(size, on_disk)
             if status != -errno.ENOENT:
                 break
         return status
     finally:
-        files.remove_folder_if_empty(path)
-        pins.tidy(target._id)
+        home.tidy()
+        del home  # Otherwise a traceback would keep the memory.
+
+
+def _cannot_grow(target: Queue, least: int, failures: dict[bool, int]) -> OSError:
+    """`failures` has the errno of each place that was tried, by whether it is on disk."""
+    refusals = [number for number in failures.values() if number in (errno.EACCES, errno.EPERM)]
+    if failures.get(False, errno.ENOSPC) == errno.ENOSPC:
+        in_memory = str(room.measure(folder.path()))
+    else:
+        in_memory = f"refuses them ({disk.describe(failures[False])})"
+    on_disk = disk.describe(failures.get(True, errno.ENOSPC))
+    remedy = "let this process's user write there" if refusals else "make room in one"
+    return OSError(
+        refusals[0] if refusals else errno.ENOSPC,
+        f"the queue needs {least} more bytes, but shared memory ({folder.path()}) {in_memory}, and "
+        f"its overflow folder on disk ({target._overflow_stem}) cannot take them either "
+        f"({on_disk}): {remedy}, or wait for receivers to catch up. TMPDIR, where a queue is "
+        "created, chooses the disk",
+    )
 
 
 def with_new_chunk(
@@ -84,7 +103,7 @@ def with_new_chunk(
     """Make the attempt in each place until one has room, and return its status."""
     least = content_bytes + lib.at_queue_layout.record_overhead
     sweep.sweep_for(least)
-    problem = ""
+    failures = {}
     for swept in False, True:
         if swept:
             sweep.sweep()
@@ -93,12 +112,5 @@ def with_new_chunk(
                 return status
             if -status in _NOT_THE_PLACES_FAULT:
                 raise OSError(-status, disk.describe(-status))
-            if on_disk:
-                problem = disk.describe(-status)
-    raise OSError(
-        errno.ENOSPC,
-        f"the queue needs {least} more bytes, but shared memory ({folder.path()}) has "
-        f"{folder.free_bytes()} free, and its overflow folder on disk ({target._overflow_folder}) "
-        f"cannot take them either ({problem}): make room in one, or bound the queue. TMPDIR, where "
-        "a queue is created, chooses the disk",
-    )
+            failures[on_disk] = -status
+    raise _cannot_grow(target, least, failures)

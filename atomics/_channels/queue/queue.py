@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from ..._codec.message import Parcel, SharingPacker, import_stable, pack
 from ..._errors import Closed, Corrupt
-from ..._memory import overflow, pins, reclaim
+from ..._memory import overflow, paths, pins, reclaim
 from ..._memory.header import Header, Traits, map_payload
 from ..._memory.options import integer_from, whole_number
 from ..._memory.segments import prepare_process
 from ..._memory.shared import ClosesOnExit, Origin, State
+from ..._memory.shared_folder import NAMES_BYTES, SharedFolder
 from ..._naming import public
-from ..._os import disk
+from ..._os import disk, files
 from ..._os.native import core, lib, pointer
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
-from ..._wait.gates import Bell, Gate, Steps
+from ..._wait.gates import Bell, Gate, LineBell, Steps
 from ..ring.capacity import capacity_rule, checked_capacity
-from . import transit, version_1
+from . import transit, version_1, version_2
 from .receiving import Taken, load, load_batch, taking
 from .sending import frozen, send, sending, sending_all
 from .shrinking import shrink_later
@@ -80,13 +81,13 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
     __slots__ = ()
     _kind = "Queue"
-    _version = 2
+    _version = 3
     _trait_rules: ClassVar = {
         "maxsize": integer_from(0, sys.maxsize),
         "capacity_bytes": lambda value: value is None or _is_capacity(value),
         "overflow_prefix": lambda value: value is None or (value[0] == "/" and "\0" not in value),
     }
-    _owns_pins = True
+    _folders_at = _LAYOUT.folders
 
     def __init__(
         self,
@@ -103,22 +104,28 @@ class Queue(ClosesOnExit, core.Queue[T]):
             stated["capacity_bytes"] = checked_capacity(capacity_bytes, MIN_CAPACITY)
         defaults = {"maxsize": 0, "capacity_bytes": None, "overflow_prefix": overflow.new_prefix()}
         self._create(name, persist, stated, defaults)
-        overflow.record_early_if_long(self._overflow_folder, self._id)
+        if overflow.needs_early_record(self._overflow_stem):
+            overflow.record(self._overflow_stem, self._folder())
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
         return int(_LAYOUT.bytes) + _home_bytes(traits)
 
     @classmethod
-    def _migrate(cls, payload: core.Memory, old: Header) -> None:
-        version_1.migrate(payload, _home_bytes(old.traits))
+    def _migrate(cls, payload: core.Memory, old: Header) -> list[files.Parts]:
+        if old.version == 1:
+            version_1.migrate(payload, _home_bytes(old.traits))
+        return version_2.link_files(cls.__new__(cls)._bind_to(payload, Origin(old.traits, old)))
 
     def _configure(self, traits: Traits) -> None:
         import_stable()
-        folders = disk.fsencode(self._pins_folder), disk.fsencode(self._overflow_folder)
+        stems = (
+            disk.fsencode(paths.path_of(paths.FOLDER + self._id)),
+            disk.fsencode(self._overflow_stem),
+        )
         bounds = traits.get("capacity_bytes") or 0, traits["maxsize"]
         old = _is_from_version_1(traits)
-        self._shape(_home_bytes(traits), *bounds, old, folders, SharingPacker.rules)
+        self._shape(_home_bytes(traits), *bounds, old, stems, SharingPacker.rules)
 
     @property
     def maxsize(self) -> int:
@@ -131,13 +138,17 @@ class Queue(ClosesOnExit, core.Queue[T]):
         return self._origin.traits.get("capacity_bytes")
 
     @property
-    def _pins_folder(self) -> str:
-        return pins.path(self._id, 0, "").rpartition("/")[0]
-
-    @property
-    def _overflow_folder(self) -> str:
+    def _overflow_stem(self) -> str:
         prefix = self._origin.traits.get("overflow_prefix") or f"{disk.DEFAULT}/atomics.1."
         return prefix + self._id
+
+    def _folder(self, disk_stem: str = "") -> SharedFolder:
+        """Where its pins and chunks are."""
+        names = core.Memory(self._memory, _LAYOUT.folders, NAMES_BYTES)
+        return SharedFolder(self._id, names, disk_stem)
+
+    def _folder_on_disk(self) -> SharedFolder:
+        return self._folder(self._overflow_stem)
 
     def _fill(self) -> Fill:
         return Fill(*self._measure())
@@ -148,23 +159,25 @@ class Queue(ClosesOnExit, core.Queue[T]):
         return Corrupt("the queue's header or next record is damaged: something else wrote over it")
 
     def _chunk_error(self, number: int, on_disk: bool) -> Exception:
-        """Why a chunk could not be mapped. Its messages are still in the queue."""
-        reason = disk.describe(number)
+        """Why a chunk could not be mapped or written. Its messages are still in the queue."""
+        reason, place = disk.describe(number), self._folder_on_disk() if on_disk else self._folder()
         if number in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
             return OSError(number, reason)
-        if on_disk and overflow.was_ever_made(self._id):
+        if number in (errno.ENOSPC, errno.EDQUOT):
+            return OSError(number, f"the queue's overflow folder is full ({reason})", place.stem)
+        if isinstance(OSError(number, ""), PermissionError) or (on_disk and place.was_ever_made()):
             return OSError(
                 number,
-                f"part of the queue is in its overflow folder, which this process cannot use "
-                f"({reason}): give it access, or discard its messages by shutdown(immediate=True)",
-                self._overflow_folder,
+                f"part of the queue is in {'its overflow' if on_disk else 'a'} folder that this "
+                f"process cannot use ({reason}): give it access. No message has been taken",
+                place.stem,
             )
-        return Corrupt(f"part of the queue is damaged or gone ({reason}): see {self._pins_folder}")
+        return Corrupt(f"part of the queue is damaged or gone ({reason}): see {place.stem}.*")
 
     def _gates(self, side: int, spin: bool = False) -> tuple[Bell, Bell]:
         """Where one side waits for the other, and for its own lock."""
         # Senders are not rivals, because room for one message may not fit another.
-        other = Bell(self, _LAYOUT.moved[1 - side], rivals=side == lib.AT_CONSUMER, spins=spin)
+        other = LineBell(self, _LAYOUT.moved[1 - side], rivals=side == lib.AT_CONSUMER, spins=spin)
         return other, _SideLock(self, _LAYOUT.lock_bell[side], rivals=True)
 
     def _is_ready(self) -> bool:
@@ -299,8 +312,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         lib.at_queue_shut(pointer(self))
         if immediate:
             run(self._discarding(), None, None)
-            with transit.open_file(self) as fd:
-                reclaim.drop(transit.strays(self, fd))
+            reclaim.drop(transit.strays(self, is_held=True))
 
     def close(self) -> None:
         """End this handle. The queue lasts as long as another handle, a pickle or its name."""
@@ -319,11 +331,12 @@ class Queue(ClosesOnExit, core.Queue[T]):
         cls._check(header, "it")
         prepare_process()
         memory = map_payload(fd, header, writable=True)
-        return transit.strays(cls.__new__(cls)._bind_to(memory, Origin(header.traits, header)), fd)
+        queue = cls.__new__(cls)._bind_to(memory, Origin(header.traits, header))
+        return transit.strays(queue, files.is_held(fd))
 
     def _stored_fill(self) -> Fill:
         """As `_fill`, also before a migration."""
-        if (header := self._origin.header) is None or header.version == self._version:
+        if (header := self._origin.header) is None or header.version > 1:
             return self._fill()
         old = version_1.read_indices(self._memory, _home_bytes(header.traits))
         return Fill(old.messages, old.used_bytes, 0, 0, False, old.shut)
@@ -337,7 +350,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         return {
             "messages": fill.messages,
             "used_bytes": fill.used_bytes,
-            "disk_bytes": overflow.used_bytes(self._overflow_folder),
+            "disk_bytes": overflow.used_bytes(self._overflow_stem, self._id),
             "shut_down": fill.shut,
         }
 

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..._codec.message import Message
 from ..._codec.parcel import Parcel, load_sections, take_over_pins
 from ..._errors import Closed
-from ..._memory import paths
-from ..._os import files
+from ..._os import files, folder
 from ..._os.native import core, lib
 from ..._wait.drivers import run
 from ..._wait.gates import Steps
@@ -38,18 +37,19 @@ def load(taken: Taken) -> Any:
 
 def _take_with_files(source: Queue, ready_up_to: int) -> Taken | int:
     """If descriptors are short, this raises before the message is taken."""
-    with transit.open_file(source) as fd:
-        transit.announce(fd)
+    home = source._folder()
+    with folder.opened() as fd:
+        transit.announce(source, fd)
         with ExitStack() as spare:
             for _ in range(_DESCRIPTORS_TO_LOAD):
-                spare.enter_context(transit.open_file(source))
+                spare.enter_context(folder.opened())
         taken: Taken | int = source._take(0, ready_up_to)
         if not isinstance(taken, tuple):
             return taken
         kind, sections = taken
         if kind < lib.AT_QUEUE_SKIP:
-            kind, sections = lib.AT_QUEUE_PARCEL, version_1.sections(source._id, *taken)
-        return kind, sections, *take_over_pins(sections, source._id)
+            kind, sections = lib.AT_QUEUE_PARCEL, version_1.sections(home, *taken)
+        return kind, sections, *take_over_pins(sections, home)
 
 
 def taking(source: Queue, spin: bool = False) -> Steps[Taken]:
@@ -139,11 +139,11 @@ def _fill_batch(source: Queue, batch: list[Taken], objects: list[Any], limit: in
             return
 
 
-def _can_put_back(source: Queue, first: Taken) -> bool:
+def _can_put_back(first: Taken) -> bool:
     """That takes a descriptor, and a message that can be loaded a second time."""
     if isinstance(first, tuple) and first[0] == lib.AT_QUEUE_PARCEL_ONCE:
         return False
-    with files.ignoring_failure, core.Descriptor(paths.segment_path(source._id), 0):
+    with files.ignoring_failure, folder.opened():
         return True
     return False
 
@@ -151,7 +151,7 @@ def _can_put_back(source: Queue, first: Taken) -> bool:
 def load_batch(source: Queue, first: Taken, limit: int) -> list[Any]:
     """Whatever this has taken and does not return goes back to the front of the queue."""
     objects, batch = [load(first)], [first]
-    if limit == 1 or source.empty() or not _can_put_back(source, first):
+    if limit == 1 or source.empty() or not _can_put_back(first):
         return objects
     try:
         # On Python 3.13, an interrupt at the end of a loop written here would skip the handler.

@@ -11,6 +11,7 @@ from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
 from ..._codec.message import Message, Parcel, pack
+from ..._os import folder
 from ..._os.native import lib, pointer
 from ..._wait.drivers import run, seconds
 from ..._wait.gates import TURN, Bell, Steps
@@ -61,17 +62,17 @@ def _with_pins(
     parcels = [each for each in messages if isinstance(each, Parcel) and each.segments]
     if not parcels:
         return attempt()
-    before = tally[0]
-    with transit.open_file(target) as fd:
-        transit.announce(fd)
+    before, home = tally[0], target._folder()
+    with folder.opened() as fd:
+        transit.announce(target, fd)
         try:
             for parcel in parcels:
-                parcel.pin(target._id)
+                parcel.pin(home)
             return attempt()
         finally:
             if tally[0] == before:
                 for parcel in parcels:
-                    parcel.unpin(target._id)
+                    parcel.unpin(home)
 
 
 def _append(target: Queue, message: Message, tally: Tally, waiting_since: int) -> int:

@@ -64,25 +64,24 @@ def migrate(payload: core.Memory, capacity: int) -> None:
     _END.pack_into(payload, head, 0, 0, 0, 0, 0, start)
 
 
-def _read_file(owner: str, record: bytes) -> bytearray:
-    nonce = int.from_bytes(record[: _WORD.size], "little")
-    path = pins.path(owner, nonce, pins.MESSAGE)
+def _read_file(home: pins.Folder, record: bytes) -> bytearray:
+    name = pins.filename(int.from_bytes(record[: _WORD.size], "little"), pins.MESSAGE)
     try:
-        descriptor = files.open_own(path, writable=False)
+        descriptor = files.open_own(f"{home.path()}/{name}", False, maker=0)
     except FileNotFoundError:
-        raise Corrupt(f"the file of a large message has been removed: {path}") from None
+        raise Corrupt(f"the file of a large message has been removed: {name}") from None
     with descriptor as fd, open(fd, "rb", closefd=False) as file:
-        pins.remove(owner, nonce, pins.MESSAGE)
+        pins.remove(home, name)
         content = core.blank(files.fstat(fd).st_size)
         file.readinto(content)
     return content
 
 
-def sections(owner: str, kind: int, record: Any) -> list[Any]:
+def sections(home: pins.Folder, kind: int, record: Any) -> list[Any]:
     """An old record as the sections of a present-day parcel."""
     if kind == lib.AT_QUEUE_OLD_PICKLE:
         return as_sections(b"", record, [])
-    content = _read_file(owner, record) if kind == lib.AT_QUEUE_OLD_FILE else record
+    content = _read_file(home, record) if kind == lib.AT_QUEUE_OLD_FILE else record
     start = 4 + int.from_bytes(content[:4], "little")
     nonce, identities, pickle_bytes, sizes = pickle.loads(content[4:start])
     data, start, buffers = content[start : start + pickle_bytes], start + pickle_bytes, []

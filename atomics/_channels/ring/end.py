@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
@@ -39,6 +40,13 @@ def _dtypes() -> Any:
     return import_module("..._values.dtypes", __package__)
 
 
+def import_while_possible() -> None:
+    """A process that drops root may be unable to read modules by the time of its first array."""
+    if "numpy" in sys.modules and lib.at_os_was_root():
+        array_format()
+        _dtypes()
+
+
 def probe_role(ring: core.Handle, side: int) -> tuple[int, int]:
     """The role's at_status, and a number that changes with every claim."""
     generation = ffi.new("uint32_t *")
@@ -74,8 +82,8 @@ class End(AwaitsPeer, Native, core.End):
         if status == lib.AT_MISMATCH:
             return RoleTaken(
                 f"an end of {ring} was claimed by a process that does not share our "
-                f"{folder.path()}, so we cannot tell whether it lives: set {folder.VARIABLE} to "
-                "one folder that all its users share. If that process has gone, zero the buffer"
+                f"{folder.path()}, so we cannot tell whether it lives. To use one folder, "
+                f"{folder.HOW_TO_MOVE}. Zero the buffer before they start, to free the end"
             )
         if status == lib.AT_CLOSED:
             return Closed(f"the {peer} has closed {ring}", self)

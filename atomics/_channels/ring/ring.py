@@ -14,7 +14,7 @@ from ..._os.native import LAYOUT, lib, pointer
 from ..roles import ROLE_STATES
 from .capacity import capacity_rule, checked_capacity, damaged, measure
 from .consumer import Consumer
-from .end import ROLES, probe_role
+from .end import ROLES, import_while_possible, probe_role
 from .producer import Producer
 
 DEFAULT_CAPACITY = 1 << 20
@@ -76,6 +76,9 @@ class Ring(ClosesOnExit):
     @classmethod
     def _size(cls, traits: Traits) -> int:
         return int(LAYOUT.ring_bytes + traits["capacity_bytes"])
+
+    def _configure(self, traits: Traits) -> None:
+        import_while_possible()
 
     @property
     def capacity_bytes(self) -> int:

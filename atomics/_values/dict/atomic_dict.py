@@ -176,6 +176,7 @@ class AtomicDict(ClosesOnExit, core.Dict[K, V], Mapping[K, V]):
         raise OSError(
             errno.ENOSPC,
             f"{self._label()} has {room} bytes of room for an entry of {needed}, and a "
-            f"capacity_bytes of {self.capacity_bytes}: remove entries, or make a larger one"
-            + ("" if self.evict else " or one with evict=True"),
+            f"capacity_bytes of {self.capacity_bytes}: remove entries. A dict that is larger"
+            + ("" if self.evict else ", or has evict=True,")
+            + " needs a new name, and starts empty",
         )
