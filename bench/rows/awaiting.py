@@ -1,9 +1,11 @@
-"""Waiting from asyncio."""
+"""Waiting from asyncio, and from greenlets."""
 
 import asyncio
 import time
+import warnings
 from collections.abc import AsyncIterable, Awaitable, Callable
 from functools import partial
+from importlib import import_module
 from statistics import median
 from typing import Any
 
@@ -16,6 +18,7 @@ from atomics import Queue, Ring
 
 GAP = 0.001  # long enough for the loop to fall asleep
 WARM_UP = 10
+HUBS = "gevent", "eventlet"
 MESSAGE = b"m" * 64
 
 
@@ -23,8 +26,22 @@ def in_executor(queue: Any) -> Awaitable[Any]:
     return asyncio.get_running_loop().run_in_executor(None, queue.get)
 
 
-def wake_latency(make: Callable[[], Any], get: Callable[[Any], Awaitable[float]]) -> float:
-    """The median time from just before `put` until the awaiting task runs."""
+def in_task(get: Callable[[Any], Awaitable[float]], queue: Any, count: int) -> list[float]:
+    async def receive() -> list[float]:
+        return [-await get(queue) + time.monotonic() for _ in range(count)]
+
+    return asyncio.run(receive())
+
+
+def in_greenlet(library: str, queue: Any, count: int) -> list[float]:
+    with warnings.catch_warnings(action="ignore"):
+        spawn = import_module(library).spawn  # Other rows must run without it.
+    job = spawn(lambda: [-queue.get() + time.monotonic() for _ in range(count)])
+    return job.get() if library == "gevent" else job.wait()
+
+
+def wake_latency(make: Callable[[], Any], receive: Callable[[Any, int], list[float]]) -> float:
+    """The median time from just before `put` until the waiting task or greenlet runs."""
     queue = make()
 
     def send(count: int) -> None:
@@ -32,13 +49,14 @@ def wake_latency(make: Callable[[], Any], get: Callable[[Any], Awaitable[float]]
             time.sleep(GAP)
             queue.put(time.monotonic())
 
-    async def receive(count: int) -> list[float]:
-        return [-await get(queue) + time.monotonic() for _ in range(count)]
-
-    with Team(lambda: send, lambda: lambda count: asyncio.run(receive(count))) as team:
+    with Team(lambda: send, lambda: partial(receive, queue)) as team:
+        team.run(WARM_UP)
         _, (_, latencies) = team.run(WARM_UP + effort.of(200))
     assert min(latencies) > 0
     return median(latencies[WARM_UP:])
+
+
+asyncio_wake = partial(wake_latency, Queue, partial(in_task, Queue.get_async))
 
 
 async def _delays_beside(stream: AsyncIterable[bytes], count: int) -> list[float]:
@@ -88,10 +106,26 @@ ROWS = [
         "An awaited get, woken by another process",
         duration,
         [
-            Contender("Queue", partial(wake_latency, Queue, Queue.get_async), "ours"),
-            Contender("mp.Queue in executor", partial(wake_latency, FORK.Queue, in_executor)),
+            Contender("Queue", asyncio_wake, "ours"),
+            Contender(
+                "mp.Queue in executor",
+                partial(wake_latency, FORK.Queue, partial(in_task, in_executor)),
+            ),
         ],
         [Ratio(1)],
+    ),
+    Row(
+        "greenlet_wake",
+        "A greenlet's get, woken by another process",
+        duration,
+        [
+            *(
+                Contender(name, partial(wake_latency, Queue, partial(in_greenlet, name)), "ours")
+                for name in HUBS
+            ),
+            Contender("asyncio", asyncio_wake, "reference"),
+        ],
+        [Ratio(1, "asyncio", name) for name in HUBS],
     ),
     Row(
         "async_fairness",
