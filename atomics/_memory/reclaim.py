@@ -51,12 +51,13 @@ def _reclaim_owner(segment_id: str, header: Header | None = None) -> tuple[bool,
         with file as fd:  # The file says where its pins are, and can still be read once removed.
             header = header or read_header(fd, "")
             removed, cls = reclaim(segment_id), kinds.class_of(header.kind)
-            if cls is None or cls._folders_at is None or not pins.owner_is_gone(segment_id):
+            if cls is None or cls._folders_at is None or (not removed and files.lexists(path)):
                 return removed, []
             if header.version != cls._version:
                 return removed, pins.among(folder.filenames(), segment_id)
             names = files.pread(fd, NAMES_BYTES, header.payload_offset + cls._folders_at)
-            return removed, _all_of(SharedFolder(segment_id, names.ljust(NAMES_BYTES, b"\0")))
+            is_named = len(names) == NAMES_BYTES and any(names)
+            return removed, _all_of(SharedFolder(segment_id, names)) if is_named else []
     return reclaim(segment_id), []  # A sweep will find any pins.
 
 
@@ -72,7 +73,8 @@ def let_go(header: Header) -> None:
         reclaim(header.id)
         return
     with files.ignoring_failure:  # A sweep will finish the work.
-        drop(_reclaim_owner(header.id, header)[1])
+        if owned := _reclaim_owner(header.id, header)[1]:
+            drop(owned)
 
 
 def _drop_each(waiting: list[Pin], removed: list[str]) -> None:

@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
 
 from .files import ignoring_failure
 
@@ -21,11 +20,6 @@ _MEMORY_FILES = {
     1: ("limit_in_bytes", "usage_in_bytes", ("total_active_file", "total_inactive_file")),
     2: ("max", "current", ("active_file", "inactive_file", "slab_reclaimable")),
 }
-
-
-class MemoryLimit(NamedTuple):
-    limit: int
-    used: int  # This leaves out what the kernel can reclaim.
 
 
 def _read(path: str) -> str:
@@ -59,7 +53,8 @@ def cpu_quotas() -> Iterator[float]:
                 yield quota / period
 
 
-def memory_limits() -> Iterator[MemoryLimit]:
+def memory_limits() -> Iterator[tuple[int, int]]:
+    """Each limit, and how much of it is in use and cannot be reclaimed."""
     for version, folder in _folders(ROOT, _read(MEMBERSHIPS), "memory"):
         limit_file, usage_file, caches = _MEMORY_FILES[version]
         limit = _number(_read(f"{folder}/memory.{limit_file}"), _UNLIMITED)
@@ -68,7 +63,7 @@ def memory_limits() -> Iterator[MemoryLimit]:
             counts = dict(line.partition(" ")[::2] for line in lines)
             cached = sum(_number(counts.get(name, ""), 0) for name in caches)
             used = _number(_read(f"{folder}/memory.{usage_file}"), 0)
-            yield MemoryLimit(limit, max(used - cached, 0))
+            yield limit, max(used - cached, 0)
 
 
 def _number(text: str, otherwise: int) -> int:

@@ -1,7 +1,6 @@
 """The folder on disk that takes what shared memory cannot spare room for."""
 
 import os
-import zlib
 from functools import lru_cache
 from os import fsencode, readlink, symlink
 from os import strerror as describe
@@ -31,6 +30,8 @@ def temporary_folder() -> str:
 @lru_cache(1)
 def shared_memory_identity() -> str:
     """Hosts and containers can share a disk without sharing their shared memory."""
+    import zlib  # Only queues need it.
+
     status = os.stat(folder.path())
     identity = fsencode(f"{os.uname().nodename} {status.st_dev} {status.st_ino}")
     return f"{zlib.crc32(identity):08x}"

@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-import struct
 from contextlib import suppress
 from os import fstat, geteuid, link, lstat, pread, pwrite, rename
 from os import stat_result as Status
@@ -18,10 +17,6 @@ _FILE_MODE, _FOLDER_MODE = 0o600, 0o700
 _RETRY_SECONDS = 0.0002
 _FROM_HERE = -100  # AT_FDCWD
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY
-
-# The kernel's form of an access control list has a version, and then (tag, rights, id) in order.
-_ACL, _ACL_HEADER, _ACL_ENTRY = "system.posix_acl_access", b"\2\0\0\0", struct.Struct("<HHI")
-_OWNER, _NAMED_USER, _GROUP, _MASK, _OTHERS, _READ_WRITE = 1, 2, 4, 16, 32, 6
 
 # In place of a file's maker, this lets root open what any user has made.
 ANYONE = -1
@@ -184,24 +179,6 @@ def share_with_holders(path: str) -> None:
     if lib.at_os_was_root():
         with open_own(path) as fd:
             os.fchmod(fd, 0o666)
-
-
-def let_user_in(path: str, user: int) -> None:
-    """Add a user to the file's access control list."""
-    with open_own(path) as fd:
-        users = {user}
-        with ignoring_failure:  # It has no list yet.
-            entries = _ACL_ENTRY.iter_unpack(os.getxattr(fd, _ACL)[len(_ACL_HEADER) :])
-            users |= {who for tag, _, who in entries if tag == _NAMED_USER}
-        named = [(_NAMED_USER, _READ_WRITE, who) for who in sorted(users)]
-        rules = [
-            (_OWNER, _READ_WRITE, 0),
-            *named,
-            (_GROUP, 0, 0),
-            (_MASK, _READ_WRITE, 0),
-            (_OTHERS, 0, 0),
-        ]
-        os.setxattr(fd, _ACL, _ACL_HEADER + b"".join(_ACL_ENTRY.pack(*rule) for rule in rules))
 
 
 def list_if_there(path: str) -> list[str]:

@@ -12,7 +12,7 @@ from .._channels.ring.ring import Ring
 from .._codec.message import Parcel, pack
 from .._errors import Closed, PeerLost
 from .._memory import paths, reclaim, sweep
-from .._os import files, folder, launch
+from .._os import access, files, folder, launch
 from .._os import worker as system
 from . import worker
 from .calls import CallPacker
@@ -101,7 +101,7 @@ class WorkerProcess:
 
     def admit_to(self, segment_id: str, user: int) -> None:
         with files.ignoring_failure:  # The worker's second try then raises.
-            files.let_user_in(paths.segment_path(segment_id), user)
+            access.let_user_in(paths.segment_path(segment_id), user)
         self.answer(b"")
 
     def send(self, parcel: Parcel) -> None:

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator
-from contextlib import closing
 from functools import partial
 from sys import modules
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
-from .._os import greenlets
+from .._os.greenlets import current_hub, take_turn
 from .._os.hubs import Hub
 from .._os.native import core
 from . import watcher
@@ -127,28 +126,28 @@ async def _wait_in(
     loop: Any, steps: Steps[T], gate: Gate, deadline: float, abort: Abort | None
 ) -> T:
     place = Place(loop)
+    sleeps = _sleeps(steps, gate, deadline, abort, place)
     try:
-        with closing(_sleeps(steps, gate, deadline, abort, place)) as sleeps:
-            sleep = next(sleeps)
-            while True:
-                woken = -1
-                if sleep is not None:
-                    if loop is None:
-                        raise RuntimeError("this call has to wait, and no asyncio loop is running")
-                    future = loop.create_future()
-                    place.future = future if place.is_waiting_its_turn else None
-                    woken = await watcher.sleep(*sleep, loop, future)
-                elif isinstance(loop, Hub):
-                    greenlets.take_turn()
-                else:
-                    await watcher.take_turns()
-                sleep = None
-                sleep = sleeps.send(woken)
+        sleep = next(sleeps)
+        while True:
+            woken = -1
+            if sleep is not None:
+                if loop is None:
+                    raise RuntimeError("this call has to wait, and no asyncio loop is running")
+                future = loop.create_future()
+                place.future = future if place.is_waiting_its_turn else None
+                woken = await watcher.sleep(*sleep, loop, future)
+            elif isinstance(loop, Hub):
+                take_turn()
+            else:
+                await watcher.take_turns()
+            sleep = sleeps.send(woken)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     finally:
         sleep = None  # A traceback would keep the memory.
         try:
+            sleeps.close()
             place.leave()
         finally:  # After a Ctrl-C the rest of the line would wait for ever.
             place.leave()
@@ -156,18 +155,21 @@ async def _wait_in(
 
 def run(steps: Steps[T], timeout: float | None, abort: Abort | None) -> T:
     deadline = deadline_for(timeout, abort)
+    sleeps: Any = steps
     try:
         gate = next(steps)
         # A call that is not meant to wait may be made where other greenlets must not come in.
-        if "greenlet" in modules and deadline > monotonic() and (hub := greenlets.current_hub()):
-            _wait_in(hub, steps, gate, deadline, abort).send(None)  # It ends in StopIteration.
-        with closing(_sleeps(steps, gate, deadline, abort, None)) as sleeps:
-            woken = core.sleep(*next(sleeps))  # type: ignore[misc]
+        if "greenlet" not in modules or deadline <= monotonic() or not (hub := current_hub()):
+            sleeps = _sleeps(steps, gate, deadline, abort, None)
+            woken = core.sleep(*next(sleeps))
             while True:
-                woken = core.sleep(*sleeps.send(woken))  # type: ignore[misc]
+                woken = core.sleep(*sleeps.send(woken))
+        _wait_in(hub, steps, gate, deadline, abort).send(None)
+        raise AssertionError("a hub never suspends a coroutine")
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     finally:
+        sleeps.close()
         steps.close()
 
 

@@ -22,7 +22,7 @@
 _Atomic uint64_t at_own_token;
 /* These are written while forks are held, and published by at_own_token. */
 static at_os_kept folder = {.fd = -1};
-static at_os_keeper roster, own_file;
+static at_os_keeper roster = {.file.fd = -1}, own_file;
 static char roster_path[AT_OS_PATH_BYTES], own_path[AT_OS_PATH_BYTES];
 
 /* The inherited locks would make a dead parent look alive. */
@@ -197,27 +197,16 @@ static bool look_for(uint64_t token) {
            is_on_roster(token);
 }
 
-/* Opening a file is slow. So for a moment after a token was seen alive, its lock on the folder is
- * believed. Someone who imitates that lock only delays the news of a death by that moment. */
-#define SIGHTINGS 61
-#define MOMENT_SHIFT 26 /* about 67 ms */
-static _Atomic uint64_t sightings[SIGHTINGS];
-
 bool at_token_alive(uint64_t token) {
     if (token <= AT_TOKEN_DEAD || token >> AT_TOKEN_BITS)
         return false;
     uint64_t own = at_token_peek();
     if (token == own) /* A lock cannot be seen through the descriptor that holds it. */
         return true;
-    _Atomic uint64_t *last = &sightings[token % SIGHTINGS];
-    uint64_t sighting = at_os_now_ns() >> MOMENT_SHIFT << AT_TOKEN_BITS | token;
-    /* The program may have reused the descriptor, so only an exact match counts here. */
-    if (own && atomic_load_explicit(last, memory_order_relaxed) == sighting &&
-        at_os_byte_is_locked(folder.fd, (int64_t)token) == AT_LOCK_ON_BYTE)
-        return true;
-    bool alive = look_for(token);
-    atomic_store_explicit(last, alive ? sighting : 0, memory_order_relaxed);
-    return alive;
+    /* This needs no open, and no other user can lock our roster. The program may have reused the
+     * descriptor, so only an exact match counts. */
+    return (own && at_os_byte_is_locked(roster.file.fd, (int64_t)token) == AT_LOCK_ON_BYTE) ||
+           look_for(token);
 }
 
 int at_token_pid(uint64_t token) {

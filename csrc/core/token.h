@@ -2,11 +2,11 @@
  * them when the process dies, and not when it is only stopped. Unlike a pid, a token means the same
  * in every container that shares the folder. A forked child starts without one.
  *
- * The lock that decides is a write lock on the process's own file, which no other user can take.
- * Where that file is missing, a read lock at the token's offset decides. It is held in two places.
- * One is the folder itself, which nobody can delete and which needs no write access; but anyone can
- * lock it, and the lock needs an open descriptor. The other is the roster, a file of each user.
- * Release 0.1 has only the lock on the folder, and release 0.2 also that on the roster.
+ * Two locks show that a process lives, and no other user can take either: a write lock on a file of
+ * its own, and a read lock at the token's offset on the roster, which is a file of each user. Where
+ * its own file is missing, the same read lock on the folder stands in. Nobody can delete the
+ * folder, and it needs no write access; but anyone can lock it. Release 0.1 has only the lock on
+ * the folder, and release 0.2 also that on the roster.
  *
  *   token | 47..36 which folder | 35..3 random | 2..1 binary 10 | 0 it could make no file |
  *
