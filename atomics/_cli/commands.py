@@ -84,22 +84,33 @@ def _free(name: str, force: bool) -> bool:
     return bool(outcome == lib.AT_NAME_REMOVED)
 
 
+def _free_all(names: list[str], force: bool) -> tuple[list[str], list[str]]:
+    """The names that were freed, and why the rest were not. A queue may be another's only user."""
+    removed: list[str] = []
+    while True:
+        sweep()
+        before, failures = len(removed), {}
+        for name in names:
+            try:
+                removed += [name] * _free(name, force)
+            except OSError as error:
+                failures[name] = f"{name!r}: {error.strerror}"
+        if len(removed) == before:
+            return removed, [*failures.values()]
+        names = [*failures]
+
+
 def rm(names: list[str], force: bool, as_json: bool) -> int:
     """Discard named objects that are not in use, also by patterns such as 'app-*'."""
     existing = sorted(paths.with_prefix(paths.NAME, folder.filenames()))
-    sweep()  # What only the dead refer to is not in use.
-    removed, failures = [], []
+    meant, unknown = [], []
     for word in names:
         try:
-            for name in _names_meant(word, existing):
-                try:
-                    if _free(name, force):
-                        removed.append(name)
-                except OSError as error:
-                    failures.append(f"{name!r}: {error.strerror}")
+            meant += _names_meant(word, existing)
         except FileNotFoundError as error:
-            failures.append(str(error.strerror))
-    sweep()
+            unknown.append(str(error.strerror))
+    removed, refused = _free_all(meant, force)
+    failures = unknown + refused
     if as_json and (removed or not failures):
         print(json.dumps({"removed": [paths.NAME + name for name in removed]}))
     elif removed:

@@ -25,7 +25,7 @@ def new_prefix() -> str:
 def record(stem: str, home: SharedFolder) -> None:
     """If the pin cannot be made, the folder is left to `remove_abandoned`."""
     with files.ignoring_failure:
-        while True:
+        while files.lexists(paths.segment_path(home.owner)):  # An empty folder may go meanwhile.
             with suppress(FileNotFoundError):
                 disk.symlink(stem, f"{home.make()}/{pins.filename(0, TARGET)}")
                 return

@@ -54,9 +54,11 @@ class OwnFolder:
         return paths.path_of(paths.PINS + self.owner)
 
     def make(self) -> str:
-        while not files.ensure_own_folder(self.path()):
+        if not files.ensure_own_folder(self.path()):
             usual = self.owner.partition(".")[0]
             self.owner = _aliases[usual] = f"{usual}.{files.new_nonce():x}"
+            if not files.ensure_own_folder(self.path()):
+                raise PermissionError(errno.EACCES, "a new folder belongs to another user")
         return self.path()
 
     def tidy(self) -> None:

@@ -11,8 +11,8 @@ _OWNER, _USER, _GROUP, _MASK, _OTHERS = 1, 2, 4, 16, 32
 _READ_WRITE = 6
 
 
-def let_user_in(path: str, user: int) -> None:
-    with open_own(path) as fd:
+def let_user_in(path: str, maker: int | None, user: int) -> None:
+    with open_own(path, maker=maker) as fd:
         users = {user}
         with ignoring_failure:  # It has no list yet.
             entries = _ENTRY.iter_unpack(os.getxattr(fd, _ATTRIBUTE)[len(_VERSION) :])

@@ -162,15 +162,23 @@ def ensure_own_folder(path: str) -> bool:
     return True
 
 
+def _open_new_folder(path: str) -> core.Descriptor:
+    with suppress(PermissionError):
+        return core.Descriptor(path, _AS_FOLDER)
+    os.chmod(path, _FOLDER_MODE)  # The umask has shut out even its owner.
+    return core.Descriptor(path, _AS_FOLDER)
+
+
 def make_hidden_folder(outer: str, inner: str) -> bool:
     """Make a folder in one that others cannot list. False if someone has removed that meanwhile."""
     os.mkdir(outer, _FOLDER_MODE)
-    with suppress(FileNotFoundError, NotADirectoryError), core.Descriptor(outer, _AS_FOLDER) as fd:
-        if fstat(fd).st_uid == geteuid():
-            os.fchmod(fd, 0o711)
-            os.mkdir(inner, _FOLDER_MODE, dir_fd=fd)
-            os.chmod(inner, 0o777 if lib.at_os_was_root() else _FOLDER_MODE, dir_fd=fd)
-            return True
+    with suppress(FileNotFoundError, NotADirectoryError), _open_new_folder(outer) as fd:
+        if fstat(fd).st_uid != geteuid():
+            raise PermissionError(errno.EACCES, "a new folder belongs to another user", outer)
+        os.fchmod(fd, 0o711)
+        os.mkdir(inner, _FOLDER_MODE, dir_fd=fd)
+        os.chmod(inner, 0o777 if lib.at_os_was_root() else _FOLDER_MODE, dir_fd=fd)
+        return True
     return False
 
 

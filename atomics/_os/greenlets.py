@@ -32,21 +32,38 @@ def _eventlet_hub() -> Any:
     return getattr(getattr(modules.get("eventlet.hubs"), "_threadlocal", None), "hub", None)
 
 
-def current_hub() -> Hub | None:
-    """The hub to wait through. There is none in a plain thread, or inside the hub itself."""
+def _thread_hub() -> Hub | None:
     if "greenlet" not in modules:
         return None
     kind: Callable[[Any], Hub]
     if (theirs := _gevent_hub()) is not None:
-        kind, itself = GeventHub, theirs
+        kind = GeventHub
     elif (theirs := _eventlet_hub()) is not None:
-        kind, itself = EventletHub, theirs.greenlet
+        kind = EventletHub
     else:
         return None
     ours: Hub | None = getattr(theirs, "_atomics_hub", None)
     if ours is None or ours.is_closed():
         ours = theirs._atomics_hub = kind(theirs)
-    return None if ours.getcurrent() is itself else ours
+    return ours
+
+
+def current_hub() -> Hub | None:
+    """The hub to wait through. There is none in a plain thread, or inside the hub itself."""
+    return None if (hub := _thread_hub()) is None or hub.is_running() else hub
+
+
+def inside_hub() -> bool:
+    return (hub := _thread_hub()) is not None and hub.is_running()
+
+
+def refuse_inside_hub(awaited: str) -> None:
+    """Call this before waiting for something that another greenlet may have to do."""
+    if inside_hub():
+        raise RuntimeError(
+            f"waiting for {awaited} in a signal handler or a hub's callback would stop every "
+            "greenlet of this thread for good: spawn a greenlet that waits"
+        )
 
 
 def number() -> int:
@@ -121,9 +138,10 @@ def may_put_off_close() -> bool:
     return _gevent_has_patched("os")
 
 
-def any_thread_can_use_subprocess() -> bool:
-    """gevent's Popen works only in the main thread and its greenlets."""
-    return not _gevent_has_patched("subprocess") or _gevent_has_patched("threading")
+def can_use_subprocess() -> bool:
+    """gevent's Popen works only in the main thread, and a pool's thread may be another."""
+    in_main_thread = _gevent_has_patched("threading") and threading.get_native_id() == os.getpid()
+    return in_main_thread or not _gevent_has_patched("subprocess")
 
 
 def leave_behind() -> None:

@@ -20,11 +20,15 @@ left_behind: list[object] = []
 class Hub:
     """A forked child makes a new one. The old one is then closed, and wakes no greenlet."""
 
-    def __init__(self, hub: Any, greenlet: Any) -> None:
+    def __init__(self, hub: Any) -> None:
         self.getcurrent = sys.modules["greenlet"].getcurrent
-        self.hub, self.greenlet = hub, greenlet
+        self.hub = hub
         self.turn_ends = 0.0
         self._pid = os.getpid()
+
+    def is_running(self) -> bool:
+        """Whether the caller is the hub itself, as it is in callbacks and most signal handlers."""
+        raise NotImplementedError
 
     def is_closed(self) -> bool:
         return self._pid != os.getpid()
@@ -61,14 +65,16 @@ class Wakeup:
         return self._hub
 
     def done(self) -> bool:
-        return self._result is not None
+        """Waking is safe to repeat, and has to be if a signal handler has cut it short."""
+        return False
 
     def set_result(self, result: int) -> None:
-        self._result, hub = result, self._hub
-        if hub.getcurrent() is hub.greenlet:
+        if self._result is None:
+            self._result = result
+        if self._hub.is_running():
             self._resume()
         else:
-            hub.call_soon_threadsafe(self._resume)
+            self._hub.call_soon_threadsafe(self._resume)
 
     def _resume(self) -> None:
         if self._hub.is_closed():  # As with a thread, the call goes on in the parent alone.
@@ -98,8 +104,8 @@ class _GeventTimer:
 
 
 class GeventHub(Hub):
-    def __init__(self, hub: Any) -> None:
-        super().__init__(hub, hub)
+    def is_running(self) -> bool:
+        return self.getcurrent() is self.hub
 
     def call_later(self, seconds: float, callback: Callable[..., object], *args: Any) -> Any:
         timer = self.hub.loop.timer(seconds)
@@ -115,7 +121,7 @@ class EventletHub(Hub):
     """Its hub has no way in for other threads, so it listens to a descriptor of ours."""
 
     def __init__(self, hub: Any) -> None:
-        super().__init__(hub, hub.greenlet)
+        super().__init__(hub)
         self._calls: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self.doorbell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._file = open(self.doorbell, "rb", buffering=0)  # noqa: SIM115 - It goes with the hub.
@@ -125,10 +131,14 @@ class EventletHub(Hub):
     def _make_calls(self, _: int) -> None:
         with suppress(BlockingIOError):
             os.eventfd_read(self.doorbell)
-        self.greenlet = self.hub.greenlet  # After an exception, the hub gets a new greenlet.
-        for _ in range(len(self._calls)):
-            callback, args = self._calls.popleft()
-            callback(*args)
+        # A greenlet's exception comes out of the switch to it, and would end this listener.
+        while self._calls:
+            callback, args = self._calls[0]
+            self.call_later(0, callback, *args)
+            self._calls.popleft()
+
+    def is_running(self) -> bool:
+        return self.getcurrent() is self.hub.greenlet
 
     def call_later(self, seconds: float, callback: Callable[..., object], *args: Any) -> Any:
         return self.hub.schedule_call_global(seconds, callback, *args)

@@ -180,7 +180,7 @@ class _FreshPopen(popen_spawn_posix.Popen):
             stack.enter_context(_group_signals_blocked())
             command = spawn.get_command_line(tracker_fd=tracker, pipe_handle=source)
             passed = [*self._fds, tracker, source, sign_of_life]
-            if not greenlets.any_thread_can_use_subprocess():
+            if not greenlets.can_use_subprocess():
                 self.pid = util.spawnv_passfds(os.fsencode(command[0]), command, passed)
             else:
                 self._child = subprocess.Popen(

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Hashable
 from time import monotonic
 
+from .._os.greenlets import refuse_inside_hub
 from .._os.mutex import Mutex
 from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async
@@ -46,12 +47,16 @@ class Condition(Mutex):  # type: ignore[misc]
                 bell.ring()
                 self.bell = None
 
-    def _waiting(self, ready: Callable[[], object], in_line: bool) -> Steps[bool]:
+    def _waiting(
+        self, ready: Callable[[], object], in_line: bool, blocks_until: float
+    ) -> Steps[bool]:
         gate = _Change(self, in_line)
         while True:
             with self:
                 if ready():
                     return True
+            if blocks_until == math.inf:
+                refuse_inside_hub("a pool")
             if not (yield gate):
                 return False
 
@@ -62,7 +67,7 @@ class Condition(Mutex):  # type: ignore[misc]
         abort: AbortFlag | None = None,
         in_line: bool = False,
     ) -> bool:
-        return run(self._waiting(ready, in_line), _timeout(deadline), abort)
+        return run(self._waiting(ready, in_line, deadline), _timeout(deadline), abort)
 
     async def wait_until_async(
         self,
@@ -71,7 +76,7 @@ class Condition(Mutex):  # type: ignore[misc]
         abort: AbortFlag | None = None,
         in_line: bool = False,
     ) -> bool:
-        return await run_async(self._waiting(ready, in_line), _timeout(deadline), abort)
+        return await run_async(self._waiting(ready, in_line, 0), _timeout(deadline), abort)
 
 
 def _timeout(deadline: float) -> float | None:

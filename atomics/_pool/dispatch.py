@@ -99,12 +99,15 @@ class Dispatcher:
         self.poke()
 
     def admit(self, task: Task, beyond_limit: bool = False) -> bool:
-        """False if there is no room. The chunks of a map that was accepted are never refused."""
+        """False if there is no room, which is the same for any task, so waiters can share a line.
+
+        The chunks of a map that was accepted are never refused.
+        """
         with self.lock:
             if self.refusal is not None and task.is_counted:
                 raise self.refusal()
             tasks = self.tasks
-            full = len(tasks) >= self._limit or self._bytes + task.size > MAX_QUEUED_BYTES
+            full = len(tasks) >= self._limit or self._bytes >= MAX_QUEUED_BYTES
             if full and len(tasks) >= self.workers and not beyond_limit:
                 return False
             self._bytes += task.size

@@ -8,6 +8,7 @@ import weakref
 
 from .._errors import summarize
 from .._os.exit import ExitHook
+from .._os.greenlets import inside_hub
 from .manager import Manager
 
 _managers: weakref.WeakSet[Manager] = weakref.WeakSet()
@@ -32,8 +33,8 @@ def end_with(pool: object, manager: Manager) -> None:
 def shut_down_and_wait(manager: Manager) -> None:
     """Being interrupted in this aborts the work."""
     thread = manager.thread
-    # A signal handler may have come in with the lock that the pool's thread needs.
-    if manager.dispatcher.is_interrupted or thread is threading.current_thread():
+    # A signal handler may have come in with the lock that the pool's thread needs, or in its hub.
+    if manager.dispatcher.is_interrupted or thread is threading.current_thread() or inside_hub():
         return stop_accepting(manager)
     try:
         for job in [*manager.dispatcher.jobs]:

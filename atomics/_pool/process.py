@@ -12,7 +12,7 @@ from .._channels.ring.ring import Ring
 from .._codec.message import Parcel, pack
 from .._errors import Closed, PeerLost
 from .._memory import paths, reclaim, sweep
-from .._os import access, files, folder, launch
+from .._os import access, folder, launch
 from .._os import worker as system
 from . import worker
 from .calls import CallPacker
@@ -100,9 +100,13 @@ class WorkerProcess:
             self._sender.put_nowait(message)
 
     def admit_to(self, segment_id: str, user: int) -> None:
-        with files.ignoring_failure:  # The worker's second try then raises.
-            access.let_user_in(paths.segment_path(segment_id), user)
-        self.answer(b"")
+        """The answer is empty, or says why that failed."""
+        problem = ""
+        try:
+            access.let_user_in(paths.segment_path(segment_id), paths.maker_of(segment_id), user)
+        except OSError as error:
+            problem = str(error.strerror)
+        self.answer(problem.encode())
 
     def send(self, parcel: Parcel) -> None:
         self._outgoing = Outgoing(parcel, self.link.inbox)

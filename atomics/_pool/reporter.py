@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import pickle
 from collections.abc import Callable
 from functools import cache
@@ -76,7 +77,12 @@ class Reporter:
 
     def ask_for_access(self, segment_id: str) -> None:
         self.report(protocol.DENIED, 0, (segment_id, geteuid()))
-        self.inbox.get()
+        if problem := self.inbox.get().decode():
+            raise PermissionError(
+                errno.EACCES,
+                f"this worker runs as uid {geteuid()}, and the pool could not add that user to a "
+                f"shared object's access control list ({problem}): pass the object in initargs",
+            )
 
     def receive(self, size: int) -> Incoming:
         incoming = Incoming(size)

@@ -7,10 +7,10 @@ starts. It cannot raise between two native steps.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import starmap
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._wait.drivers import Abort, run, run_async
 from .._wait.gates import Gate, Steps
@@ -86,3 +86,38 @@ class Claim:
         except BaseException:
             self.undo()
             raise
+
+
+class ClaimBlock:
+    """A block that begins with a claim, for `with` or `async with`. Subclasses leave natively."""
+
+    def __init__(self, timeout: float | None, abort: Abort | None) -> None:
+        self._timeout, self._abort = timeout, abort
+
+    def _claim(self, awaited: bool) -> Claim:
+        raise NotImplementedError
+
+    def _begin(self, taken: bool) -> bool:
+        """Raise if the wait has timed out, and else give the value for `as`."""
+        raise NotImplementedError
+
+    def __enter__(self) -> bool:
+        claim = self._claim(awaited=False)
+        try:
+            return self._begin(claim.wait(self._timeout, self._abort))
+        except BaseException:
+            claim.undo()
+            raise
+
+    async def __aenter__(self) -> bool:
+        claim = self._claim(awaited=True)
+        try:
+            return self._begin(await claim.wait_async(self._timeout, self._abort))
+        except BaseException:
+            claim.undo()
+            raise
+
+    if TYPE_CHECKING:
+
+        def __exit__(self, *exc_info: object) -> None: ...
+        def __aexit__(self, *exc_info: object) -> Awaitable[None]: ...

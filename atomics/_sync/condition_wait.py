@@ -20,8 +20,8 @@ class Wait:
     """Each list is empty until its step has been made, so an exception can come anywhere."""
 
     __slots__ = (
-        "_condition", "_died", "_hold", "_lock", "_memory", "_notified", "_overflow", "_place",
-        "_released", "error",
+        "_condition", "_died", "_hold", "_inherited", "_lock", "_memory", "_notified", "_overflow",
+        "_place", "_released", "error",
     )  # fmt: skip
 
     def __init__(self, condition: core.Condition, lock: BaseLock, hold: tuple[int, int]) -> None:
@@ -31,6 +31,7 @@ class Wait:
         self._overflow: Overflow | None = None
         self._released: list[bool] = []
         self._notified: list[bool] = []
+        self._inherited: list[bool] = []
         self._died: list[bool | None] = [None]
         self.error: BaseException
 
@@ -56,7 +57,8 @@ class Wait:
                 return True
             if monotonic() > next_look:
                 # A holder of the lock that has died may have been about to notify.
-                if condition._inherit(place) or self._lock._probe() == lib.AT_LOST:
+                inherited = record(self._inherited, condition._inherit, place)
+                if inherited or self._lock._probe() == lib.AT_LOST:
                     return True
                 next_look = monotonic() + _LOOK_EVERY_SECONDS
         return False
@@ -100,7 +102,7 @@ class Wait:
         condition._bind(self._memory)
         if self._place and not self._notified:
             self._leave(condition)
-        if any(self._notified):
+        if any(self._notified + self._inherited):
             condition._notify(1)
         error, self._overflow = self.error, None
         del self.error, self._memory  # Otherwise the traceback would keep itself, and the memory.

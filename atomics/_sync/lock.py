@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,13 @@ from .._errors import OwnerDied
 from .._memory.header import Traits
 from .._memory.shared import Shared, State
 from .._naming import public
+from .._os.folder import token_if_taken
+from .._os.greenlets import inside_hub, refuse_inside_hub
 from .._os.mutex import SafeEntry
 from .._os.native import LAYOUT, core, lib
 from .._values.abort import AbortFlag
 from .._wait.gates import Bell, LineBell
-from .claim import Claim, Forwarded
+from .claim import Claim, ClaimBlock, Forwarded
 
 
 class BaseLock(SafeEntry, Shared, core.Lock):
@@ -31,6 +33,10 @@ class BaseLock(SafeEntry, Shared, core.Lock):
     def _task(self) -> int:
         """The caller's asyncio task, where that decides who holds the lock; otherwise 0."""
         return 0
+
+    def _owner(self) -> int:
+        """The holder's token, or 0."""
+        return memoryview(self._memory)[:8].cast("Q")[0]
 
     def _error(self, status: int) -> Exception:
         if status == lib.AT_LOST:
@@ -49,6 +55,8 @@ class BaseLock(SafeEntry, Shared, core.Lock):
         return Claim(partial(self._take, task, task if awaited else 0), self.release, self._gate())
 
     def _acquire_slowly(self, block: bool, timeout: float | None, abort: AbortFlag | None) -> bool:
+        if block and timeout is None and inside_hub() and self._owner() == token_if_taken() != 0:
+            refuse_inside_hub("a lock that this process holds")
         try:
             return self._claim(awaited=False).wait(timeout if block else 0, abort)
         except OwnerDied:
@@ -82,8 +90,7 @@ class BaseLock(SafeEntry, Shared, core.Lock):
     def _state(self) -> State:
         holders = {lib.AT_OK: None, lib.AT_BUSY: "alive", lib.AT_LOST: "dead"}
         state: State = {"holder": holders[self._probe()]}
-        token = memoryview(self._memory)[:8].cast("Q")[0]
-        if state["holder"] == "alive" and (pid := lib.at_token_pid(token)):
+        if state["holder"] == "alive" and (pid := lib.at_token_pid(self._owner())):
             state["holder_pid"] = pid
         return state
 
@@ -112,8 +119,8 @@ class Lock(BaseLock):
         return RuntimeError("this lock belongs to another process, and only that may release it")
 
 
-class Recovery:
-    """The block of `recover`, for `with` or `async with`."""
+class Recovery(ClaimBlock):
+    """The block of `recover`."""
 
     def __init__(
         self,
@@ -122,8 +129,8 @@ class Recovery:
         abort: AbortFlag | None,
         after_death: Callable[[], object] = lambda: None,
     ) -> None:
-        self._lock, self._timeout, self._abort = lock, timeout, abort
-        self._after_death = after_death
+        super().__init__(timeout, abort)
+        self._lock, self._after_death = lock, after_death
         self._owner_died: list[bool | None] = [None]
         self._leave = partial(lock._end_recovery, self._owner_died)
         self._leave_async = partial(lock._end_recovery_async, self._owner_died)
@@ -142,26 +149,5 @@ class Recovery:
             self._after_death()
         return bool(self._owner_died[0])
 
-    def __enter__(self) -> bool:
-        claim = self._claim(awaited=False)
-        try:
-            return self._begin(claim.wait(self._timeout, self._abort))
-        except BaseException:
-            claim.undo()
-            raise
-
-    async def __aenter__(self) -> bool:
-        claim = self._claim(awaited=True)
-        try:
-            return self._begin(await claim.wait_async(self._timeout, self._abort))
-        except BaseException:
-            claim.undo()
-            raise
-
-    if TYPE_CHECKING:
-
-        def __exit__(self, *exc_info: object) -> None: ...
-        def __aexit__(self, *exc_info: object) -> Awaitable[None]: ...
-
-    else:
+    if not TYPE_CHECKING:
         __exit__, __aexit__ = Forwarded("_leave"), Forwarded("_leave_async")

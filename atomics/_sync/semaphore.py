@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
@@ -15,7 +14,7 @@ from .._os.mutex import SafeEntry
 from .._os.native import LAYOUT, core, lib
 from .._values.abort import AbortFlag
 from .._wait.gates import LineBell
-from .claim import Claim, Forwarded
+from .claim import Claim, ClaimBlock, Forwarded
 
 # How many handles can be inside `with` at once: one for each permit, within these limits. Any
 # number of threads and tasks can share a handle.
@@ -107,41 +106,22 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
         return f"value={self._state()['value']}"
 
 
-class Permit:
-    """The block of `permit`, for `with` or `async with`."""
-
-    __slots__ = ("_abort", "_semaphore", "_timeout")
+class Permit(ClaimBlock):
+    """The block of `permit`."""
 
     def __init__(
         self, semaphore: Semaphore, timeout: float | None, abort: AbortFlag | None
     ) -> None:
-        self._semaphore, self._timeout, self._abort = semaphore, timeout, abort
+        super().__init__(timeout, abort)
+        self._semaphore = semaphore
+
+    def _claim(self, awaited: bool) -> Claim:
+        return self._semaphore._claim(owned=True)
 
     def _begin(self, taken: bool) -> bool:
         if not taken:
             raise TimeoutError(f"no permit came free in {self._timeout} s")
         return True
 
-    def __enter__(self) -> bool:
-        claim = self._semaphore._claim(owned=True)
-        try:
-            return self._begin(claim.wait(self._timeout, self._abort))
-        except BaseException:
-            claim.undo()
-            raise
-
-    async def __aenter__(self) -> bool:
-        claim = self._semaphore._claim(owned=True)
-        try:
-            return self._begin(await claim.wait_async(self._timeout, self._abort))
-        except BaseException:
-            claim.undo()
-            raise
-
-    if TYPE_CHECKING:
-
-        def __exit__(self, *exc_info: object) -> None: ...
-        def __aexit__(self, *exc_info: object) -> Awaitable[None]: ...
-
-    else:
+    if not TYPE_CHECKING:
         __exit__, __aexit__ = Forwarded("_semaphore.__exit__"), Forwarded("_semaphore.__aexit__")

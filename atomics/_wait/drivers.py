@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 # No sleep is longer, so a dead peer, or a waker that died before its wake-up, is noticed.
 RECHECK_SECONDS = 0.2
-# A hub that has no timer takes its sleepers for deadlocked.
+# Even a sleep that needs no recheck ends, or a hub would take its sleepers for deadlocked.
 _LONGEST_SECONDS = 60.0
 
 
@@ -65,6 +65,12 @@ def _require_waiting(gate: Gate, abort: Abort | None) -> None:
         abort.check()
 
 
+def _flag_if_affordable(abort: Abort | None) -> Watches:
+    """The first in a line also looks at the flags of the rest, though only at each recheck."""
+    watches = () if abort is None else abort._watches()
+    return watches if watches and watcher.can_spare(watches[0]) else ()
+
+
 def _sleeps(
     steps: Steps[T], gate: Gate, deadline: float, abort: Abort | None, place: Place | None
 ) -> Generator[tuple[Watches, float] | None, int, T]:
@@ -90,12 +96,12 @@ def _sleeps(
             longest = RECHECK_SECONDS
             if place is not None:
                 if place.is_behind(gate.line(), partial(_require_waiting, gate, abort)):
-                    yield () if abort is None else abort._watches(), left
+                    yield _flag_if_affordable(abort), min(left, _LONGEST_SECONDS)
                     check_abort(abort)
                     gate = steps.send(RECHECK)
                     continue
                 place.review(RECHECK_SECONDS)
-                if abort is None and not gate.waker_can_die:
+                if not (abort is not None or gate.waker_can_die or gate.line()):
                     longest = _LONGEST_SECONDS
             if slept_at is not None and slept_at is not gate:
                 slept_at.leave()

@@ -29,6 +29,7 @@ Watches = tuple[Watch, ...]
 
 WORDS_PER_THREAD = 127  # The kernel takes 128, and one is the thread's own bell.
 MAX_THREADS = 12  # Words beyond their share make each sleep start threads of its own.
+_SPARE_WORDS = 1000
 IDLE_SECONDS = 2.0  # A thread with nothing to watch ends after this long.
 
 
@@ -142,6 +143,13 @@ program.register_at_fork(after_in_child=_watchers.clear)
 def _forget(watcher: _Watcher) -> None:
     with suppress(ValueError):  # An interrupt came before it was listed.
         _watchers.remove(watcher)
+
+
+def can_spare(watch: Watch) -> bool:
+    """Whether watching this word too leaves room for the words that have to be watched."""
+    running = _watchers.copy()
+    is_known = any(watch in watcher.sleepers for watcher in running)
+    return is_known or sum(len(watcher.sleepers) for watcher in running) < _SPARE_WORDS
 
 
 def _watcher_for(watches: Watches) -> _Watcher:

@@ -189,8 +189,11 @@ static bool look_for(uint64_t token) {
     int fd = open_file_of(token);
     if (fd >= 0) {
         bool locked = at_os_byte_is_exclusive(fd, AT_HOLD_BYTE);
+        /* A process that retires removes its file first, and unlocks it then. */
+        bool has_retired = !locked && at_os_link_count(fd) == 0;
         at_os_close(fd);
-        return locked || is_on_roster(token);
+        if (!has_retired)
+            return locked || is_on_roster(token);
     }
     int found = lock_on_folder(token);
     return found == AT_LOCK_ON_BYTE || (found != AT_NO_LOCK && is_shortage(fd)) ||

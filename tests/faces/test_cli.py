@@ -213,6 +213,12 @@ def test_rm_refuses_a_name_that_is_held_or_on_its_way(name, cli):
     assert cli("rm", name) == f"removed {name}\n"
 
 
+def test_rm_frees_what_only_a_queue_that_it_removes_refers_to(name, cli):
+    with Counter(name=f"{name}-a") as counter, atomics.Queue(name=f"{name}-b") as queue:
+        queue.put(counter)
+    assert len(cli("rm", f"{name}-*", "--json")["removed"]) == 2
+
+
 def test_rm_frees_the_name_by_force_and_holders_keep_their_memory(name, cli):
     counter = Counter(5, name=name)
     assert cli("rm", "--force", name, "--json") == {"removed": [counter.segment_name]}

@@ -13,6 +13,7 @@ from support import FOLDER, PATIENCE, die, eventually, is_running, run_python
 from atomics import Counter, Lock, OwnerDied, PeerLost, Queue, Ring
 from atomics._memory import sweep
 from atomics._os.folder import own_token
+from atomics._os.native import lib
 
 ROSTER = FOLDER / f".atomics.roster.{os.geteuid()}"
 
@@ -69,6 +70,24 @@ def test_a_process_whose_files_were_cleaned_away_still_lives(processes, roster_c
     processes.start(holder)
     assert ready.wait_at_least(1, PATIENCE)
     assert not lock.acquire(False)
+
+
+def test_a_process_that_removes_its_files_at_exit_never_looks_dead(processes):
+    def holder(lock, step):
+        lock.acquire()
+        step.increment()
+        lib.at_token_retire()
+        step.increment()
+        signal.pause()
+
+    for _ in range(30):
+        lock, step = Lock(), Counter()
+        child = processes.start(holder, lock, step)
+        assert step.wait_at_least(1, PATIENCE)
+        while (step < 2, lock._probe()) == (True, lib.AT_BUSY):
+            pass
+        assert lock._probe() == lib.AT_BUSY and step == 2
+        processes.kill(child)
 
 
 def test_children_that_exit_abruptly_do_not_pile_up_files():

@@ -42,6 +42,17 @@ def test_a_refused_permission_is_neither_damage_nor_a_lack_of_room(
     queue.close()
 
 
+def test_a_queue_grows_under_any_umask(processes):
+    def work():
+        become(NOBODY)
+        os.umask(0o777)
+        queue.put(bytes(100_000))
+
+    queue = Queue()
+    processes.join(processes.start(work))
+    assert queue.get_nowait() == bytes(100_000)
+
+
 def test_a_folder_that_a_worker_cannot_write_to_says_whose_it_is(tmp_path):
     source = f"""
         import atomics, os, pytest

@@ -157,6 +157,21 @@ def test_a_workers_name_does_nothing_where_it_is_unpickled():
         assert type(name) is type(multiprocessing.active_children()[0].name) is str
 
 
+def test_a_pool_starts_in_a_real_thread_under_gevent():
+    pytest.importorskip("gevent")
+    source = """
+        from gevent import monkey; monkey.patch_all()
+        import gevent, atomics
+
+        def work():
+            with atomics.ProcessPool(1) as pool:
+                return pool.submit(abs, -1).result(10)
+
+        print(gevent.get_hub().threadpool.apply(work))
+    """
+    assert run_python(source) == "1\n"
+
+
 def test_workers_are_replaced_when_gevent_leaves_threads_alone():
     pytest.importorskip("gevent")
     source = """

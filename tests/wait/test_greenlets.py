@@ -135,3 +135,42 @@ def test_others_run_while_a_pool_streams_maps_and_is_full(run):
             print(list(stream), futures[-1].result(), sum(pool.map(abs, slowly())))
     """
     assert run(source) == "[True] True 4950"
+
+
+def test_a_greenlet_that_fails_once_woken_holds_up_nobody(run):
+    source = """
+        atomics._wait.drivers.RECHECK_SECONDS = 1000
+        jobs, sys.stderr = atomics.Queue(), open(os.devnull, "w")
+        spawn(lambda: 1 / jobs.get())
+        others = [spawn(jobs.get) for _ in range(2)]
+        for number in range(3):
+            sleep(0.02)
+            jobs.put(number)
+        print(*map(result, others))
+    """
+    assert run(source) == "1 2"
+
+
+def test_a_signal_handler_is_not_left_waiting_for_a_greenlet(run):
+    source = """
+        import signal
+
+        def handler(*_):
+            for wait in lock.acquire, future.result:
+                try:
+                    wait()
+                except RuntimeError as error:
+                    print("spawn a greenlet" in str(error), end=" ")
+            pool.shutdown()
+
+        signal.signal(signal.SIGALRM, handler)
+        go = atomics.Event()
+        with atomics.ProcessPool(1) as pool:
+            future = pool.submit(go.wait)
+            (lock := atomics.RLock()).acquire()
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            sleep(0.3)
+            go.set()
+        print(future.result())
+    """
+    assert run(source) == "True True True"

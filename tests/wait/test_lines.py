@@ -107,6 +107,21 @@ def test_those_behind_keep_their_own_timeouts_flags_and_cancellations(no_recheck
     gc.collect()
 
 
+def test_more_flags_than_can_be_watched_are_all_noticed(monkeypatch):
+    async def main():
+        jobs, flags = Queue(), [AbortFlag() for _ in range(20)]
+        first, *rest = await asleep(*(jobs.get_async(abort=flag) for flag in [None, *flags]))
+        assert not watcher.can_spare(flags[-1]._watches()[0])
+        for flag in flags:
+            flag.set()
+        assert {*map(type, await asyncio.gather(*rest, return_exceptions=True))} == {Aborted}
+        jobs.put(1)
+        assert await first == 1
+
+    monkeypatch.setattr(watcher, "_SPARE_WORDS", 5)
+    asyncio.run(main())
+
+
 def test_one_behind_notices_that_its_own_handle_is_closed(name):
     async def main():
         ours, theirs = Event(name=name), Event(name=name)
