@@ -36,6 +36,10 @@ if os.geteuid() != 0:
     HOST_LACKS.add("users")  # Only root can act as another user.
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every search for leaks would walk all the tests and their imports.
+
+
 def pytest_runtest_setup(item):
     for marker in item.iter_markers("needs"):
         if lacking := set(marker.args) & HOST_LACKS:

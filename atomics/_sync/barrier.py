@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
 from functools import partial
+from sys import modules
 from threading import BrokenBarrierError, get_ident
 from time import monotonic
 from typing import Any, ClassVar
@@ -38,7 +39,7 @@ Party = tuple[int, object]
 
 
 def _party(task: object) -> Party:
-    return getpid(), task or greenlets.number() or get_ident()
+    return getpid(), task or ("greenlet" in modules and greenlets.number()) or get_ident()
 
 
 class _UntimedBell(Bell):

@@ -39,21 +39,16 @@ class Wait:
         """Gives False on timeout."""
         condition = self._condition
         place = record(self._place, condition._join)
+        bell, is_notified = Bell, condition._is_notified
         if place >= _TABLE_PLACES:
             self._overflow = overflow_of(self._memory)
             self._overflow.join(id(self), place)
+            bell, is_notified = LineBell, self._is_notified_in_overflow
         record(self._released, self._lock._suspend)
-        overflow = self._overflow
-        gate = (LineBell if overflow else Bell)(
-            condition, condition._bell_offset(place), spins=True
-        )
+        gate = bell(condition, condition._bell_offset(place), False, True)
         next_look = monotonic() + _LOOK_EVERY_SECONDS
         while (yield gate):
-            if (
-                overflow.is_notified(id(self), condition)
-                if overflow
-                else condition._is_notified(place)
-            ):
+            if is_notified(place):
                 return True
             if monotonic() > next_look:
                 # A holder of the lock that has died may have been about to notify.
@@ -62,6 +57,10 @@ class Wait:
                     return True
                 next_look = monotonic() + _LOOK_EVERY_SECONDS
         return False
+
+    def _is_notified_in_overflow(self, place: int, /) -> bool:
+        assert self._overflow is not None
+        return self._overflow.is_notified(id(self), self._condition)
 
     def retake(self) -> bool:
         """Try once to hold the lock as before."""
@@ -88,7 +87,10 @@ class Wait:
         return record(self._notified, condition._leave, self._place[0])
 
     def result(self, in_time: bool) -> bool:
-        notified = self._leave(self._condition)
+        if self._overflow is None:  # This is `_leave`, less a call on the path of every hand-off.
+            notified = record(self._notified, self._condition._leave, self._place[0])
+        else:
+            notified = self._leave(self._condition)
         if self._died[0]:
             raise OwnerDied(
                 "a process died with this condition's lock: release it, and then repair what it "

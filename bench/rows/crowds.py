@@ -29,6 +29,9 @@ class Guarded:
     def serve(self) -> None:
         pass
 
+    async def serve_async(self) -> None:
+        pass
+
 
 class Queued:
     def __init__(self) -> None:
@@ -40,6 +43,9 @@ class Queued:
 
     def serve(self) -> None:
         self.queue.put(0)
+
+    async def serve_async(self) -> None:
+        self.serve()
 
 
 class Notified:
@@ -61,6 +67,11 @@ class Notified:
             self.jobs += 1
             self.condition.notify()
 
+    async def serve_async(self) -> None:
+        async with self.condition:
+            self.jobs += 1
+            self.condition.notify()
+
 
 def with_tasks(make: Callable[[], Any], count: int) -> float:
     async def main(crowd: Any, count: int) -> float:
@@ -73,7 +84,7 @@ def with_tasks(make: Callable[[], Any], count: int) -> float:
         tasks = asyncio.gather(*[wait() for _ in range(count)])
         await asyncio.sleep(0)
         for _ in range(count):
-            crowd.serve()
+            await crowd.serve_async()
             await served.acquire()
         await tasks
         return (monotonic() - start) / count

@@ -90,16 +90,19 @@ def test_a_process_that_removes_its_files_at_exit_never_looks_dead(processes):
         processes.kill(child)
 
 
-def test_children_that_exit_abruptly_do_not_pile_up_files():
-    lock = Lock()
-    for _ in range(400):
-        if not (pid := os.fork()):
-            with lock:
-                pass
-            os._exit(0)
-        os.waitpid(pid, 0)
-    assert len([*FOLDER.glob(".atomics.token.*")]) < 300
-    sweep.sweep()
+def test_children_that_exit_abruptly_do_not_pile_up_files(tmp_path):
+    source = """
+        import atomics, os
+        lock = atomics.Lock()
+        for _ in range(400):
+            if not (pid := os.fork()):
+                with lock:
+                    pass
+                os._exit(0)
+            os.waitpid(pid, 0)
+        print(len(os.listdir(os.environ["ATOMICS_DIR"])))
+    """
+    assert int(run_python(source, env=os.environ | {"ATOMICS_DIR": str(tmp_path)})) < 300
 
 
 def test_one_who_closed_its_descriptors_still_sees_who_lives(processes):
