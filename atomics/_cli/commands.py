@@ -92,7 +92,8 @@ def _free_all(names: list[str], force: bool) -> tuple[list[str], list[str]]:
         before, failures = len(removed), {}
         for name in names:
             try:
-                removed += [name] * _free(name, force)
+                if _free(name, force):
+                    removed.append(name)
             except OSError as error:
                 failures[name] = f"{name!r}: {error.strerror}"
         if len(removed) == before:

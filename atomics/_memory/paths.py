@@ -52,6 +52,10 @@ def segment_path(segment_id: str) -> str:
     return f"{folder.path()}/{SEGMENT}{segment_id}"
 
 
+def folder_stem(segment_id: str) -> str:
+    return path_of(FOLDER + segment_id)
+
+
 def unfinished_path(nonce: int) -> str:
     """Where a segment is made. If its creator dies, it is reclaimed like any unheld segment."""
     return segment_path(f"{nonce:016x}")

@@ -45,7 +45,7 @@ _aliases: dict[str, str] = {}
 
 
 class OwnFolder:
-    """The pins of a process or program. Releases up to 0.2 kept those of a queue so too."""
+    """The pins of a process or program."""
 
     def __init__(self, owner: str) -> None:
         self.owner = owner

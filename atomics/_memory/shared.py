@@ -242,6 +242,7 @@ class ClosesOnExit(Shared):
 
 
 def _mismatch(name: str, difference: str) -> ValueError:
+    # shlex is slow to import, and may be out of reach for a process that has dropped root.
     word = name if name.replace("-", "").replace(".", "").isidentifier() else "NAME"
     return ValueError(
         f"{name!r} {difference}: ask for what is there. To replace it, stop every process that "

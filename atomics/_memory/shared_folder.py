@@ -18,7 +18,7 @@ class SharedFolder:
     def __init__(self, owner: str, names: core.Memory | bytes, disk_stem: str = "") -> None:
         """`owner` is the id of the segment that the folder goes with."""
         self.owner, self._names = owner, ffi.from_buffer(names)
-        self.stem = disk_stem or paths.path_of(paths.FOLDER + owner)
+        self.stem = disk_stem or paths.folder_stem(owner)
         self._tag_word = lib.AT_FOLDER_TAG_ON_DISK if disk_stem else lib.AT_FOLDER_TAG
 
     def _tag(self) -> int:
@@ -35,11 +35,11 @@ class SharedFolder:
 
     def make(self) -> str:
         """Return its path. It goes whenever it is empty, so call this before each new file."""
-        lib.at_folder_swap(self._names, lib.AT_FOLDER_SECRET, 0, files.new_nonce())
         while True:
             if (tag := self._tag()) and files.can_reach(path := "/".join(self._parts(tag))):
                 return path
             self.tidy()  # Its remover may have been interrupted.
+            lib.at_folder_swap(self._names, lib.AT_FOLDER_SECRET, 0, files.new_nonce())
             parts = self._parts(fresh := files.new_nonce())
             try:
                 if files.make_hidden_folder(*parts) and lib.at_folder_swap(

@@ -11,6 +11,10 @@ DEFAULT = "/dev/shm"
 # Processes that have different folders share nothing, though their objects have the same names.
 HOW_TO_MOVE = f"stop every process that shares the objects, and set {VARIABLE} for all of them"
 
+# These say that the process lacks descriptors or memory, which is no folder's fault.
+SHORTAGES = errno.EMFILE, errno.ENFILE, errno.ENOMEM
+REFUSALS = errno.EACCES, errno.EPERM
+
 _FAULTS = {
     lib.AT_FOLDER_NO_FILES: "no file can be made there",
     lib.AT_FOLDER_NO_LINKS: "it has no hard links",
@@ -43,7 +47,7 @@ def path() -> str:
 
 def _unfit(number: int, reason: str, folder: str) -> OSError:
     subject = f"{VARIABLE}={folder}" if os.environ.get(VARIABLE) else folder
-    if number in (errno.EACCES, errno.EPERM) and os.geteuid():
+    if number in REFUSALS and os.geteuid():
         return PermissionError(
             number,
             f"{subject} cannot hold the shared objects of uid {os.geteuid()} ({reason}): let that "
@@ -59,12 +63,7 @@ def _unfit(number: int, reason: str, folder: str) -> OSError:
 def explained(error: OSError, folder: str | None = None) -> OSError:
     """The error to raise when a system call fails while something is made in the folder."""
     # An error without a number came from a signal handler. The others are not the folder's fault.
-    if error.errno is None or error.errno in (
-        errno.EMFILE,
-        errno.ENFILE,
-        errno.ENOMEM,
-        errno.ENOSPC,
-    ):
+    if error.errno is None or error.errno in (*SHORTAGES, errno.ENOSPC):
         return error
     return _unfit(error.errno, str(error.strerror), folder or path())
 
@@ -75,7 +74,7 @@ def require_fit() -> None:
     path()
     if (fault := lib.at_os_examine_folder()) == lib.AT_FOLDER_FINE:
         return
-    if (number := ffi.errno) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+    if (number := ffi.errno) in SHORTAGES:
         raise OSError(number, os.strerror(number))
     detail = "" if number == errno.ENOTSUP else f": {os.strerror(number)}"
     raise _unfit(number, _FAULTS[fault] + detail, path())

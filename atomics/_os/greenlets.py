@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -127,7 +126,7 @@ def sleep_without_switching(seconds: float) -> None:
 
 def start_real_thread(work: Callable[[], object], name: str) -> None:
     start = unpatched("_thread", "start_new_thread")
-    if start is sys.modules["_thread"].start_new_thread:
+    if start is modules["_thread"].start_new_thread:
         threading.Thread(target=work, name=name, daemon=True).start()
     else:
         start(work, ())

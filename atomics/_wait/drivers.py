@@ -61,8 +61,7 @@ def deadline_for(timeout: float | None, abort: Abort | None) -> float:
 
 def _require_waiting(gate: Gate, abort: Abort | None) -> None:
     gate.require_open()
-    if abort is not None:
-        abort.check()
+    check_abort(abort)
 
 
 def _flag_if_affordable(abort: Abort | None) -> Watches:

@@ -6,7 +6,6 @@ itself then takes the message, lock or permit, so cancelling it loses nothing.
 
 from __future__ import annotations
 
-import math
 import sys
 import threading
 import time
@@ -178,8 +177,7 @@ async def sleep(watches: Watches, seconds: float, loop: Any, future: Future[int]
             if (watcher := _watcher_for(watches)).add(watches, future):
                 break
             _forget(watcher)
-        if seconds < math.inf:
-            timer = loop.call_later(seconds, wake, future, -1)
+        timer = loop.call_later(seconds, wake, future, -1)
         return await future
     finally:
         if timer is not None:

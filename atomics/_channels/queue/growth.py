@@ -22,7 +22,6 @@ LARGEST_SHARED_CHUNK = 256 << 20
 # Queues leave a quarter of shared memory to everything else, but no more than this.
 LARGEST_RESERVE = 1 << 30
 
-_NOT_THE_PLACES_FAULT = errno.EMFILE, errno.ENFILE, errno.ENOMEM
 # An empty folder is removed by whoever empties it, which can be just before we use it.
 _FOLDER_TRIES = 100
 
@@ -81,7 +80,7 @@ def _try_place(target: Queue, size: int, on_disk: bool, attempt: Attempt) -> int
 
 def _cannot_grow(target: Queue, least: int, failures: dict[bool, int]) -> OSError:
     """`failures` has the errno of each place that was tried, by whether it is on disk."""
-    refusals = [number for number in failures.values() if number in (errno.EACCES, errno.EPERM)]
+    refusals = [number for number in failures.values() if number in folder.REFUSALS]
     if failures.get(False, errno.ENOSPC) == errno.ENOSPC:
         in_memory = str(room.measure(folder.path()))
     else:
@@ -110,7 +109,7 @@ def with_new_chunk(
         for size, on_disk in _places(least, max(least, preferred), backlog):
             if (status := _try_place(target, size, on_disk, attempt)) >= 0:
                 return status
-            if -status in _NOT_THE_PLACES_FAULT:
+            if -status in folder.SHORTAGES:
                 raise OSError(-status, disk.describe(-status))
             failures[on_disk] = -status
     raise _cannot_grow(target, least, failures)

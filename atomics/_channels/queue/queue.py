@@ -16,7 +16,7 @@ from ..._memory.segments import prepare_process
 from ..._memory.shared import ClosesOnExit, Origin, State
 from ..._memory.shared_folder import NAMES_BYTES, SharedFolder
 from ..._naming import public
-from ..._os import disk, files
+from ..._os import disk, files, folder
 from ..._os.native import core, lib, pointer
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
@@ -119,10 +119,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
     def _configure(self, traits: Traits) -> None:
         import_stable()
-        stems = (
-            disk.fsencode(paths.path_of(paths.FOLDER + self._id)),
-            disk.fsencode(self._overflow_stem),
-        )
+        stems = disk.fsencode(paths.folder_stem(self._id)), disk.fsencode(self._overflow_stem)
         bounds = traits.get("capacity_bytes") or 0, traits["maxsize"]
         old = _is_from_version_1(traits)
         self._shape(_home_bytes(traits), *bounds, old, stems, SharingPacker.rules)
@@ -161,11 +158,11 @@ class Queue(ClosesOnExit, core.Queue[T]):
     def _chunk_error(self, number: int, on_disk: bool) -> Exception:
         """Why a chunk could not be mapped or written. Its messages are still in the queue."""
         reason, place = disk.describe(number), self._folder_on_disk() if on_disk else self._folder()
-        if number in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        if number in folder.SHORTAGES:
             return OSError(number, reason)
         if number in (errno.ENOSPC, errno.EDQUOT):
             return OSError(number, f"the queue's overflow folder is full ({reason})", place.stem)
-        if isinstance(OSError(number, ""), PermissionError) or (on_disk and place.was_ever_made()):
+        if number in folder.REFUSALS or (on_disk and place.was_ever_made()):
             return OSError(
                 number,
                 f"part of the queue is in {'its overflow' if on_disk else 'a'} folder that this "
