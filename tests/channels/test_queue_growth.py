@@ -24,7 +24,7 @@ from support import (
 )
 
 from atomics import Counter, Queue
-from atomics._channels.queue import growth
+from atomics._channels.queue import growth, shrinking
 from atomics._memory import overflow, sweep
 from atomics._os import folder
 from atomics._os.native import lib
@@ -100,6 +100,7 @@ def test_a_stream_keeps_its_memory_only_while_it_runs():
     eventually(lambda: stream_through(q) or shared_bytes(q) > IDLE_BYTES)
     assert threading.enumerate() == threads
     eventually(lambda: shared_bytes(q) <= IDLE_BYTES)
+    eventually(lambda: not shrinking._watches)  # The thread holds the queue until it has finished.
 
 
 @pytest.mark.parametrize("ending", ["exit", "close", "kill"])
