@@ -28,7 +28,7 @@ def _flat(piece: Any) -> Any:
 class Parcel:
     """A message on its way out. `parts` are flat buffers, which may still be the sender's own."""
 
-    __slots__ = ("loads_once", "nonce", "parts", "segments", "size")
+    __slots__ = ("has_pins", "loads_once", "nonce", "parts", "segments", "size")
 
     def __init__(
         self,
@@ -36,14 +36,17 @@ class Parcel:
         buffers: Sequence[Any] = (),
         segments: Sequence[Segment] = (),
         loads_once: bool = False,
+        references: bytes = b"",
     ) -> None:
+        """Without `segments`, `references` can name shared objects that are pinned already."""
         self.segments = segments
         # Whether it has connections or the like, which its receiver fetches from the sender.
         self.loads_once = loads_once
-        self.nonce, references = 0, b""
+        self.nonce = 0
         if segments:
             self.nonce = files.new_nonce()
             references = spell_references(self.nonce, [each.header.id for each in segments])
+        self.has_pins = bool(references)
         sections = (references, [*map(_flat, chunks)], *map(_flat, buffers))
         self.parts, self.size = core.frame_parcel(sections)
 
@@ -109,9 +112,9 @@ def parse_references(section: Any) -> tuple[int, list[str]]:
 
 
 def take_over_pins(sections: Sequence[Any], home: pins.Folder) -> list[Segment]:
-    """Hold the shared objects inside a parcel, and remove the pins that kept them."""
+    """Hold the shared objects inside a parcel, and remove their pins once all are held."""
     nonce, identities = parse_references(sections[0])
-    return [take_over(home, nonce, each) for each in identities]
+    return take_over(home, nonce, identities)
 
 
 def load_sections(sections: Sequence[Any]) -> Any:

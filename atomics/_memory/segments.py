@@ -169,13 +169,14 @@ def segment_by_id(segment_id: str) -> Segment:
         ) from None
 
 
-def take_over(home: pins.Folder, nonce: int, segment_id: str) -> Segment:
-    """Hold the segment, and only then remove the pin that kept it for us."""
-    segment = segment_by_id(segment_id)
-    pins.remove(home, pins.filename(nonce, segment_id))
-    return segment
+def take_over(home: pins.Folder, nonce: int, segment_ids: list[str]) -> list[Segment]:
+    """Hold the segments, and only then remove the pins that kept them for us."""
+    held = [*map(segment_by_id, segment_ids)]
+    for segment_id in segment_ids:
+        pins.remove(home, pins.filename(nonce, segment_id))
+    return held
 
 
 @stable
 def take_over_pin(owner: str, nonce: int, segment_id: str) -> Segment:
-    return take_over(pins.OwnFolder(owner), nonce, segment_id)
+    return take_over(pins.OwnFolder(owner), nonce, [segment_id])[0]

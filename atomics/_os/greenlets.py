@@ -152,6 +152,8 @@ def leave_behind() -> None:
         modules["gevent._hub_local"].set_hub(type(hub)(default=True))
     if (hub := _eventlet_hub()) is not None:
         left_behind.append(hub)
+        if hasattr(hub, "loop"):  # Its asyncio loop still counts as running.
+            modules["asyncio"]._set_running_loop(None)
         modules["eventlet.hubs"].use_hub(type(hub))
         cpython.mark_other_threads_ended()  # eventlet does not, so the exit would wait for them.
 

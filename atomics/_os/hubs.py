@@ -117,6 +117,16 @@ class GeventHub(Hub):
             self.hub.loop.run_callback_threadsafe(callback, *args)
 
 
+_ONE = (1).to_bytes(8, sys.byteorder)
+
+
+class _Closing:
+    file: Any
+
+    def __del__(self) -> None:
+        self.file.close()
+
+
 class EventletHub(Hub):
     """Its hub has no way in for other threads, so it listens to a descriptor of ours."""
 
@@ -124,7 +134,10 @@ class EventletHub(Hub):
         super().__init__(hub)
         self._calls: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self.doorbell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        self._file = open(self.doorbell, "rb", buffering=0)  # noqa: SIM115 - It goes with the hub.
+        self._file = open(self.doorbell, "wb", buffering=0)  # noqa: SIM115
+        # A hub is never collected, but what it has beside it in its thread is.
+        sys.modules["eventlet.hubs"]._threadlocal._atomics_doorbell = closing = _Closing()
+        closing.file = self._file
         hub.mark_as_reopened(self.doorbell)
         hub.add(hub.READ, self.doorbell, self._make_calls, lambda error: None, None)
 
@@ -146,7 +159,8 @@ class EventletHub(Hub):
     def call_soon_threadsafe(self, callback: Callable[..., object], *args: Any) -> None:
         self._calls.append((callback, args))
         if not self.is_closed():
-            os.eventfd_write(self.doorbell, 1)
+            with suppress(ValueError):  # Its thread has ended.
+                self._file.write(_ONE)
 
     def part_from_parent(self) -> None:
         """A forked child would otherwise answer its parent's doorbell."""

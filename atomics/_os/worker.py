@@ -2,7 +2,6 @@
 
 import os
 import signal
-from contextlib import suppress
 from typing import NamedTuple
 
 from . import files, program
@@ -63,8 +62,15 @@ def exists(pid: int) -> bool:
 
 
 def kill(pid: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
+    try:
         os.kill(pid, signal.SIGKILL)
+    except ProcessLookupError:
+        pass
+    except PermissionError as error:
+        raise PermissionError(
+            error.errno,
+            f"uid {os.geteuid()} may not kill the worker {pid}: drop root before starting a pool",
+        ) from None
 
 
 _tied_pid = 0

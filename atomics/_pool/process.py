@@ -167,7 +167,8 @@ class WorkerProcess:
 
     def close(self) -> None:
         if self.process is not None:
-            self.kill()
+            with suppress(PermissionError):  # Without the lifeline it kills itself.
+                self.kill()
             self.reap()
         self.link.inbox.close()
         self.link.outbox.close()

@@ -66,11 +66,9 @@ class Supervisor:
             worker.start()
 
     def close(self) -> None:
-        try:
-            for worker in self.workers:
-                worker.close()
-        finally:
-            self._origins.lifeline.drop()
+        self._origins.lifeline.drop()
+        for worker in self.workers:
+            worker.close()
 
     @property
     def any_remain(self) -> bool:

@@ -27,7 +27,7 @@ class BaseLock(SafeEntry, Shared, core.Lock):
     def __init__(self, *, name: str | None = None, persist: bool | None = None) -> None:
         self._create(name, persist)
 
-    def _gate(self) -> Bell:
+    def _gate(self, task: int = 0) -> Bell:
         return LineBell(self, LAYOUT.lock_bell, rivals=True)
 
     def _task(self) -> int:
@@ -52,7 +52,8 @@ class BaseLock(SafeEntry, Shared, core.Lock):
 
     def _claim(self, awaited: bool) -> Claim:
         task = self._task()
-        return Claim(partial(self._take, task, task if awaited else 0), self.release, self._gate())
+        take = partial(self._take, task, task if awaited else 0)
+        return Claim(take, self.release, self._gate(task))
 
     def _acquire_slowly(self, block: bool, timeout: float | None, abort: AbortFlag | None) -> bool:
         if block and timeout is None and inside_hub() and self._owner() == token_if_taken() != 0:
@@ -140,7 +141,7 @@ class Recovery(ClaimBlock):
         take = partial(self._lock._start_recovery, task, task if awaited else 0)
         self._owner_died[0] = None
         fail = partial(self._leave, BaseException)
-        return Claim(take, fail, self._lock._gate(), self._owner_died)
+        return Claim(take, fail, self._lock._gate(task), self._owner_died)
 
     def _begin(self, taken: bool) -> bool:
         if not taken:

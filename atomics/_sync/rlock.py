@@ -5,10 +5,23 @@ from __future__ import annotations
 from .._memory.header import Traits
 from .._naming import public
 from .._os import greenlets
-from .._os.native import lib
+from .._os.native import LAYOUT, lib
 from .._values.abort import AbortFlag
+from .._wait.gates import Bell, LineBell
 from .claim import current_task
 from .lock import BaseLock
+
+
+class _TaskBell(LineBell):
+    """A task can await the lock twice at once, and then holds it while its second call waits."""
+
+    __slots__ = ("task",)
+    _handle: RLock
+    task: int
+
+    def may_pass_the_line(self) -> bool:
+        hold = self._handle._hold()
+        return hold is not None and hold[0] == self.task != 0
 
 
 @public
@@ -28,6 +41,11 @@ class RLock(BaseLock):
 
     def _configure(self, traits: Traits) -> None:
         self._reentrant = True
+
+    def _gate(self, task: int = 0) -> Bell:
+        gate = _TaskBell(self, LAYOUT.lock_bell, rivals=True)
+        gate.task = task
+        return gate
 
     def _task(self) -> int:
         task = current_task()

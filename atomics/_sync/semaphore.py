@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
@@ -24,6 +25,15 @@ _is_holder_count = integer_from(_FEWEST_HOLDERS, _MOST_HOLDERS)
 
 def _holders_in(traits: Traits) -> int:
     return int(traits.get("holders") or _FEWEST_HOLDERS)
+
+
+class _OwnersBell(LineBell):
+    """A `with` may also wait for a place among the holders, which `acquire` does not need."""
+
+    __slots__ = ()
+
+    def line(self) -> Hashable:
+        return self._address(), "owned"
 
 
 @public
@@ -64,7 +74,8 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
         return ValueError("a semaphore's value cannot move more than 2**39 from where it started")
 
     def _claim(self, owned: bool) -> Claim:
-        gate = LineBell(self, LAYOUT.state_bell, rivals=True, spins=True)
+        bell = _OwnersBell if owned else LineBell
+        gate = bell(self, LAYOUT.state_bell, rivals=True, spins=True)
         return Claim(partial(self._take, owned), self.__exit__ if owned else self.release, gate)
 
     def _acquire_slowly(self, block: bool, timeout: float | None, abort: AbortFlag | None) -> bool:

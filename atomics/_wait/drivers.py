@@ -59,9 +59,9 @@ def deadline_for(timeout: float | None, abort: Abort | None) -> float:
     return deadline
 
 
-def _require_waiting(gate: Gate, abort: Abort | None) -> None:
-    gate.require_open()
+def _may_pass(gate: Gate, abort: Abort | None) -> bool:
     check_abort(abort)
+    return gate.may_pass_the_line()
 
 
 def _flag_if_affordable(abort: Abort | None) -> Watches:
@@ -94,7 +94,7 @@ def _sleeps(
                 continue
             longest = RECHECK_SECONDS
             if place is not None:
-                if place.is_behind(gate.line(), partial(_require_waiting, gate, abort)):
+                if place.is_behind(gate.line(), partial(_may_pass, gate, abort)):
                     yield _flag_if_affordable(abort), min(left, _LONGEST_SECONDS)
                     check_abort(abort)
                     gate = steps.send(RECHECK)

@@ -47,8 +47,9 @@ class Gate:
         """Calls may share a line if none of them can go on while an earlier one cannot."""
         return None
 
-    def require_open(self) -> None:
-        """Raise ValueError if the handle has been closed. Only a gate with a line needs this."""
+    def may_pass_the_line(self) -> bool:
+        """Whether this call need not wait for its turn. It raises if the handle has been closed."""
+        return False
 
 
 class HandleGate(Gate):
@@ -61,8 +62,9 @@ class HandleGate(Gate):
     def _address(self) -> int:
         return self._handle._memory.address + self._offset
 
-    def require_open(self) -> None:
+    def may_pass_the_line(self) -> bool:
         self._address()
+        return False
 
 
 Steps = Generator[Gate, int, T]

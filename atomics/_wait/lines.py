@@ -31,7 +31,7 @@ program.register_at_fork(after_in_child=_lines.clear)
 class Place:
     """Where one call stands. It keeps its place for as long as it waits, wherever it sleeps."""
 
-    __slots__ = ("_check", "_line", "_loop", "future", "is_waiting_its_turn")
+    __slots__ = ("_line", "_loop", "_may_pass", "future", "is_waiting_its_turn")
 
     def __init__(self, loop: object) -> None:
         self._loop = loop
@@ -39,12 +39,12 @@ class Place:
         self.is_waiting_its_turn = False
         self.future: Any = None  # While the call sleeps behind another, this wakes it.
 
-    def is_behind(self, key: Hashable | None, check: Callable[[], object]) -> bool:
-        """Join the key's line, if the call is in none. `check` raises if the wait has to end."""
+    def is_behind(self, key: Hashable | None, may_pass: Callable[[], bool]) -> bool:
+        """Join the key's line, if the call is in none. `may_pass` raises if the wait has to end."""
         if (line := self._line) is None:
             if key is None:
                 return False
-            key, self._check = (id(self._loop), key), check
+            key, self._may_pass = (id(self._loop), key), may_pass
             if (reference := _lines.get(key)) is None or (line := reference()) is None:
                 line = _Line()
                 _lines[key] = weakref.ref(line, partial(_lines.pop, key))
@@ -53,14 +53,14 @@ class Place:
         return self.is_waiting_its_turn
 
     def review(self, every_seconds: float) -> None:
-        """The first wakes those behind it that have a closed handle or a set flag."""
+        """The first wakes those behind it that may pass, or have a closed handle or a set flag."""
         if (line := self._line) is None or len(line) < 2 or monotonic() < line.next_review:
             return
         for place in [*line] if line.next_review else ():
-            try:
-                place._check()
-            except (ValueError, Aborted):
-                place._wake()
+            with suppress(ValueError, Aborted):
+                if not place._may_pass():
+                    continue
+            place._wake()
         line.next_review = monotonic() + every_seconds
 
     def _wake(self) -> None:

@@ -42,6 +42,42 @@ def test_a_refused_permission_is_neither_damage_nor_a_lack_of_room(
     queue.close()
 
 
+@pytest.mark.parametrize("receive", [Queue.get, lambda queue: queue.get_many(9)])
+def test_a_message_stays_if_its_receiver_may_not_open_an_object_inside(receive, processes):
+    def work():
+        become(NOBODY)
+        sent.wait(PATIENCE)
+        assert receive(queue) in ("first", ["first"])
+        for _ in range(2):
+            with pytest.raises(PermissionError, match="another user"):
+                receive(queue)
+
+    queue, sent, known = Queue(), Event(), Counter(1)
+    child = processes.start(work)
+    queue.put_many(["first", (known, Counter(2)), "last"])
+    sent.set()
+    processes.join(child)
+    known.close()
+    assert queue.get_many(9) == [(1, 2), "last"]
+
+
+def test_a_pool_whose_parent_may_not_kill_a_worker_fails_and_ends_them_all():
+    source = f"""
+        import atomics, concurrent.futures, multiprocessing, os, pytest, time
+        with atomics.ProcessPool(2, grace=0) as pool:
+            pool.submit(abs, 1).result()
+            os.setuid({NOBODY})
+            other = pool.submit(time.sleep, 60)
+            with pytest.raises(atomics.TaskTimeout):
+                pool.schedule(time.sleep, (60,), task_timeout=0.01).result()
+            with pytest.raises(concurrent.futures.BrokenExecutor, match="drop root before"):
+                other.result()
+        assert not multiprocessing.active_children()
+    """
+    run_python(source)
+    sweep.sweep()
+
+
 def test_a_queue_grows_under_any_umask(processes):
     def work():
         become(NOBODY)

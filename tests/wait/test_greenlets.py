@@ -174,3 +174,31 @@ def test_a_signal_handler_is_not_left_waiting_for_a_greenlet(run):
         print(future.result())
     """
     assert run(source) == "True True True"
+
+
+def test_a_real_thread_that_has_waited_under_eventlet_leaves_no_descriptor():
+    require_installed("eventlet")
+    source = """
+        import atomics, eventlet, os, threading
+        def left_by(wait):
+            before = len(os.listdir("/proc/self/fd"))
+            for _ in range(5):
+                thread = threading.Thread(target=lambda: (eventlet.sleep(0), wait(0.001)))
+                thread.start(), thread.join()
+            return len(os.listdir("/proc/self/fd")) - before
+        event = atomics.Event()
+        assert left_by(event.wait) == left_by(eventlet.sleep)
+    """
+    run_python(QUIET + textwrap.dedent(source))
+
+
+def test_a_forked_pool_works_on_eventlets_asyncio_hub():
+    require_installed("eventlet")
+    source = """
+        import eventlet; eventlet.hubs.use_hub("eventlet.hubs.asyncio"); eventlet.monkey_patch()
+        import atomics.multiprocessing, time
+        time.sleep(0.001)
+        with atomics.multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply(time.sleep, (0.001,)) is None
+    """
+    run_python(QUIET + textwrap.dedent(source))

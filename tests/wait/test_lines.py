@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import pickle
 import queue
 
 import pytest
@@ -157,5 +158,47 @@ def test_a_notification_passes_over_waiters_beyond_the_table_that_have_left(no_r
         async with condition:
             condition.notify_all()
         assert await tasks[-1]
+
+    asyncio.run(main())
+
+
+def test_a_task_that_holds_an_rlock_does_not_wait_behind_a_rival():
+    async def main():
+        lock = RLock()
+
+        async def twice():
+            first = asyncio.ensure_future(lock.acquire_async())
+            rival = asyncio.create_task(enter())
+            await asyncio.sleep(0.02)
+            await asyncio.gather(first, lock.acquire_async())
+            lock.release(), lock.release()
+            await rival
+
+        async def enter():
+            async with lock:
+                pass
+
+        async with lock:
+            task = asyncio.create_task(twice())
+            await asyncio.sleep(0.05)
+        await asyncio.wait_for(task, PATIENCE)
+
+    asyncio.run(main())
+
+
+def test_acquire_does_not_wait_behind_a_block_that_lacks_a_place_among_the_holders():
+    async def main():
+        permits = Semaphore(0)
+        handles = [pickle.loads(pickle.dumps(permits)) for _ in range(1024)]
+        for handle in handles:
+            permits.release()
+            handle.__enter__()
+        block = asyncio.create_task(permits.__aenter__())
+        await asyncio.sleep(0.02)
+        plain = asyncio.create_task(permits.acquire_async())
+        await asyncio.sleep(0.02)
+        permits.release()
+        assert await asyncio.wait_for(plain, PATIENCE) and not block.done()
+        block.cancel()
 
     asyncio.run(main())

@@ -49,7 +49,12 @@ def _take_with_files(source: Queue, ready_up_to: int) -> Taken | int:
         kind, sections = taken
         if kind < lib.AT_QUEUE_SKIP:
             kind, sections = lib.AT_QUEUE_PARCEL, version_1.sections(home, *taken)
-        return kind, sections, *take_over_pins(sections, home)
+        try:
+            return kind, sections, *take_over_pins(sections, home)
+        except PermissionError as error:
+            if _put_back(source, [(kind, sections)], 0):
+                error.add_note("The message stays in the queue, for a receiver that may open it.")
+            raise
 
 
 def taking(source: Queue, spin: bool = False) -> Steps[Taken]:
@@ -70,7 +75,7 @@ def _take_more(source: Queue, batch: list[Taken], length: int) -> None:
         try:
             taken = _take_with_files(source, lib.AT_QUEUE_PARCEL_WITH_PINS)
         except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE):
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.EACCES):
                 return  # The next call meets it again.
             raise
         except Closed:
@@ -83,8 +88,9 @@ def _take_more(source: Queue, batch: list[Taken], length: int) -> None:
 def _repack(taken: Taken) -> Message:
     if isinstance(taken, bytes):
         return taken
-    _, (_, pickle, *buffers), *held = taken
-    return Parcel([pickle], buffers, held)
+    kind, (references, pickle, *buffers), *held = taken
+    # If its shared objects are not held, their pins are still there.
+    return Parcel([pickle], buffers, held, kind == lib.AT_QUEUE_PARCEL_ONCE, bytes(references))
 
 
 def _put_back(source: Queue, batch: list[Taken], start: int) -> bool:

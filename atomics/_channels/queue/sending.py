@@ -41,7 +41,7 @@ def _record(message: Message) -> Record:
         return _PICKLE, (message,)
     if message.loads_once:
         return lib.AT_QUEUE_PARCEL_ONCE, message.parts
-    return lib.AT_QUEUE_PARCEL_WITH_PINS if message.segments else _PARCEL, message.parts
+    return lib.AT_QUEUE_PARCEL_WITH_PINS if message.has_pins else _PARCEL, message.parts
 
 
 def _size(message: Message) -> int:
