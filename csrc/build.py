@@ -31,6 +31,12 @@ ffi.set_source(
     include_dirs=["."],
     define_macros=[("Py_LIMITED_API", "0x030B0000")] if LIMITED_API else [],
     py_limited_api=LIMITED_API,
-    extra_compile_args=["-std=c11", "-O3", "-fvisibility=hidden", "-fno-plt"],
+    extra_compile_args=[
+        "-std=c11",
+        "-O3",
+        "-fvisibility=hidden",
+        "-fno-plt",
+        "-falign-functions=64",
+    ],
     extra_link_args=["-pthread"],
 )
