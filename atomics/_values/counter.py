@@ -5,8 +5,9 @@ from __future__ import annotations
 import operator
 from typing import Any, Self, SupportsIndex
 
-from .._memory.header import Traits
-from .._memory.shared import ClosesOnExit, State
+from .._memory.buffers import borrow
+from .._memory.header import Header, Traits
+from .._memory.shared import ClosesOnExit, Origin, State
 from .._naming import public
 from .._os.native import LAYOUT, core, lib, pointer
 from .._wait.drivers import run, run_async
@@ -23,8 +24,9 @@ class _Target(HandleGate):
         self._handle, self._offset, self._target = counter, LAYOUT.counter_bell, target
 
     def arm(self, may_wake_one: bool) -> Watches:
-        armed = lib.at_counter_arm(pointer(self._handle), self._target)
-        return ((self._handle._memory, self._offset, armed),)
+        memory = self._handle._memory
+        armed = lib.at_counter_arm(pointer(self._handle), memory.size, self._target)
+        return ((memory, self._offset, armed),)
 
     def line(self) -> tuple[int, int]:
         return self._address(), self._target
@@ -45,7 +47,7 @@ class Counter(ByValue, ClosesOnExit, core.Counter):
     @classmethod
     def from_buffer(cls, buffer: Any, offset: int = 0) -> Self:
         """Use `buffer_size()` bytes of your own buffer, aligned to 8. Zeroes are a count of 0."""
-        return cls._in_buffer(buffer, offset, {})
+        return cls.__new__(cls)._bind_to(borrow(buffer, offset, cls.buffer_size(), 8), Origin({}))
 
     @staticmethod
     def buffer_size() -> int:
@@ -54,6 +56,11 @@ class Counter(ByValue, ClosesOnExit, core.Counter):
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
+        return int(LAYOUT.wide_counter_bytes)
+
+    @classmethod
+    def _stored_size(cls, header: Header) -> int:
+        """Releases up to 0.2 made segments with the layout that a buffer has."""
         return cls.buffer_size()
 
     def _reaching(self, target: SupportsIndex) -> Steps[bool]:

@@ -45,7 +45,7 @@ typedef struct {
     size_t ring_bytes, ring_readable, ring_writable;
     size_t ring_marks[2]; /* by at_side */
     uint64_t ring_max_capacity, ring_max_count;
-    size_t counter_bell;
+    size_t counter_bell, wide_counter_bytes;
 } at_layout_facts;
 extern const at_layout_facts at_layout;
 
@@ -60,7 +60,7 @@ int64_t at_cells_add_at(void *first, at_type type, const at_axis *axes, int ndim
 void at_cells_snapshot(void *first, at_type type, const at_axis *axes, int ndim, void *out);
 
 /* counter.c */
-uint32_t at_counter_arm(void *counter, int64_t target);
+uint32_t at_counter_arm(void *counter, size_t bytes, int64_t target);
 
 /* flag.c */
 bool at_flag_set(void *flag, const char *reason, size_t reason_bytes);

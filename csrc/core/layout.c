@@ -2,6 +2,7 @@
 
 const at_layout_facts at_layout = {
     .counter_bytes = sizeof(at_counter),
+    .wide_counter_bytes = sizeof(at_wide_counter),
     .counter_bell = offsetof(at_counter, bell),
     .state_bytes = sizeof(at_state),
     .state_bell = offsetof(at_state, bell),

@@ -39,12 +39,23 @@ typedef _Atomic uint32_t at_bell;
 #define AT_BELL_ONE 1u
 #define AT_BELL_ALL 2u
 
+/* The lowest awaited value: at_encode_target + 1, or 0 for none. */
+typedef _Atomic uint64_t at_target;
+
 typedef struct {
     _Atomic int64_t value;
-    _Atomic uint64_t lowest_target; /* at_encode_target + 1, or 0 for none */
+    at_target lowest_target;
     at_bell bell;
     uint32_t unused;
 } at_counter;
+
+/* Every addition reads the target, which is slow on the line that rivals are adding to. So a
+ * counter that has the room keeps its target here instead. */
+typedef struct {
+    at_counter counter;
+    char pad[AT_LINE - sizeof(at_counter)];
+    at_target lowest_target;
+} at_wide_counter;
 
 /* Event, Semaphore and Barrier: one word whose meaning is theirs, and a bell for its changes. */
 typedef struct {
@@ -105,6 +116,7 @@ typedef struct {
 
 static_assert(sizeof(at_header) == 32 && offsetof(at_header, version) == 8, "header");
 static_assert(sizeof(at_counter) == 24 && offsetof(at_counter, bell) == 16, "counter");
+static_assert(sizeof(at_wide_counter) == AT_LINE + 8, "wide counter");
 static_assert(sizeof(at_state) == 16 && sizeof(at_lock) == 16, "state and lock");
 static_assert(sizeof(at_flag) == 512 && offsetof(at_flag, state) == 0, "flag");
 static_assert(sizeof(at_ring) == 3 * AT_LINE && offsetof(at_ring, index) == AT_LINE, "ring");

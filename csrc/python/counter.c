@@ -2,6 +2,8 @@
 
 #include "../core/counter.h"
 
+static inline size_t bytes_of(Handle *self) { return (size_t)self->memory->size; }
+
 AT_INLINE bool add(Handle *self, PyObject *number, bool negated, int64_t *value) {
     uint64_t amount;
     if (!number_to_bits(number, AT_INT64, false, &amount))
@@ -9,7 +11,7 @@ AT_INLINE bool add(Handle *self, PyObject *number, bool negated, int64_t *value)
     HOLD(self);
     at_counter *counter = shared_or_raise(self);
     if (counter)
-        *value = at_counter_add(counter, negated ? -amount : amount);
+        *value = at_counter_add(counter, bytes_of(self), negated ? -amount : amount);
     return counter != NULL;
 }
 
@@ -61,13 +63,15 @@ static PyObject *try_increment(Handle *self, ARGS) {
         return NULL;
     HOLD(self);
     at_counter *counter = shared_or_raise(self);
-    return counter ? BOOL(at_counter_add_within(counter, (int64_t)amount, (int64_t)limit)) : NULL;
+    return counter ? BOOL(at_counter_add_within(counter, bytes_of(self), (int64_t)amount,
+                                                (int64_t)limit))
+                   : NULL;
 }
 
 static PyObject *reset(Handle *self, PyObject *unused) {
     HOLD(self);
     at_counter *counter = shared_or_raise(self);
-    return counter ? PyLong_FromLongLong(at_counter_exchange(counter, 0)) : NULL;
+    return counter ? PyLong_FromLongLong(at_counter_exchange(counter, bytes_of(self), 0)) : NULL;
 }
 
 static PyObject *get_value(Handle *self, void *unused) {

@@ -4,14 +4,14 @@
 enum { THREADS = 4, TURNS = 4000, LIMIT = 10000 };
 
 typedef struct {
-    at_counter counter;
+    at_wide_counter wide;
     int64_t turns; /* plain: whose turn it is decides who may touch it */
     int64_t admitted[THREADS];
 } Race;
 
 static void wait_at_least(at_counter *counter, int64_t target) {
     while (at_counter_load(counter) < target) {
-        uint32_t armed = at_counter_arm(counter, target);
+        uint32_t armed = at_counter_arm(counter, sizeof(at_wide_counter), target);
         if (at_counter_load(counter) < target)
             doze(&counter->bell, armed);
     }
@@ -20,9 +20,9 @@ static void wait_at_least(at_counter *counter, int64_t target) {
 static void take_turns(void *context, unsigned index) {
     Race *race = context;
     for (int64_t turn = index; turn < TURNS * (int64_t)scale; turn += THREADS) {
-        wait_at_least(&race->counter, turn);
+        wait_at_least(&race->wide.counter, turn);
         CHECK(race->turns++ == turn);
-        CHECK(at_counter_add(&race->counter, 1) == turn + 1);
+        CHECK(at_counter_add(&race->wide.counter, sizeof(at_wide_counter), 1) == turn + 1);
     }
 }
 
@@ -34,7 +34,8 @@ ORDERING_TEST(counter_wakes_each_waiter_at_its_target) {
 
 static void add_until_refused(void *context, unsigned index) {
     Race *race = context;
-    while (at_counter_add_within(&race->counter, 1, LIMIT * (int64_t)scale))
+    while (at_counter_add_within(&race->wide.counter, sizeof(at_wide_counter), 1,
+                                 LIMIT * (int64_t)scale))
         race->admitted[index]++;
 }
 
@@ -44,24 +45,24 @@ TEST(counter_admits_exactly_its_limit) {
     int64_t total = 0;
     for (int i = 0; i < THREADS; i++)
         total += race.admitted[i];
-    CHECK(total == LIMIT * (int64_t)scale && at_counter_load(&race.counter) == total);
+    CHECK(total == LIMIT * (int64_t)scale && at_counter_load(&race.wide.counter) == total);
 }
 
 TEST(counter_rings_at_the_target_and_not_before) {
     const int64_t targets[] = {INT64_MIN + 2, -1, 0, 1, INT64_MAX};
     for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {
         at_counter counter = {.value = targets[i] - 2};
-        uint32_t armed = at_counter_arm(&counter, targets[i]);
-        at_counter_add(&counter, 1);
+        uint32_t armed = at_counter_arm(&counter, sizeof counter, targets[i]);
+        at_counter_add(&counter, sizeof counter, 1);
         CHECK(counter.bell == armed);
-        at_counter_add(&counter, 1);
+        at_counter_add(&counter, sizeof counter, 1);
         CHECK(counter.bell != armed);
     }
 }
 
 TEST(counter_wraps_unless_it_has_a_limit) {
     at_counter counter = {.value = INT64_MAX};
-    CHECK(!at_counter_add_within(&counter, 1, INT64_MAX));
-    CHECK(at_counter_add(&counter, 1) == INT64_MIN);
-    CHECK(at_counter_exchange(&counter, 0) == INT64_MIN);
+    CHECK(!at_counter_add_within(&counter, sizeof counter, 1, INT64_MAX));
+    CHECK(at_counter_add(&counter, sizeof counter, 1) == INT64_MIN);
+    CHECK(at_counter_exchange(&counter, sizeof counter, 0) == INT64_MIN);
 }

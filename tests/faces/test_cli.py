@@ -78,7 +78,7 @@ def test_the_text_forms(name):
     counter = Counter(42, name=name)
     heading, *rows = map(str.split, run_quietly([*COMMAND, "ls"]).splitlines())
     assert heading == ["NAME", "KIND", "SIZE", "HELD", "PINS", "STATE"]
-    assert [name, "Counter", "152", "B", "yes", "0", f"value={counter}"] in rows
+    assert [name, "Counter", "264", "B", "yes", "0", f"value={counter}"] in rows
     facts = dict(map(str.split, run_quietly([*COMMAND, "show", name]).splitlines()))
     assert facts.items() >= {"kind": "Counter", "held": "yes", "value": "42"}.items()
 
@@ -264,7 +264,7 @@ def test_clean_removes_only_what_nobody_needs(name, cli, processes):
     processes.join(processes.start(leave_rubbish), exitcode=-9)
     rubbish = shm_files() - needed
     report = json.loads(run_quietly([*COMMAND, "clean", "--json"]))
-    assert report == {"removed": sorted(rubbish), "bytes": 128 + Ring.buffer_size(4096) + 152}
+    assert report == {"removed": sorted(rubbish), "bytes": 128 + Ring.buffer_size(4096) + 264}
     assert shm_files() == needed and (held, pickle.loads(reference)) == (1, 2)
     assert cli("clean") == "removed 0 file(s), which frees 0 B\n"
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 from kinds import KINDS
-from support import FOLDER, run_quietly, shm_files
+from support import FOLDER, eventually, run_quietly, shm_files, wait_until_asleep
 
 import atomics
 from atomics import AbortFlag, Corrupt, Counter, Ring
@@ -92,7 +92,20 @@ def file(name):
 def test_the_bytes_that_are_written(label, name, file, monkeypatch):
     monkeypatch.setattr(paths, "new_segment_nonce", lambda: NONCE)
     KINDS[label].mark(KINDS[label].make(name=name))
-    assert file.read_bytes().hex(" ", -8) == golden(label).hex(" ", -8)
+    wide = segment('"Counter", {}', box(words(7)) + words(0))
+    expected = wide if label == "Counter" else golden(label)
+    assert file.read_bytes().hex(" ", -8) == expected.hex(" ", -8)
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_counters_waiter_is_woken_in_either_layout(is_wide, name, file, processes, no_rechecks):
+    is_wide or file.write_bytes(golden("Counter"))
+    with Counter(7, name=name) as counter:
+        waiter, at = processes.start(counter.wait_at_least, 9), 128 if is_wide else 8
+        eventually(lambda: bytes(counter._memory)[at : at + 8] == words(2**63 - 9))
+        wait_until_asleep(waiter.pid)
+        counter += 2
+        processes.join(waiter)
 
 
 @pytest.mark.parametrize("label", VERSION_1.split())
@@ -124,7 +137,9 @@ def test_the_name_of_a_pin(monkeypatch):
 def test_a_name_that_does_not_persist_is_in_the_description(name, file, monkeypatch):
     monkeypatch.setattr(paths, "new_segment_nonce", lambda: NONCE)
     with Counter(name=name, persist=False):
-        assert file.read_bytes() == segment(f'"Counter", {{"transient_name": "{name}"}}', bytes(24))
+        assert file.read_bytes() == segment(
+            f'"Counter", {{"transient_name": "{name}"}}', bytes(136)
+        )
 
 
 def locked_bytes(path, *offsets):
