@@ -50,3 +50,10 @@ at_status ring_send(at_ring *ring, uint64_t capacity, char *message, uint64_t co
 at_status ring_receive(at_ring *ring, uint64_t capacity, char *message, uint64_t count) {
     return stream(ring, capacity, AT_CONSUMER, message, count);
 }
+
+/* Calls the function with the stack this many bytes below the start of a cache line. */
+void at_stack_offset(size_t offset, void (*function)(void)) {
+    char gap[(uintptr_t)__builtin_frame_address(0) % 64 + 64 + offset];
+    __asm__ volatile("" : : "r"(gap) : "memory");
+    function();
+}

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ SOURCE = Path(__file__).resolve().with_suffix(".c")
 ROOT = SOURCE.parents[2]
 DECLARATIONS = """
     void add_ones(int64_t *cell, uint64_t count);
+    void at_stack_offset(size_t offset, void (*function)(void));
     size_t ring_bytes(uint64_t capacity);
     int ring_send(void *ring, uint64_t capacity, char *message, uint64_t count);
     int ring_receive(void *ring, uint64_t capacity, char *message, uint64_t count);
@@ -30,6 +32,14 @@ def _build() -> tuple[FFI, Any]:
     ffi = FFI()
     ffi.cdef(DECLARATIONS)
     return ffi, ffi.dlopen(library)
+
+
+def at_stack_offset(offset: int, measure: Callable[[], float]) -> float:
+    """Processes that the measurement forks keep that alignment of their stack."""
+    ffi, lib = _build()
+    figures: list[float] = []
+    lib.at_stack_offset(offset, ffi.callback("void(void)", lambda: figures.append(measure())))
+    return figures[0]
 
 
 def add() -> float:

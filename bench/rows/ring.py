@@ -56,6 +56,15 @@ SPINNING_CLOUDTOID = replace(
     receive="while not (received := rx.try_receive()): pass",
     role="reference",
 )
+# A process starts with its stack at any of these places in a cache line.
+ALIGNED = [
+    Contender(
+        f"Ring, stack at {offset}",
+        partial(ceilings.at_stack_offset, offset, partial(stream, RING, MESSAGE, LAST)),
+        "ours",
+    )
+    for offset in (0, 16, 32, 48)
+]
 BLOCKING = [RING, PIPE, MP_QUEUE, CLOUDTOID_BLOCKING, FASTER_FIFO, PYZMQ]
 
 ROWS = [
@@ -68,11 +77,13 @@ ROWS = [
                 channel.doing(stream, MESSAGE, LAST)
                 for channel in (RING, MP_QUEUE, PIPE, ZEROQ, CLOUDTOID, PYZMQ, FASTER_FIFO)
             ),
+            *ALIGNED,
             *(channel.doing(batch_stream) for channel in BATCHED),
             Contender("C ring", partial(ceilings.ring_stream, MESSAGE, LAST), "reference"),
         ],
         [
-            Ratio(4, headline=True),
+            Ratio(5, headline=True),
+            *(Ratio(5, ours=contender.name) for contender in ALIGNED),
             Ratio(5, ours="Ring batches"),
             Ratio(1, "Ring", ours="Ring batches"),
         ],

@@ -96,22 +96,36 @@ static inline bool put_at_once(End *self, const void *data, Py_ssize_t length, b
     return true;
 }
 
+/* As put_at_once, or -1 with an exception.
+ *
+ * Stores queue up behind a publish until it has reached the cache. If they touch too many lines
+ * the processor stalls, and a stream runs at half its speed. How many lines a frame touches depends
+ * on where the process's stack began. So a put of bytes does without this frame and its view. */
+__attribute__((noinline)) static int put_buffer(End *self, PyObject *data, bool patient) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(data, &view, PyBUF_SIMPLE) < 0)
+        return -1;
+    bool done = put_at_once(self, view.buf, view.len, patient);
+    PyBuffer_Release(&view);
+    return done;
+}
+
 static inline PyObject *put_with(End *self, PyObject *data, PyObject *timeout, PyObject *abort) {
     FastPath path = fast_path_for(timeout, abort);
-    if (path != LEAVE_TO_PYTHON) {
-        Py_buffer view;
-        if (PyObject_GetBuffer(data, &view, PyBUF_SIMPLE) < 0)
-            return NULL;
-        bool done = put_at_once(self, view.buf, view.len, path == TRY_PATIENTLY);
-        PyBuffer_Release(&view);
-        if (done)
-            return NONE();
-    }
+    int done = 0;
+    if (path != LEAVE_TO_PYTHON && PyBytes_CheckExact(data))
+        done = put_at_once(self, PyBytes_AsString(data), Py_SIZE(data), path == TRY_PATIENTLY);
+    else if (path != LEAVE_TO_PYTHON)
+        done = put_buffer(self, data, path == TRY_PATIENTLY);
+    if (done)
+        return done > 0 ? NONE() : NULL;
     return PyObject_CallMethod((PyObject *)self, "_put_slowly", "OOO", data, timeout, abort);
 }
 
 static PyObject *put(End *self, ARGS) {
     static const Signature signature = {"put", 1, 2, {"data", "timeout", "abort"}};
+    if (nargs == 1 && !kwnames) /* This spares the stack too: see put_buffer. */
+        return put_with(self, args[0], Py_None, Py_None);
     PyObject *given[MAX_PARAMETERS] = {NULL, Py_None, Py_None};
     if (!bind(&signature, args, nargs, kwnames, given))
         return NULL;
