@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from ._values.dict.atomic_dict import AtomicDict as AtomicDict
     from ._values.dict.atomic_dict import DictStatistics as DictStatistics
     from ._values.shared_array import SharedArray as SharedArray
+    from ._values.shared_list import SharedList as SharedList
     from ._wait.many import wait as wait
     from ._wait.many import wait_async as wait_async
 else:

@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from atomics._codec.message import CopyingPacker
+from atomics._os.native import core
+
 START_METHODS = ["fork", "spawn", "forkserver"]
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = Path(os.environ.get("ATOMICS_DIR") or "/dev/shm")
@@ -54,6 +57,11 @@ def eventually(condition, timeout=PATIENCE):
         assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
         time.sleep(0.002)
     return result
+
+
+def dumps(obj):
+    """The object as a dict stores it."""
+    return bytes(core.pack(CopyingPacker.rules, obj))
 
 
 def die():

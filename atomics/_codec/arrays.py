@@ -30,11 +30,6 @@ def reduce_array(array: Any) -> Any:
     return rebuild_array, (PickleBuffer(data), array.shape, dtype, order)
 
 
-def reduce_array_unless_costly(array: Any) -> Any:
-    """The native pickler may yet give up, and then a large copy would be made twice."""
-    return reduce_array(array) if array.flags.forc or array.size < 4096 else NotImplemented
-
-
 def own_memory(data: Any) -> Any:
     """Undo pickle's making a buffer read-only because the sender's was."""
     if type(data) is memoryview:

@@ -23,13 +23,9 @@ _PICKLE_START = 0x80
 class SharingPacker(Packer):
     """For a message that has one receiver, and so can hand over shared objects and connections."""
 
-    classes_by_name = True
-
 
 class CopyingPacker(Packer):
     """For a message that is loaded any number of times."""
-
-    classes_by_name = True
 
     def reduce_segment(self, segment: Segment) -> Any:
         raise TypeError(
@@ -49,14 +45,14 @@ class CopyingPacker(Packer):
         return NotImplemented
 
 
-class _ViewablePacker(CopyingPacker):
+class ViewablePacker(CopyingPacker):
+    """Even small arrays have sections, so that a receiver can have views of them."""
+
     inline_below = 0
 
 
 pack = packing_with(SharingPacker)
-pack_copy = packing_with(CopyingPacker)
-# As pack_copy, but even small arrays have sections, so that a receiver can have views of them.
-pack_viewable = packing_with(_ViewablePacker)
+pack_viewable = packing_with(ViewablePacker)
 
 
 @cache
@@ -67,13 +63,7 @@ def import_stable() -> None:
 
 
 def as_parcel(message: Message) -> Parcel:
-    return message if isinstance(message, Parcel) else Parcel((message,))
-
-
-def dumps(obj: object) -> bytes:
-    """The object as one value, which refers to nothing outside itself."""
-    message = pack_copy(obj)
-    return message if isinstance(message, bytes) else b"".join(message.parts)
+    return message if isinstance(message, Parcel) else Parcel(message)
 
 
 def loads(data: Any) -> Any:

@@ -1,13 +1,14 @@
-"""Choosing how each object in a message is pickled."""
+"""Choosing how each object in a message is pickled. csrc/python/pickling.h does the pickling."""
 
 from __future__ import annotations
 
 import copyreg
+import io
 import pickle
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import MethodDescriptorType, MethodType, SimpleNamespace, WrapperDescriptorType
+from types import MethodDescriptorType, MethodType, WrapperDescriptorType
 from typing import Any, ClassVar, NamedTuple
 
 from .._memory.segments import Segment, segment_by_id
@@ -15,146 +16,111 @@ from .._os import cpython
 from .._os.native import core
 from . import arrays, tensors
 from .parcel import Parcel
+from .shortcuts import Reducer, shortcut_for
 
 Message = bytes | Parcel
 
-# A pickler's memo never shrinks, so one that has written more than this is slow to reuse.
-_REUSE_BELOW_BYTES = 16 << 10
-# Judged classes are kept alive, and some programs make classes without end.
-_MOST_JUDGED_CLASSES = 1024
+# Remembered classes are kept alive, and some programs make classes without end.
+_MOST_REMEMBERED = 1024
 
 # How multiprocessing sends connections, sockets, and whatever users have registered with it.
 _BY_REFERENCE = cpython.multiprocessing_reducers()
 # It has reducers for these too, from the days before pickle could do them better.
 _PICKLE_KNOWS = {MethodType, MethodDescriptorType, WrapperDescriptorType, partial}
 
-_PICKLING_HOOKS = {
-    "__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__",
-    "__getattr__", "__getattribute__", "__class__", "__new__",
-}  # fmt: skip
+_FRAME_BYTES = 9
+
+
+def _spell(obj: object, reduction: Any = NotImplemented) -> bytes:
+    """The opcodes that `pickle` writes for one object with this reduction. They use no memo."""
+
+    class Speller(pickle.Pickler):
+        def reducer_override(self, each: object) -> Any:
+            return reduction if each is obj else NotImplemented
+
+    speller = Speller(file := io.BytesIO(), 5)
+    speller.fast = True
+    speller.dump(obj)
+    opcodes = file.getvalue()[2:-1]
+    return opcodes[_FRAME_BYTES:] if opcodes.startswith(pickle.FRAME) else opcodes
 
 
 class Rules(NamedTuple):
-    """What the native pickler may do beyond built-in types. csrc/python/fast_pickle.c reads it."""
+    """What the native pickler reads of a subclass of Packer, in the order of pickler.h."""
 
-    # For each class met so far: a reducer, True for plain instances and named tuples, or False.
-    reducers: dict[type, Any]
-    # Tables that may come to have another way of pickling such a class.
-    claimed: tuple[dict[type, Any], ...]
+    packer: type[Packer]
     inline_below: int
+    # What `handling` has said of each type so far.
+    handling: dict[type, Reducer | bool]
+    by_reference: dict[type, Any]
+    # Classes and functions that need not be put to `reduce`, while their modules still have them.
+    by_name: dict[object, None]
+    spell: Callable[..., bytes] = _spell
 
 
-def _is_named_tuple(kind: type) -> bool:
-    made_by = getattr(getattr(kind, "__getnewargs__", None), "__module__", None)
-    more = kind.__dictoffset__ or hasattr(kind, "__getnewargs_ex__")
-    return issubclass(kind, tuple) and made_by == "collections" and not more
+def remember(table: dict[Any, Any], definition: Any, value: object) -> None:
+    """A class that a function has made is left out, so that it can be collected."""
+    if "<" not in definition.__qualname__:
+        if len(table) >= _MOST_REMEMBERED:
+            table.clear()
+        table[definition] = value
 
 
-def _is_only_attributes(obj: object) -> bool:
-    if not _PICKLING_HOOKS.isdisjoint(set().union(*map(vars, type(obj).__mro__[:-1]))):
-        return False
-    try:
-        object.__reduce_ex__(obj, 5)
-    except TypeError:  # It has native state.
-        return False
-    return True
+class Packer:
+    """Where a message differs from a pickle. Each instance serves one message."""
 
-
-class Packer(pickle.Pickler):
-    """The pickler of messages. Small plain objects bypass it, by the rules that it learns."""
-
-    __slots__ = ("buffers", "chunks", "loads_once", "segments")
     # Buffers shorter than this are copied into the pickle, which is quicker than a section each.
     inline_below: ClassVar[int] = 4096 + 1
-    # Whether a class is always sent as its name. If not, every instance has to come this way.
-    classes_by_name: ClassVar[bool] = False
     rules: ClassVar[Rules]
+
+    needs_parcel = loads_once = False
+    segments: dict[str, Segment] | None = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.rules = Rules({}, (copyreg.dispatch_table, _BY_REFERENCE), cls.inline_below)
+        cls.rules = Rules(cls, cls.inline_below, {}, _BY_REFERENCE, {})
 
-    def __init__(self) -> None:
-        self.chunks: list[Any] = []
-        self.buffers: list[pickle.PickleBuffer] = []
-        self.segments: dict[str, Segment] = {}
-        self.loads_once = False
-        file = SimpleNamespace(write=self.chunks.append)
-        super().__init__(file, 5, buffer_callback=partial(_route, self.buffers, self.inline_below))
+    @classmethod
+    def handling(cls, kind: type) -> Reducer | bool:
+        """Whether `reduce` has to see objects of this type, or else a reducer of ours for them.
 
-    def reducer_override(self, obj: Any) -> Any:
+        The answer must never change. A reducer gives way to one that the program registers.
+        """
+        if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
+            return arrays.reduce_array
+        return kind is Segment or tensors.is_tensor_class(kind) or shortcut_for(kind) or False
+
+    @classmethod
+    def learn(cls, kind: type) -> Reducer | bool:
+        remember(cls.rules.handling, kind, answer := cls.handling(kind))
+        return answer
+
+    def reduce(self, obj: Any) -> Any:
+        """As a pickler's reducer_override. It also sees what multiprocessing has a reducer for."""
         kind = type(obj)
-        rule = self.rules.reducers.get(kind)
-        if rule is None:
-            rule = self._judge(obj)
         if kind is Segment:
             return self.reduce_segment(obj)
-        by_reference = kind in _BY_REFERENCE and kind not in _PICKLE_KNOWS
-        if by_reference and not tensors.is_in_private_memory(obj):
-            return self.reduce_by_reference(obj)
-        if by_reference and tensors.is_untyped_cpu_storage(obj):
-            return tensors.reduce_storage(obj)
-        if kind in copyreg.dispatch_table:
-            return NotImplemented
-        if rule is arrays.reduce_array_unless_costly:
-            return arrays.reduce_array(obj)
-        if rule is tensors.reduce_tensor_unless_costly:
+        if kind in _BY_REFERENCE and kind not in _PICKLE_KNOWS:
+            if not tensors.is_in_private_memory(obj):
+                return self.reduce_by_reference(obj)
+            if tensors.is_untyped_cpu_storage(obj):
+                return tensors.reduce_storage(obj)
+        if tensors.is_tensor_class(kind) and kind not in copyreg.dispatch_table:
             return tensors.reduce_tensor(obj)
         return NotImplemented
 
-    def _judge(self, obj: object) -> Any:
-        kind = type(obj)
-        rule: Any = False
-        if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
-            rule = arrays.reduce_array_unless_costly
-        elif tensors.is_tensor_class(kind):
-            rule = tensors.reduce_tensor_unless_costly
-        elif len(self.rules.reducers) >= _MOST_JUDGED_CLASSES or "<" in kind.__qualname__:
-            return False
-        elif self.classes_by_name:
-            rule = "." not in kind.__qualname__ and (
-                _is_named_tuple(kind) or _is_only_attributes(obj)
-            )
-        return self.rules.reducers.setdefault(kind, rule)
-
     def reduce_segment(self, segment: Segment) -> Any:
+        self.needs_parcel, self.segments = True, self.segments or {}
         self.segments[segment.header.id] = segment
         return segment_by_id, (segment.header.id,)
 
     def reduce_by_reference(self, obj: Any) -> Any:
-        self.loads_once = True
+        self.needs_parcel = self.loads_once = True
         return _BY_REFERENCE[type(obj)](obj)
 
-
-def _route(out_of_band: list[Any], inline_below: int, buffer: pickle.PickleBuffer) -> bool:
-    if len(buffer.raw()) < inline_below:
-        return True
-    out_of_band.append(buffer)
-    return False
+    def parcel(self, data: bytes, buffers: list[Any] | tuple[()] = ()) -> Parcel:
+        return Parcel(data, buffers, [*(self.segments or {}).values()], self.loads_once)
 
 
 def packing_with(packer_type: type[Packer]) -> Callable[[object], Message]:
-    """A function that packs with this subclass. Picklers cost more to make than to use again."""
-    idle: list[Packer] = []
-    rules, pickle_plain = packer_type.rules, core.pickle_plain
-
-    def pack(obj: object) -> Message:
-        buffers: list[Any] = []
-        if plain := pickle_plain(obj, rules, buffers):
-            return Parcel((plain,), buffers) if buffers else plain
-        try:
-            packer = idle.pop()
-        except IndexError:
-            packer = packer_type()
-        packer.dump(obj)
-        chunks = packer.chunks
-        if packer.buffers or packer.segments or packer.loads_once or len(chunks) > 1:
-            segments = [*packer.segments.values()]
-            return Parcel(chunks, packer.buffers, segments, packer.loads_once)
-        data: bytes = chunks.pop()
-        if len(data) < _REUSE_BELOW_BYTES:
-            packer.clear_memo()
-            idle.append(packer)
-        return data
-
-    return pack
+    return partial(core.pack, packer_type.rules)

@@ -32,7 +32,7 @@ class Parcel:
 
     def __init__(
         self,
-        chunks: Sequence[Any],
+        pickle: Any,
         buffers: Sequence[Any] = (),
         segments: Sequence[Segment] = (),
         loads_once: bool = False,
@@ -47,13 +47,16 @@ class Parcel:
             self.nonce = files.new_nonce()
             references = spell_references(self.nonce, [each.header.id for each in segments])
         self.has_pins = bool(references)
-        sections = (references, [*map(_flat, chunks)], *map(_flat, buffers))
+        sections = (references, memoryview(pickle), *map(_flat, buffers))
         self.parts, self.size = core.frame_parcel(sections)
 
     @property
     def needs_descriptors(self) -> bool:
         """Whether loading it opens files, and so uses up pins or a sender's descriptors."""
         return self.loads_once or bool(self.segments)
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.parts)
 
     def freeze(self) -> None:
         """Copy whatever the sender could still change."""

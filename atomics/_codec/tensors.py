@@ -74,12 +74,6 @@ def reduce_tensor(tensor: Any) -> Any:
     return rebuild_tensor, arguments
 
 
-def reduce_tensor_unless_costly(tensor: Any) -> Any:
-    """For the native pickler, which may yet give up, and which sends nothing by reference."""
-    simple = _is_dense_on_cpu(tensor) and tensor.is_contiguous() and not tensor.is_shared()
-    return reduce_tensor(tensor) if simple else NotImplemented
-
-
 def is_untyped_cpu_storage(obj: Any) -> bool:
     return type(obj) is getattr(sys.modules.get("torch"), "UntypedStorage", None) and (
         obj.device.type == "cpu"

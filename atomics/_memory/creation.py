@@ -1,7 +1,7 @@
 """Making a segment. Its id appears only when it is complete, so nobody sees a half-made one."""
 
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .._os import files, folder, program
@@ -14,8 +14,8 @@ from .segments import Segment, map_segment, prepare_process
 # One write makes a segment of up to this size, and takes its page.
 _ONE_PAGE = 4096
 
-# The first bytes of a payload, or a function that fills it.
-Initial = bytes | Callable[[core.Memory], object]
+# The first bytes of a payload, a function that fills it, or the pieces that make it and its size.
+Initial = bytes | Callable[[core.Memory], object] | Iterator[memoryview]
 
 
 class Specification(NamedTuple):
@@ -53,6 +53,18 @@ def _write(fd: int, start: bytearray, size: int) -> None:
     files.pwrite(fd, start, 0)
 
 
+def _append(fd: int, start: int, pieces: Iterator[memoryview]) -> int:
+    """Write them from this offset on, and return their size."""
+    end = start
+    for piece in pieces:
+        sweep.sweep_for(len(piece))
+        allocate(fd, end + len(piece))
+        while piece:
+            written = files.pwrite(fd, piece, end)
+            piece, end = piece[written:], end + written
+    return end - start
+
+
 def _create_at(
     path: str, nonce: int, spec: Specification, transient_name: str | None
 ) -> Segment | None:
@@ -63,14 +75,20 @@ def _create_at(
         if not status.st_nlink:
             return None
         description = describe(nonce, spec.kind, spec.traits, transient_name)
-        start = pack_header(description, spec.version, spec.payload_bytes)
+        size, initial = spec.payload_bytes, spec.initial
+        start = pack_header(description, spec.version, size)
+        offset = len(start)
+        if isinstance(initial, bytes):
+            _write(fd, start + initial, offset + size)
+        elif callable(initial):
+            _write(fd, start, offset + size)
+        else:
+            size = _append(fd, offset, initial)
+            files.pwrite(fd, pack_header(description, spec.version, size), 0)
         header = Header(
             paths.segment_id(nonce, status.st_ino), spec.kind, spec.version,
-            spec.traits, transient_name, len(start), spec.payload_bytes,
+            spec.traits, transient_name, offset, size,
         )  # fmt: skip
-        if not callable(spec.initial):
-            start += spec.initial
-        _write(fd, start, header.payload_offset + spec.payload_bytes)
         return map_segment(fd, header, spec.owns_pins)
 
 

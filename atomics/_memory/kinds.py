@@ -25,6 +25,7 @@ MODULES = {
     "Ring": "_channels.ring.ring",
     "Semaphore": "_sync.semaphore",
     "SharedArray": "_values.shared_array",
+    "SharedList": "_values.shared_list",
 }
 
 

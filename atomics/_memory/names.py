@@ -45,22 +45,33 @@ def create_or_attach(
 ) -> tuple[Segment, bool]:
     """The segment, and whether this call made it. A name appears only on a finished segment."""
     path = paths.name_path(name)
-    while True:
-        with suppress(FileNotFoundError):
-            return by_name(name, check), False
-        try:
-            segment = create(spec, None if persist else name)
-        except OSError as error:
-            if error.errno == errno.ENOSPC and files.lexists(path):
-                continue  # A rival has taken both the room and the name.
-            raise
-        try:
-            files.link(paths.segment_path(segment.header.id), path)
-            return segment, True
-        except OSError as error:
-            del segment  # Otherwise the traceback would keep its memory.
-            if error.errno != errno.EEXIST:
-                raise folder.explained(error) from None
+    with suppress(FileNotFoundError):
+        return by_name(name, check), False
+    try:
+        segment = create(spec, None if persist else name)  # This may use up what fills it.
+    except OSError as error:
+        if error.errno == errno.ENOSPC:  # A rival may have taken both the room and the name.
+            with suppress(FileNotFoundError):
+                return by_name(name, check), False
+        raise
+    try:
+        while not _give_name(segment.header.id, path):
+            with suppress(FileNotFoundError):
+                return by_name(name, check), False
+        return segment, True
+    finally:
+        del segment  # Otherwise a traceback would keep its memory.
+
+
+def _give_name(segment_id: str, path: str) -> bool:
+    """False if the name is taken."""
+    try:
+        files.link(paths.segment_path(segment_id), path)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise folder.explained(error) from None
+    return True
 
 
 def unlink(name: str, header: Header) -> None:

@@ -164,7 +164,8 @@ def segment_by_id(segment_id: str) -> Segment:
         raise FileNotFoundError(
             errno.ENOENT,
             "this shared object's memory is gone: every holder has closed it or exited, or it "
-            f"was made on another host, or with another {folder.DEFAULT} or {folder.VARIABLE}",
+            f"was made on another host, or with another {folder.DEFAULT} or {folder.VARIABLE}. "
+            "A pickle holds only a reference: to save an array's data, pickle its .array",
             path,
         ) from None
 

@@ -11,7 +11,6 @@ from typing import Any
 import cloudpickle
 
 from .._codec.message import Message
-from .._os.native import core
 from .catalog import Catalog, Unanswered
 from .definitions import MAIN
 from .namespaces import Unsent
@@ -123,13 +122,12 @@ class CallPacker:
     def pack_call(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], unwrap: bool = True
     ) -> Message:
-        """With the function's name in its place, a call with plain arguments needs no pickler."""
+        """With the function's name in its place, no Python code has to look at the function."""
         if type(function) is partial and unwrap and _PLACEHOLDER not in map(id, function.args):
             args, kwargs = function.args + args, function.keywords | kwargs
             function = function.func
         named = self._named.get(id(function)) or self.name(function) or (None, function)
-        call = named[0], named[1], args, kwargs
-        return core.pickle_plain(call) or self.pack(call)
+        return self.pack((named[0], named[1], args, kwargs))
 
     def name(self, function: Any) -> tuple[str, str, object] | None:
         """The module and name by which workers find it, if they are known to."""

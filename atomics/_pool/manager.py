@@ -26,7 +26,7 @@ from .condition import Condition
 from .dispatch import Dispatcher, Outcome
 from .failure import Failure
 from .process import Origins, WorkerProcess
-from .protocol import CANNOT_START, FAILED, HELLO, PLAIN_ITEM, RESULT, Channels
+from .protocol import CANNOT_START, FAILED, HELLO, RESULT, SMALL_ITEM, Channels
 from .spec import WorkerSpec
 from .statistics import PoolStatistics
 from .stopping import Stopper
@@ -35,6 +35,11 @@ from .transfer import Incoming
 
 _BATCH = 256  # It posts more offers after at most this many reports.
 _STOPPED_SECONDS = 0.5
+
+
+def _unreceived(error: BaseException) -> BaseException:
+    error.add_note("while receiving the task's result")
+    return error.with_traceback(None)
 
 
 class Manager:
@@ -171,24 +176,24 @@ class Manager:
         self._handle([self._reports.get() for _ in range(self._reports.qsize())])
 
     def _handle(self, reports: list[tuple[int, int, int, Any]]) -> None:
-        plain_items: defaultdict[int, list[Any]] = defaultdict(list)
+        small_items: defaultdict[int, list[Any]] = defaultdict(list)
         for kind, index, task_id, detail in reports:
             worker = self._workers[index]
             if worker.incoming is not None:
                 self._pump_in(worker)
-            if kind == PLAIN_ITEM:
-                plain_items[task_id].append(detail)
+            if kind == SMALL_ITEM:
+                small_items[task_id].append(detail)
                 continue
-            if plain_items:
-                self._hand_over(plain_items)
+            if small_items:
+                self._hand_over(small_items)
             if kind > CANNOT_START:
                 self._handle_notice(kind, worker, task_id, detail)
             elif type(detail) is not int:
                 self._handle_message(kind, worker, task_id, detail)
             else:
                 worker.incoming, self._arriving[index] = Incoming(detail), (kind, task_id)
-        if plain_items:
-            self._hand_over(plain_items)
+        if small_items:
+            self._hand_over(small_items)
         self._end_tasks()
 
     def _end_tasks(self) -> None:
@@ -196,11 +201,20 @@ class Manager:
             self._outcomes = []
             self.dispatcher.end(outcomes)
 
-    def _hand_over(self, plain_items: dict[int, list[Any]]) -> None:
-        while plain_items:
-            task_id, items = plain_items.popitem()
-            if (task := self.dispatcher.tasks.get(task_id)) is not None:
-                task.add_plain_items(items)
+    def _hand_over(self, small_items: dict[int, list[bytes]]) -> None:
+        while small_items:
+            task_id, pickles = small_items.popitem()
+            if (task := self.dispatcher.tasks.get(task_id)) is None:
+                continue
+            items: list[Any] = []
+            try:
+                for data in pickles:
+                    items.append(core.unpickle(data))
+            except BaseException as error:
+                task.add_small_items(items)
+                task.add_item(_unreceived(error), True, 0)
+            else:
+                task.add_small_items(items)
 
     def _pump_in(self, worker: WorkerProcess) -> None:
         if (incoming := worker.pump_in()) is not None:
@@ -218,8 +232,7 @@ class Manager:
         except BaseException as error:
             if kind >= HELLO:
                 raise
-            error.add_note("while receiving the task's result")
-            value, failed, payload = error.with_traceback(None), True, b""
+            value, failed, payload = _unreceived(error), True, b""
         else:
             if kind >= FAILED and kind != HELLO:
                 failure = Failure(*value)

@@ -18,7 +18,6 @@ from typing import Any
 from .._codec.message import Message
 from .._os.greenlets import one_at_a_time
 from .._os.mutex import Mutex
-from .._os.native import core
 from . import arguments
 from .calls import Unpicklable
 from .protocol import flatten
@@ -123,9 +122,6 @@ class IteratorInput(Input):
         if _IMMUTABLE.issuperset(map(type, parts)):
             self._bytes += sum([len(part) for part in parts if type(part) not in _NUMBERS])
             return item
-        if plain := core.pickle_plain(item):  # This is much quicker than a Copy.
-            self._bytes += len(plain)
-            return core.unpickle(plain)
         try:
             copy = Copy(self._pack(item))
         except Unpicklable:  # It fails again in its chunk, and is reported in its place.

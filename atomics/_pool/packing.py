@@ -13,8 +13,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import cloudpickle
 
-from .._codec.message import Message, Packer, packing_with
-from .._os.cloudpickle_internals import reduce_class_by_value
+from .._codec.packer import Message, Packer, packing_with, remember
+from .._os.cloudpickle_internals import (
+    BY_VALUE_MODULES,
+    REDUCERS,
+    reduce_class,
+    reduce_class_by_value,
+)
 from . import copies, namespaces
 from .definitions import MAIN, CachedFunction, look_up
 
@@ -89,14 +94,16 @@ class Receiver:
         return values
 
 
-class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
+class _Packer(Packer):
     receiver: ClassVar[Receiver]
+    _homes: dict[int, dict[str, Any]] | None = None
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._homes: dict[int, dict[str, Any]] = {}
+    @classmethod
+    def handling(cls, kind: type) -> Callable[[Any], Any] | bool:
+        is_code = issubclass(kind, type) or kind in (FunctionType, CachedFunction)
+        return is_code or kind in REDUCERS or super().handling(kind)
 
-    def reducer_override(self, obj: Any) -> Any:
+    def reduce(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is FunctionType:
             return self._reduce_function(obj)
@@ -106,17 +113,15 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
             # By name if that leads to the same method, and otherwise as cloudpickle does.
             name = getattr(obj.__func__, "__name__", "")
             is_same = getattr(obj.__self__, name, None) == obj
-            return (getattr, (obj.__self__, name)) if is_same else NotImplemented
+            if is_same:
+                return getattr, (obj.__self__, name)
         if kind is CachedFunction and self._is_copied(obj):
             return copies.make_cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is ModuleType and not self.receiver.has_module(obj.__name__):
             values = {name: v for name, v in vars(obj).items() if name not in _IMPORT_MACHINERY}
             return ModuleType, (obj.__name__,), values, None, None, copies.fill_module
-        return super().reducer_override(obj)
-
-    def _judge(self, obj: object) -> Any:
-        self.classes_by_name = self._name_of(type(obj)) is not None  # type: ignore[misc]
-        return super()._judge(obj)
+        reduced = super().reduce(obj)
+        return REDUCERS[kind](obj) if reduced is NotImplemented and kind in REDUCERS else reduced
 
     def _name_of(self, obj: Any) -> str | None:
         by_value = cloudpickle.list_registry_pickle_by_value()
@@ -131,16 +136,17 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
         return self._name_of(cached) is None
 
     def _by_name(self, obj: Any, name: str) -> Any:
-        if name == obj.__qualname__:
-            return NotImplemented
-        if isinstance(obj, type) and look_up(sys.modules["__main__"], obj.__qualname__) is obj:
-            return NotImplemented
-        return namespaces.find, (MAIN[0], name)
+        if name != obj.__qualname__ and not (
+            isinstance(obj, type) and look_up(sys.modules["__main__"], obj.__qualname__) is obj
+        ):
+            return namespaces.find, (MAIN[0], name)
+        remember(self.rules.by_name, obj, None)
+        return NotImplemented
 
     def _reduce_class(self, cls: type) -> Any:
         if (name := self._name_of(cls)) is not None:
             return self._by_name(cls, name)
-        reduced = cloudpickle.Pickler.reducer_override(self, cls)
+        reduced = reduce_class(cls)
         if reduced is NotImplemented:
             reduced = reduce_class_by_value(cls)
         if len(reduced) < _WITH_STATE_SETTER:
@@ -177,11 +183,8 @@ class _Packer(Packer, cloudpickle.Pickler):  # type: ignore[misc]
         if is_module and self.receiver.is_worker:
             return str(name)
         basics = {key: scope[key] for key in ("__name__", *_MODULE_GLOBALS) if key in scope}
+        self._homes = self._homes or {}
         return self._homes.setdefault(id(scope), basics)
-
-    def clear_memo(self) -> None:
-        super().clear_memo()
-        self._homes.clear()
 
 
 _REBUILDERS: set[object] = {copies.make_function, copies.fill_function, namespaces.find}
@@ -193,4 +196,12 @@ def global_values(function: FunctionType) -> dict[str, Any]:
 
 
 def packing_for(receiver: Receiver) -> Callable[[object], Message]:
-    return packing_with(type("Packer", (_Packer,), {"receiver": receiver}))
+    packer: type[_Packer] = type("Packer", (_Packer,), {"receiver": receiver})
+    pack, by_name = packing_with(packer), packer.rules.by_name
+
+    def pack_as_registered(obj: object) -> Message:
+        if BY_VALUE_MODULES:  # One of them may have been registered since the last message.
+            by_name.clear()
+        return pack(obj)
+
+    return pack_as_registered

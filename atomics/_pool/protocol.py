@@ -19,8 +19,8 @@ INLINE_BYTES = 16 << 10
 # A task's round trip is three wake-ups in a row, which an ordinary spin would not outlast.
 EXTRA_SPIN_NS = 80_000
 
-# A stream may run this far ahead of its reader. An item counts 1, and unless it is a PLAIN_ITEM
-# also 1 for each STREAM_UNIT_BYTES. With less, the threads would spend their time taking turns.
+# A stream may run this far ahead of its reader. An item counts 1, and also 1 for each
+# STREAM_UNIT_BYTES. With less, the threads would spend their time taking turns.
 STREAM_WINDOW, STREAM_UNIT_BYTES = 1024, 4096
 
 # A message as it stands in an offer or report: a pickle, a whole parcel, or the size of a parcel
@@ -45,7 +45,7 @@ Offer = tuple[int, int, int, bool, Payload]
     HELLO,  # the worker's token, and its Manifest if that was asked for
     CANNOT_START,  # the Failure of the main script or the initializer
     # The detail of these is:
-    PLAIN_ITEM,  # the next item of a stream itself, which is small and cannot fail to load
+    SMALL_ITEM,  # the pickle of a stream's next item, which is handed over with those around it
     RECORDS,  # the journal of a chunk
     STARTED,  # the time
     FLAGGED,  # the task's AbortFlag

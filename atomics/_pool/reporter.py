@@ -12,7 +12,6 @@ from typing import Any
 from .._codec.message import Message, pack
 from .._errors import summarize
 from .._os.files import geteuid
-from .._os.native import core
 from . import protocol
 from .failure import Failure
 from .protocol import INLINE_BYTES, Link, enclose, flatten
@@ -44,10 +43,15 @@ class Reporter:
 
     def pack(self, value: object) -> Message:
         try:
-            return core.pickle_plain(value) or pack(value)
+            return pack(value)
         except Exception as error:
-            if self._link.unpicklable_result is not None:
-                raise self._link.unpicklable_result(error, value) from None
+            failure = error.with_traceback(None)
+        return self.pack_after(value, failure)
+
+    def pack_after(self, value: object, error: Exception) -> Message:
+        """Pack a value that `pickle` refuses, such as a lambda."""
+        if self._link.unpicklable_result is not None:
+            raise self._link.unpicklable_result(error, value) from None
         return _pack_with_copies()(value)
 
     def pack_failure(self, error: BaseException) -> Message:

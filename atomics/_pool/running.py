@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
 
-from .._codec.message import Message
+from .._codec.message import Message, SharingPacker, pack
 from .._os.native import core
 from .._wait.drivers import run
 from .._wait.gates import until
 from . import protocol
 from .board import RUNNING, Board, WorkerWords
-from .protocol import PLAIN_ITEM, STREAM_UNIT_BYTES, STREAM_WINDOW
+from .protocol import SMALL_ITEM, STREAM_UNIT_BYTES, STREAM_WINDOW
 from .reporter import Reporter
 
 
@@ -41,12 +41,16 @@ def run_stream(
 
     try:
         for item in items if board.state(slot) == RUNNING else ():
-            if core.pickle_plain(item):
-                put((PLAIN_ITEM, worker, task, item))
+            try:
+                message = pack(item)
+            except Exception as error:
+                message = reporter.pack_after(item, error)
+            if type(message) is bytes and len(message) < STREAM_UNIT_BYTES:
+                put((SMALL_ITEM, worker, task, message))
             else:
-                sent += reporter.send(protocol.ITEM, task, reporter.pack(item)) // STREAM_UNIT_BYTES
+                sent += reporter.send(protocol.ITEM, task, message) // STREAM_UNIT_BYTES
             sent += 1
-            del item
+            del item, message
             if sent >= credit:
                 run(until(may_go_on, words.bell()), None, None)
                 credit = words.credit(task)
@@ -92,12 +96,11 @@ def run_chunk(
         reporter.send(kind, task, message)
 
     began, remaining, journal, is_first = monotonic(), iter(items), words.journal(), True
+    packing = SharingPacker.rules, reporter.pack_after
     with _output_by_line():
         while True:
             try:
-                core.run_items(
-                    function, remaining, star, journal, is_first, reporter.pack, send_alone
-                )
+                core.run_items(function, remaining, star, journal, is_first, *packing, send_alone)
                 break
             except BaseException as error:
                 send_alone(reporter.pack_failure(error), protocol.ITEM_FAILED)

@@ -67,9 +67,9 @@ class StreamTask(Task):
                 self._large.append((self._count + 1, extra))
                 self._extra_received += extra
                 self.grant_at = min(self.grant_at, self._count + 1)
-        self.add_plain_items([value])
+        self.add_small_items([value])
 
-    def add_plain_items(self, items: list[Any]) -> None:
+    def add_small_items(self, items: list[Any]) -> None:
         if not self.is_closed:
             self._count += len(items)
             self.items += items

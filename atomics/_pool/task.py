@@ -64,7 +64,7 @@ class Task:
         """Streams and chunks report items before they end."""
         raise NotImplementedError
 
-    def add_plain_items(self, items: list[Any]) -> None:
+    def add_small_items(self, items: list[Any]) -> None:
         raise NotImplementedError
 
     def add_records(self, first: int, records: bytes) -> None:

@@ -3,6 +3,7 @@ from typing import Any, Self, TypeAlias, overload
 
 from _typeshed import ReadableBuffer
 
+from .._codec.packer import Rules
 from .._memory.shared import Origin
 
 ffi: Any
@@ -49,6 +50,7 @@ class Descriptor:
 
 class Handle:
     _origin: Origin
+    _rules: Rules
     _extra_spin_ns: int
     @property
     def _memory(self) -> Memory: ...

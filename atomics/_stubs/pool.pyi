@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .._codec.packer import Rules
 from .base import Memory
 
 def run_items(
@@ -9,7 +10,8 @@ def run_items(
     star: bool,
     journal: Memory,
     first_is_started: bool,
-    pack: Callable[[Any], object],
+    rules: Rules,
+    pack_after: Callable[[Any, Exception], object],
     overflow: Callable[[Any], object],
     /,
 ) -> None: ...

@@ -2,6 +2,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from .._codec.packer import Message
 from .._values.abort import AbortFlag
 from .base import Handle
 
@@ -30,12 +31,11 @@ class Queue(Handle, Generic[_T]):
         max_count: int,
         from_version_1: bool,
         folders: tuple[bytes, bytes],
-        rules: tuple[Any, ...],
         /,
     ) -> None: ...
     def _measure(self) -> tuple[int, int, int, int, bool, bool]: ...
     def _sent(self) -> int: ...
-    def _try_put(self, obj: object, tally: list[int], /) -> bool: ...
+    def _try_put(self, obj: object, tally: list[int], /) -> Message | None: ...
     def _offer(
         self,
         record: tuple[int, tuple[Any, ...]],

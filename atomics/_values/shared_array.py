@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -16,16 +16,9 @@ from .._memory.header import Header, Traits
 from .._memory.shared import ClosesOnExit, Origin
 from .._naming import public
 from .._os.native import core
-from .array_exports import Exports, has_plain_format, view_of
+from .array_exports import has_plain_format, view_of
+from .array_math import Computes, refusing
 from .dtypes import parse_dtype, spell_as_version_1, spell_dtype, unshared
-
-
-def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda self, operand: self._update(operation, operand)
-
-
-def _on_view(operation: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *operands: operation(self._own_view, *operands)
 
 
 def _view_in(memory: core.Memory, traits: Traits, writable: bool) -> NDArray[Any]:
@@ -35,7 +28,7 @@ def _view_in(memory: core.Memory, traits: Traits, writable: bool) -> NDArray[Any
     return np.ndarray(traits["shape"], dtype, memory, offset, traits.get("strides"))  # type: ignore[arg-type]
 
 
-class ArrayBase(ClosesOnExit, Exports):
+class ArrayBase(ClosesOnExit, Computes):
     """An array's traits are its dtype and shape. A handle may add `offset`, `strides` and
     `readonly`, which travel with it and are never stored."""
 
@@ -130,17 +123,20 @@ class ArrayBase(ClosesOnExit, Exports):
         view = _view_in(self._memory, traits, self._exports_writable and not readonly)
         self._use_view(view, readonly, has_plain_format(view.dtype))
 
+    def _origin_of(self, view: NDArray[Any], is_readonly: bool) -> Origin:
+        """The origin of a handle on this view of the memory."""
+        traits = {"dtype": spell_dtype(view.dtype), "shape": list(view.shape)}
+        if view.size:
+            offset = view.ctypes.data - self._memory.address
+            traits |= {"offset": offset, "strides": list(view.strides)}
+        if is_readonly:
+            traits["readonly"] = True
+        return self._origin._replace(traits=traits, created=False)
+
     def _own_origin(self) -> Origin:
         """Indexing is quick because it leaves this until it is needed."""
         if self._is_part:
-            view = self._own_view
-            traits = {"dtype": spell_dtype(view.dtype), "shape": list(view.shape)}
-            if view.size:
-                offset = view.ctypes.data - self._memory.address
-                traits |= {"offset": offset, "strides": list(view.strides)}
-            if self._is_readonly:
-                traits["readonly"] = True
-            self._origin = self._origin._replace(traits=traits, created=False)
+            self._origin = self._origin_of(self._own_view, self._is_readonly)
             self._is_part = False
         return self._origin
 
@@ -174,35 +170,6 @@ class ArrayBase(ClosesOnExit, Exports):
         if getattr(value, "__array_interface__", None) != self._writable_view().__array_interface__:
             raise AttributeError(f"the view cannot be replaced: write s.{attribute}[...] = x")
 
-    def _update(self, operation: Callable[[Any, Any], Any], operand: Any) -> Self:
-        operation(self._own_view, operand)
-        return self
-
-    # Without these, `shared += array` would quietly rebind the name to a private result.
-    __iadd__ = _in_place(operator.iadd)
-    __isub__ = _in_place(operator.isub)
-    __imul__ = _in_place(operator.imul)
-    __imatmul__ = _in_place(operator.imatmul)
-    __itruediv__ = _in_place(operator.itruediv)
-    __ifloordiv__ = _in_place(operator.ifloordiv)
-    __imod__ = _in_place(operator.imod)
-    __ipow__ = _in_place(operator.ipow)
-    __ilshift__ = _in_place(operator.ilshift)
-    __irshift__ = _in_place(operator.irshift)
-    __iand__ = _in_place(operator.iand)
-    __ior__ = _in_place(operator.ior)
-    __ixor__ = _in_place(operator.ixor)
-
-    # Without these, the mask in `shared[shared != 0] = 1` would be a plain True.
-    __eq__ = _on_view(operator.eq)
-    __ne__ = _on_view(operator.ne)
-    __lt__ = _on_view(operator.lt)
-    __le__ = _on_view(operator.le)
-    __gt__ = _on_view(operator.gt)
-    __ge__ = _on_view(operator.ge)
-    __contains__ = _on_view(operator.contains)
-    __bool__ = _on_view(bool)
-
     @property
     def dtype(self) -> np.dtype[Any]:
         """The elements' type."""
@@ -214,6 +181,9 @@ class ArrayBase(ClosesOnExit, Exports):
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
         return tuple(self._origin.traits["shape"]) if self.closed else self._own_view.shape
+
+    if not TYPE_CHECKING:
+        dtype, shape = dtype.setter(refusing("dtype")), shape.setter(refusing("shape"))
 
     @property
     def ndim(self) -> int:
@@ -238,7 +208,7 @@ class ArrayBase(ClosesOnExit, Exports):
 class SharedArray(ArrayBase):
     """A zero-filled array of any dtype without objects. It and its slices pickle by reference.
 
-    Access is plain, not atomic. Views stay valid after the handle is closed.
+    It computes as an ndarray does. Access is plain, not atomic. Views stay valid after `close()`.
     """
 
     __slots__ = ()
@@ -255,6 +225,14 @@ class SharedArray(ArrayBase):
         persist: bool | None = None,
     ) -> None:
         self._create_zeroed(shape, dtype, name, persist)
+
+    def _wrap(self, result: NDArray[Any]) -> Any:
+        """A view becomes a handle, so that it travels as a slice does."""
+        view = self._own_view
+        if result.base is not view and (result.base is None or result.base is not view.base):
+            return result
+        origin = self._origin_of(result, not result.flags.writeable)
+        return type(self).__new__(type(self))._bind_to(self._memory, origin)
 
     @property
     def array(self) -> NDArray[Any]:

@@ -25,8 +25,8 @@ def draw(results: list[Result], path: Path) -> None:
     axes.barh(range(len(bars)), [ratio - 1 for ratio in ratios], left=1, height=0.6, color=BAR)
     beside = {"textcoords": "offset points", "va": "center"}
     for place, (result, (ours, peer, ratio)) in enumerate(bars):
-        unit = result.row.unit
-        figures = f"{unit(result.figure(ours))} against {unit(result.figure(peer))} for {peer}"
+        unit, peer_name = result.row.unit, peer.partition(": ")[0]
+        figures = f"{unit(result.figure(ours))} against {unit(result.figure(peer))} for {peer_name}"
         margin = {"xy": (0, place), "xycoords": ("axes fraction", "data"), "ha": "right", **beside}
         axes.annotate(result.row.title, xytext=(-10, 6), color=INK, **margin)
         axes.annotate(figures, xytext=(-10, -7), color=MUTED, size=8.5, **margin)

@@ -50,6 +50,13 @@ class Ratio:
     ours: str | None = None
     """Defaults to the row's first contender."""
     headline: bool = False
+    inputs: tuple[str, ...] = ()
+    """With these, each side has a contender for each, as `on` names it, and `pick` chooses one."""
+    pick: Literal["median", "worst"] = "median"
+
+
+def on(name: str, input: str) -> str:
+    return f"{name}: {input}"
 
 
 @dataclass(frozen=True)

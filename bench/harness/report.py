@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from .model import Limit, Ratio, Result
+from .model import Limit, Ratio, Result, on
 
 PEERS = Path(__file__).parent.parent / "peers.txt"
 
@@ -35,9 +35,12 @@ def compare(result: Result, target: Ratio) -> Comparison | None:
     """None if either side was skipped."""
     ours = target.ours or result.row.contenders[0].name
     peer = target.against or result.fastest_peer()
-    if ours not in result.samples or peer not in result.samples:
+    pairs = [(on(ours, each), on(str(peer), each)) for each in target.inputs] or [(ours, peer)]
+    if not all(name in result.samples for pair in pairs for name in pair):
         return None
-    return Comparison(ours, peer, result.figure(peer) / result.figure(ours))
+    found = [Comparison(a, b, result.figure(b) / result.figure(a)) for a, b in pairs]
+    found.sort(key=lambda comparison: comparison.ratio)
+    return found[0 if target.pick == "worst" else (len(found) - 1) // 2]
 
 
 def times(ratio: float) -> str:
@@ -56,9 +59,11 @@ def _judge(result: Result, target: Ratio | Limit | None) -> Verdict:
         verdict = "met" if result.figure(ours) < target.most else "MISSED"
         return line._replace(target=f"< {row.unit(target.most)}", verdict=verdict)
     if comparison := compare(result, target or Ratio(0)):
-        _, peer, ratio = comparison
-        line = line._replace(peer=peer, peer_figure=shown(peer), ratio=times(ratio))
-    if target is None:
+        ours, peer, ratio = comparison
+        line = Verdict(row.id, ours, shown(ours), peer, shown(peer), times(ratio))
+    if target is not None and target.inputs:
+        line = line._replace(row=f"{row.id}, {target.pick}", peer=target.against or "")
+    if target is None or not target.least:
         return line
     line = line._replace(target=f">= {times(target.least)}")
     if comparison is None:

@@ -37,6 +37,12 @@ def memory_bytes() -> int:
     return pages * os.sysconf("SC_PAGE_SIZE") + shutil.disk_usage("/dev/shm").used
 
 
+def private_bytes() -> int:
+    """What no other process shares, including the pages that this one has copied since a fork."""
+    status = Path("/proc/self/smaps_rollup").read_text()
+    return int(status.partition("Private_Dirty:")[2].split()[0]) * 1024
+
+
 def growth(work: Callable[[int], object], count: int) -> float:
     """The bytes gained over `count` operations, after a tenth as many have filled the caches."""
     work(count // 10)

@@ -28,7 +28,7 @@ Names = dict[str, Any]
 Fan = tuple[Callable[[], Names], Callable[[int], Names]]
 
 
-def _broadcast(message: Any, receivers: int) -> Fan:
+def broadcast_fan(message: Any, receivers: int) -> Fan:
     channel = Broadcast()
     return lambda: {"tx": channel.publisher()}, lambda _: {"rx": channel.subscriber()}
 
@@ -42,12 +42,12 @@ def _rings(message: Any, receivers: int) -> Fan:
     )
 
 
-def _pyzmq(message: Any, receivers: int) -> Fan:
+def pyzmq_fan(message: Any, receivers: int) -> Fan:
     """XPUB with no dropping is its one lossless broadcast."""
     import zmq
 
     address = f"ipc://{tempfile.mkdtemp()}/socket"
-    slots = SMALL_SLOTS if isinstance(message, bytes) else SLOTS
+    slots = SLOTS if isinstance(message, dict) else SMALL_SLOTS  # Only a frame comes as a dict.
 
     def socket_of(kind: int) -> Any:
         socket = zmq.Context.instance().socket(kind)
@@ -114,7 +114,7 @@ def fan_out(
         return seconds
 
     with Team(sender, *[partial(receiver, index) for index in range(receivers)]) as team:
-        if isinstance(message, bytes) and open_fan is _broadcast:
+        if isinstance(message, bytes) and open_fan is broadcast_fan:
             elapsed(effort.of(500_000))  # This goes once round the memory.
         return seconds_each(elapsed, SLOTS + 1)
 
@@ -135,9 +135,9 @@ _PUT, _LAST_PIXEL = "tx.put(message)", "received = [{}.item(-1)]"
 _ACQUIRE = "for each in free: each.acquire()\n"
 
 SMALL = [
-    contender("Broadcast", _broadcast, _PUT, "received = rx.get()", small, role="ours"),
+    contender("Broadcast", broadcast_fan, _PUT, "received = rx.get()", small, role="ours"),
     contender("a Ring for each", _rings, f"for tx in ends: {_PUT}", "received = rx.get()", small),
-    contender("pyzmq", _pyzmq, "tx.send(message)", "received = rx.recv()", small, needs="zmq"),
+    contender("pyzmq", pyzmq_fan, "tx.send(message)", "received = rx.recv()", small, needs="zmq"),
     contender(
         "global-buffer",
         _global_buffer,
@@ -152,13 +152,13 @@ SMALL = [
 def borrowing(receivers: int) -> Contender:
     receive = "with rx.borrow() as message: " + _LAST_PIXEL.format("message['frame']")
     name = f"Broadcast to {receivers}"
-    return contender(name, _broadcast, _PUT, receive, shot, receivers, role="ours")
+    return contender(name, broadcast_fan, _PUT, receive, shot, receivers, role="ours")
 
 
 # The peers that carry only arrays are spared the metadata.
 COPIED = [
     contender(
-        "Broadcast", _broadcast, _PUT, _LAST_PIXEL.format("rx.get()['frame']"), shot, role="ours"
+        "Broadcast", broadcast_fan, _PUT, _LAST_PIXEL.format("rx.get()['frame']"), shot, role="ours"
     ),
     contender(
         "a Ring for each",
@@ -169,7 +169,7 @@ COPIED = [
     ),
     contender(
         "pyzmq",
-        _pyzmq,
+        pyzmq_fan,
         "tx.send(message['frame'], copy=False)",
         "received = rx.recv(copy=False).buffer",
         shot,

@@ -41,7 +41,7 @@ typedef enum {
     AT_DICT_TRUE,
     AT_DICT_BYTES,
     AT_DICT_STR,
-    AT_DICT_PLAIN,  /* This is a pickle of built-in containers and what they hold, as a tree. */
+    AT_DICT_PLAIN,  /* This is a pickle of built-in types. Only release 0.2 writes it. */
     AT_DICT_OBJECT, /* This is any other message of the codec. */
 } at_dict_type;
 

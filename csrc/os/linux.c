@@ -1,5 +1,6 @@
-/* Time, futexes and scheduling on Linux. */
+/* Time, futexes, scheduling and stacks on Linux. */
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -48,3 +49,19 @@ int at_os_wake(const void *word, int count) {
 void at_os_yield(void) { sched_yield(); }
 
 int at_os_random(uint64_t *out) { return or_errno(syscall(SYS_getrandom, out, sizeof *out, 0)); }
+
+/* Where the system does not say how large the stack is, it is never low. */
+bool at_os_stack_is_low(void) {
+    static _Thread_local struct {
+        bool has_asked;
+        void *end;
+        size_t size;
+    } stack;
+    pthread_attr_t attributes;
+    if (!stack.has_asked && !pthread_getattr_np(pthread_self(), &attributes)) {
+        pthread_attr_getstack(&attributes, &stack.end, &stack.size);
+        pthread_attr_destroy(&attributes);
+    }
+    stack.has_asked = true;
+    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack.end < stack.size / 4;
+}

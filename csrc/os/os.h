@@ -27,6 +27,9 @@ void at_os_unmap(void *address, size_t bytes);
 
 int at_os_random(uint64_t *out);
 
+/* Whether the calling thread has used so much of its stack that it should not recurse further. */
+bool at_os_stack_is_low(void);
+
 /* Lets another thread have this CPU, if one wants it. */
 void at_os_yield(void);
 

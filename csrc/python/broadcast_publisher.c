@@ -1,5 +1,5 @@
 #include "broadcast.h"
-#include "fast_pickle.h"
+#include "pickling.h"
 
 #include <structmember.h>
 
@@ -53,27 +53,37 @@ static inline int send_parts(BroadcastEnd *self, at_message_kind kind, const Py_
     return 1;
 }
 
-static int send_plain(BroadcastEnd *self, PyObject *object, FastPath path) {
-    PlainPickle pickle;
-    if (!pickle_plain(&pickle, object, NULL, NULL))
-        return PyErr_Occurred() ? -1 : 0;
-    Py_buffer part = {.buf = pickle.bytes, .len = (Py_ssize_t)pickle.used};
-    return send_parts(self, AT_MESSAGE_PICKLE, &part, 1, path);
+/* As send_parts, but with 0 it also sets *message to what Python has to send. */
+static int send_object(BroadcastEnd *self, PyObject *object, FastPath path, PyObject **message) {
+    Packed packed;
+    if (!pack(&packed, self->handle.rules, object))
+        return -1;
+    Py_buffer part = {.buf = packed.data, .len = (Py_ssize_t)packed.size};
+    int sent = path == LEAVE_TO_PYTHON || packed.parcel
+                   ? 0
+                   : send_parts(self, AT_MESSAGE_PICKLE, &part, 1, path);
+    if (!sent && !(*message = packed_message(&packed)))
+        sent = -1;
+    release_packed(&packed);
+    return sent;
 }
 
 static inline PyObject *put_with(BroadcastEnd *self, PyObject *object, PyObject *timeout,
                                  PyObject *abort) {
     FastPath path = fast_path_for(timeout, abort);
+    PyObject *message = NULL;
     int sent = 0;
-    if (path != LEAVE_TO_PYTHON && PyBytes_CheckExact(object)) {
+    if (!PyBytes_CheckExact(object))
+        sent = send_object(self, object, path, &message);
+    else if (path != LEAVE_TO_PYTHON) {
         Py_buffer part;
         PyBytes_AsStringAndSize(object, (char **)&part.buf, &part.len);
         sent = send_parts(self, AT_MESSAGE_BYTES, &part, 1, path);
-    } else if (path != LEAVE_TO_PYTHON)
-        sent = send_plain(self, object, path);
+    }
     if (sent)
         return sent > 0 ? NONE() : NULL;
-    return PyObject_CallMethod((PyObject *)self, "_put_slowly", "OOO", object, timeout, abort);
+    return PyObject_CallMethod((PyObject *)self, "_put_slowly", "ONOO", object,
+                               message ? message : NONE(), timeout, abort);
 }
 
 static PyObject *put(BroadcastEnd *self, ARGS) {

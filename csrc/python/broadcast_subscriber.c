@@ -1,8 +1,8 @@
 /* A message is copied out and let go of before it is unpickled, so one that cannot be unpickled
  * fails one call, and code that it runs holds nobody back. */
 #include "broadcast.h"
-#include "fast_pickle.h"
 #include "parcel.h"
+#include "pickling.h"
 
 #include <structmember.h>
 

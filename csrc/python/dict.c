@@ -95,6 +95,8 @@ static Outcome replace_if_equal(Dict *self, const at_dict_key *key, PyObject *ex
     Outcome outcome = load(self, key, &stored, TO_COMPARE, &object);
     if (object) {
         int equal = PyObject_RichCompareBool(object, expected, Py_EQ);
+        if (!equal && stored.copy.value.type >= AT_DICT_PLAIN)
+            equal = pickle_alike((PyObject *)self, object, expected);
         outcome = equal < 0 ? FAILED
                   : equal   ? again_if_unmet(put_for(self, key, new, ttl_ns, &stored.copy.value))
                             : UNMET;

@@ -18,13 +18,13 @@ typedef struct {
     PyObject *owner;
 } Value;
 
-/* `handle` lends its `_dumps`, `_loads` and `_as_number`. The value has no expiry yet. */
+/* `handle` lends its rules, `_loads` and `_as_number`. The value has no expiry yet. */
 bool encode_value(PyObject *handle, PyObject *object, Value *out);
 /* NULL without an exception if the bytes are no value. */
 PyObject *decode_value(PyObject *handle, const Value *stored);
 
-/* As decode_value, for the pickle of a plain value. */
-PyObject *load_plain(const char *data, size_t bytes);
+/* Whether a stored value's copy pickles as the other object does, or -1 with an exception. */
+int pickle_alike(PyObject *handle, PyObject *copy, PyObject *other);
 
 bool encode_number(PyObject *handle, PyObject *object, const char *what, at_dict_value *number);
 

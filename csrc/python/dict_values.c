@@ -1,6 +1,6 @@
 #include "dict_objects.h"
 
-#include "fast_pickle.h"
+#include "pickling.h"
 
 /* A longer ttl, of some 285 years, is for ever. An expiry then cannot overflow. */
 #define LONGEST_TTL_SECONDS 9e9
@@ -30,12 +30,24 @@ bool encode_number(PyObject *handle, PyObject *object, const char *what, at_dict
     return ok;
 }
 
-/* This has a frame of its own, so that its buffer is off the stack while Python code runs. */
-__attribute__((noinline)) static PyObject *pickle_if_plain(PyObject *object) {
-    PlainPickle pickle;
-    if (!pickle_plain(&pickle, object, NULL, NULL))
+/* The object's message, in one piece. */
+static PyObject *dump(PyObject *handle, PyObject *object) {
+    Packed packed;
+    if (!pack(&packed, ((Handle *)handle)->rules, object))
         return NULL;
-    return PyBytes_FromStringAndSize(pickle.bytes, (Py_ssize_t)pickle.used);
+    PyObject *data = packed.parcel ? PyObject_Bytes(packed.parcel) : packed_message(&packed);
+    release_packed(&packed);
+    return data;
+}
+
+int pickle_alike(PyObject *handle, PyObject *copy, PyObject *other) {
+    if (Py_TYPE(copy) != Py_TYPE(other))
+        return false;
+    PyObject *first = dump(handle, copy), *second = first ? dump(handle, other) : NULL;
+    int alike = second ? PyObject_RichCompareBool(first, second, Py_EQ) : -1;
+    Py_XDECREF(first);
+    Py_XDECREF(second);
+    return alike;
 }
 
 bool encode_value(PyObject *handle, PyObject *object, Value *out) {
@@ -62,10 +74,8 @@ bool encode_value(PyObject *handle, PyObject *object, Value *out) {
     if (PyBytes_CheckExact(object)) {
         value->type = AT_DICT_BYTES;
         out->owner = Py_NewRef(object);
-    } else if ((out->owner = pickle_if_plain(object)))
-        value->type = AT_DICT_PLAIN;
-    else if (!PyErr_Occurred())
-        out->owner = PyObject_CallMethod(handle, "_dumps", "(O)", object);
+    } else
+        out->owner = dump(handle, object);
     if (!out->owner || PyBytes_AsStringAndSize(out->owner, (char **)&value->data, &bytes) < 0) {
         Py_CLEAR(out->owner);
         return false;
@@ -81,14 +91,6 @@ static PyObject *data_of(const Value *stored) {
         (stored->value.type == AT_DICT_OBJECT || PyBytes_CheckExact(stored->owner)))
         return Py_NewRef(stored->owner);
     return PyBytes_FromStringAndSize(stored->value.data, bytes);
-}
-
-/* What we have stored of the built-in types always loads, given the memory. */
-static PyObject *unless_nonsense(PyObject *loaded) {
-    if (!loaded && PyErr_ExceptionMatches(PyExc_Exception) &&
-        !PyErr_ExceptionMatches(PyExc_MemoryError))
-        PyErr_Clear();
-    return loaded;
 }
 
 PyObject *decode_value(PyObject *handle, const Value *stored) {
@@ -107,11 +109,9 @@ PyObject *decode_value(PyObject *handle, const Value *stored) {
         return data_of(stored);
     case AT_DICT_STR:
         return unless_nonsense(PyUnicode_DecodeUTF8(value->data, (Py_ssize_t)value->bytes, NULL));
-    case AT_DICT_PLAIN:
-        return unless_nonsense(load_plain(value->data, value->bytes));
     default:
-        if (value->bytes && (uint8_t)value->data[0] == OP_PROTO)
-            return unpickle(value->data, value->bytes, NULL);
+        if (value->type == AT_DICT_PLAIN || (value->bytes && (uint8_t)*value->data == OP_PROTO))
+            return unpickle_stored(value->data, value->bytes);
         return PyObject_CallMethod(handle, "_loads", "(N)", data_of(stored));
     }
 }

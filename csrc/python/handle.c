@@ -19,6 +19,7 @@ void handle_drop_memory(Handle *self) {
 void handle_dealloc(PyObject *self) {
     handle_drop_memory((Handle *)self);
     Py_CLEAR(((Handle *)self)->origin);
+    Py_CLEAR(((Handle *)self)->rules);
     free_instance(self);
 }
 
@@ -125,6 +126,7 @@ static PyGetSetDef getters[] = {
 
 static PyMemberDef members[] = {
     {"_origin", T_OBJECT_EX, offsetof(Handle, origin), 0, NULL},
+    {"_rules", T_OBJECT_EX, offsetof(Handle, rules), 0, NULL},
     {"_extra_spin_ns", T_UINT, offsetof(Handle, pacer.extra_ns), 0, NULL},
     {0},
 };

@@ -59,7 +59,7 @@ static bool install(PyObject *module) {
            (flag_type = add_type(module, &flag_spec, handle_type)) && install_values(module) &&
            install_sync(module) && install_ring(module) && install_codec(module) &&
            install_queue(module) && install_broadcast(module) && install_dict(module) &&
-           install_pool(module);
+           install_list(module) && install_pool(module);
 }
 
 /* A second import, after sys.modules has been cleared, gets the types that objects already have. */

@@ -53,6 +53,7 @@ typedef struct {
     void *shared; /* NULL when closed */
     Memory *memory;
     PyObject *origin;
+    PyObject *rules; /* A handle that sends objects packs them by these. See pickling.h. */
     at_pacer pacer;
     at_arming arming;
 } Handle;
@@ -66,7 +67,7 @@ extern PyObject *small_zero, *small_one;
 bool install_values(PyObject *module), install_sync(PyObject *module),
     install_ring(PyObject *module), install_codec(PyObject *module),
     install_queue(PyObject *module), install_broadcast(PyObject *module),
-    install_dict(PyObject *module), install_pool(PyObject *module);
+    install_dict(PyObject *module), install_list(PyObject *module), install_pool(PyObject *module);
 
 /* The reference is kept for good. */
 PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base);
@@ -94,6 +95,10 @@ void *memory_word(PyObject *memory, PyObject *offset);
 static inline void *shared_or_raise(void *handle) {
     void *shared = ((Handle *)handle)->shared;
     return __builtin_expect(shared != NULL, 1) ? shared : raise_closed(handle);
+}
+
+static inline bool expect_arguments(Py_ssize_t nargs, Py_ssize_t count) {
+    return nargs == count || PyErr_Format(PyExc_TypeError, "expected %zd arguments", count);
 }
 
 #define MAX_PARAMETERS 4

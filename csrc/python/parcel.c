@@ -45,20 +45,7 @@ static bool append_padding(PyObject *parts, uint64_t *size) {
     return ok;
 }
 
-/* A section is a flat buffer of bytes, or a list of them. */
-static bool append_section(PyObject *parts, PyObject *section, uint64_t *length) {
-    bool in_pieces = PyList_CheckExact(section);
-    for (Py_ssize_t i = 0; i < (in_pieces ? PyList_Size(section) : 1); i++) {
-        PyObject *piece = in_pieces ? PyList_GetItem(section, i) : section;
-        Py_ssize_t size = PyObject_Length(piece);
-        if (size < 0 || (size && PyList_Append(parts, piece) < 0))
-            return false;
-        *length += (uint64_t)size;
-    }
-    return true;
-}
-
-/* frame_parcel(sections) -> (the parts of the parcel, in order; their total size) */
+/* frame_parcel(flat buffers of bytes) -> (the parts of the parcel, in order; their total size) */
 static PyObject *frame_parcel(PyObject *module, PyObject *sections) {
     Py_ssize_t count = PyTuple_Size(sections);
     uint64_t size = at_parcel_table_bytes((uint64_t)count);
@@ -71,10 +58,11 @@ static PyObject *frame_parcel(PyObject *module, PyObject *sections) {
     bool ok = true;
     for (Py_ssize_t i = 0; ok && i < count; i++) {
         PyObject *section = PyTuple_GetItem(sections, i);
-        uint64_t length = 0;
-        ok = append_padding(parts, &size) && append_section(parts, section, &length);
-        size += length;
-        uint64_t entry = length << 1 | (uint64_t)PyBytes_CheckExact(section);
+        Py_ssize_t length = PyObject_Length(section);
+        ok = length >= 0 && append_padding(parts, &size) &&
+             (!length || PyList_Append(parts, section) == 0);
+        size += (uint64_t)length;
+        uint64_t entry = (uint64_t)length << 1 | (uint64_t)PyBytes_CheckExact(section);
         memcpy(entries + at_parcel_table_bytes((uint64_t)i), &entry, sizeof entry);
     }
     PyObject *result = ok ? Py_BuildValue("Nn", PyList_AsTuple(parts), (Py_ssize_t)size) : NULL;

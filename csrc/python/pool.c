@@ -1,41 +1,51 @@
 /* The loops over the items of a map's chunk, which Python would make several times as slow. */
-#include "fast_pickle.h"
+#include "pickling.h"
 
 #include "../core/pool_journal.h"
 
 typedef struct {
     at_journal *journal;
     size_t capacity;
-    PyObject *pack, *overflow;
+    PyObject *rules, *pack_after, *overflow;
 } Recorder;
 
+/* Takes the exception that is set. */
+static PyObject *take_error(void) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return error;
+}
+
 static bool record(const Recorder *to, PyObject *result) {
-    PlainPickle plain;
-    if (pickle_plain(&plain, result, NULL, NULL) &&
-        at_journal_append(to->journal, to->capacity, plain.bytes, plain.used))
-        return true;
-    PyObject *message =
-        PyErr_Occurred() ? NULL : PyObject_CallFunctionObjArgs(to->pack, result, NULL);
-    if (!message)
-        return false;
-    if (!PyBytes_CheckExact(message) ||
-        !at_journal_append(to->journal, to->capacity, PyBytes_AsString(message),
-                           (size_t)PyBytes_Size(message)))
+    Packed packed;
+    PyObject *message = NULL;
+    if (pack(&packed, to->rules, result)) {
+        if (packed.parcel ||
+            !at_journal_append(to->journal, to->capacity, packed.data, packed.size))
+            message = packed_message(&packed);
+        release_packed(&packed);
+    } else if (PyErr_ExceptionMatches(PyExc_Exception))
+        message = PyObject_CallFunction(to->pack_after, "ON", result, take_error());
+    if (message)
         Py_XDECREF(PyObject_CallFunctionObjArgs(to->overflow, message, NULL));
-    Py_DECREF(message);
+    Py_XDECREF(message);
     return !PyErr_Occurred();
 }
 
-/* run_items(function, iterator, star, journal, first_is_started, pack, overflow): calls the
- * function on each item until the parent cuts the chunk. A result that does not fit the journal
- * goes to `overflow`. After an exception it can be called again, for the remaining items. */
+/* run_items(function, iterator, star, journal, first_is_started, rules, pack_after, overflow):
+ * calls the function on each item until the parent cuts the chunk. A result that fails to pack goes
+ * to `pack_after` with the error, and a message that is not for the journal to `overflow`. After an
+ * exception it can be called again, for the remaining items. */
 static PyObject *run_items(PyObject *module, PyObject *args) {
     PyObject *function, *iterator, *item;
     Memory *memory;
     int star, is_started;
     Recorder to;
-    if (!PyArg_ParseTuple(args, "OOpO!pOO", &function, &iterator, &star, memory_type, &memory,
-                          &is_started, &to.pack, &to.overflow))
+    if (!PyArg_ParseTuple(args, "OOpO!pOOO", &function, &iterator, &star, memory_type, &memory,
+                          &is_started, &to.rules, &to.pack_after, &to.overflow))
         return NULL;
     if (!PyIter_Check(iterator) || !memory->writable || (size_t)memory->size < sizeof(at_journal))
         return PyErr_Format(PyExc_TypeError, "run_items needs an iterator and a journal");
@@ -71,11 +81,7 @@ static PyObject *load_records(PyObject *module, PyObject *args) {
         PyObject *value = unpickle(data + at, length, NULL);
         at += length;
         if (!value) {
-            PyObject *type, *traceback;
-            PyErr_Fetch(&type, &value, &traceback);
-            PyErr_NormalizeException(&type, &value, &traceback);
-            Py_XDECREF(type);
-            Py_XDECREF(traceback);
+            value = take_error();
             at = -at;
         }
         int failed = PyList_Append(values, value);

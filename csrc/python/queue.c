@@ -43,26 +43,25 @@ bool read_growth(PyObject *const *args, at_growth *growth) {
     return !PyErr_Occurred();
 }
 
-/* _shape(home_bytes, capacity, max_count, from_version_1, (stem, stem on disk), rules) */
+/* _shape(home_bytes, capacity, max_count, from_version_1, (stem, stem on disk)) */
 static PyObject *queue_shape(Queue *self, PyObject *args) {
     unsigned long long home_bytes, capacity, max_count;
     int from_version_1;
     const char *stem[2];
-    PyObject *folders, *rules;
-    if (!PyArg_ParseTuple(args, "KKKpO!O!", &home_bytes, &capacity, &max_count, &from_version_1,
-                          &PyTuple_Type, &folders, &PyTuple_Type, &rules) ||
+    PyObject *folders;
+    if (!PyArg_ParseTuple(args, "KKKpO!", &home_bytes, &capacity, &max_count, &from_version_1,
+                          &PyTuple_Type, &folders) ||
         !PyArg_ParseTuple(folders, "yy", &stem[0], &stem[1]))
         return NULL;
     HOLD(self);
     if (!shared_or_raise(self))
         return NULL;
-    if (self->rules || sizeof(at_queue) + home_bytes > (size_t)self->handle.memory->size)
+    if (self->folders || sizeof(at_queue) + home_bytes > (size_t)self->handle.memory->size)
         return PyErr_Format(PyExc_ValueError, "a queue is shaped once, to fit its memory");
     self->user.queue = self->handle.shared;
     self->user.shape =
         (at_queue_shape){home_bytes, capacity, max_count, from_version_1, {stem[0], stem[1]}};
     self->folders = Py_NewRef(folders);
-    self->rules = Py_NewRef(rules);
     return NONE();
 }
 
@@ -137,7 +136,6 @@ static void queue_dealloc(Queue *self) {
     self->calls_without_gil = 0; /* They were those of threads that a fork has left behind. */
     let_go(self);
     Py_CLEAR(self->folders);
-    Py_CLEAR(self->rules);
     handle_dealloc((PyObject *)self);
 }
 

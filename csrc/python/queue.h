@@ -13,7 +13,7 @@ typedef struct {
     Handle handle;
     at_queue_user user;
     at_pacer put_pacer; /* Gets use the handle's. */
-    PyObject *folders, *rules;
+    PyObject *folders;
     int calls_without_gil;
     char lingering; /* This handle has left memory with an empty queue, and will give it back. */
 } Queue;
@@ -28,7 +28,7 @@ void restore_gil(Queue *self, Absence absence);
 
 /* The handle must be open, and have been given its shape. */
 static inline bool queue_is_usable(Queue *self) {
-    return shared_or_raise(self) && (self->rules || raise_closed(self));
+    return shared_or_raise(self) && (self->folders || raise_closed(self));
 }
 
 /* An outcome that Python acts on becomes an int, which is a negated errno if a chunk could not be
@@ -47,7 +47,3 @@ PyObject *queue_try_put(Queue *self, PyObject *const *args, Py_ssize_t nargs),
     *queue_prepend(Queue *self, PyObject *const *args, Py_ssize_t nargs),
     *queue_take(Queue *self, PyObject *const *args, Py_ssize_t nargs),
     *queue_take_into(Queue *self, PyObject *const *args, Py_ssize_t nargs);
-
-static inline bool expect_arguments(Py_ssize_t nargs, Py_ssize_t count) {
-    return nargs == count || PyErr_Format(PyExc_TypeError, "expected %zd arguments", count);
-}

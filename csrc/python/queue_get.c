@@ -1,9 +1,12 @@
 /* Records out of a queue. Their memory is allocated before the commit, so that a message stays
  * when there is none. */
 #include "../os/queue_files.h"
-#include "fast_pickle.h"
 #include "parcel.h"
+#include "pickling.h"
 #include "queue.h"
+
+/* A pickle of up to this size is copied to the stack, and needs no object of its own. */
+#define SHORT_PICKLE_BYTES 8192
 
 /* With AT_QUEUE_OK the lock is held. */
 static at_queue_status begin(Queue *self, at_turn *turn, FastPath path) {
@@ -158,7 +161,7 @@ static size_t take_short(Queue *self, FastPath path, char *buffer, PyObject **ot
     at_turn turn = {0};
     at_queue_status status = begin(self, &turn, path);
     if (status == AT_QUEUE_OK && turn.kind == AT_QUEUE_PICKLE && turn.length &&
-        turn.length <= PLAIN_MOST_BYTES) {
+        turn.length <= SHORT_PICKLE_BYTES) {
         memcpy(buffer, turn.payload, turn.length);
         if ((status = at_queue_finish(&turn)) == AT_QUEUE_OK)
             return after_taking(self, &turn) ? turn.length : 0;
@@ -173,7 +176,7 @@ PyObject *queue_get(Queue *self, ARGS) {
     if (!bind(&signature, args, nargs, kwnames, given) ||
         !(timeout = effective_timeout(given[0], given[1])))
         return NULL;
-    char pickle[PLAIN_MOST_BYTES];
+    char pickle[SHORT_PICKLE_BYTES];
     size_t length = take_short(self, fast_path_for(timeout, given[2]), pickle, &other);
     if (length)
         return unpickle(pickle, length, NULL);

@@ -1,5 +1,5 @@
 /* Records into a queue: at the tail, or back at the head. */
-#include "fast_pickle.h"
+#include "pickling.h"
 #include "queue.h"
 
 typedef struct {
@@ -73,28 +73,17 @@ static at_queue_status offer(Queue *self, at_turn *turn, const Record *record, F
     return status;
 }
 
-/* 1 if the pickle went in, 0 if that takes Python, or -1 with an exception. */
-static int offer_plain(Queue *self, PlainPickle *pickle, FastPath path) {
+/* 1 if the message went in, 0 if that takes Python, or -1 with an exception. */
+static int offer_packed(Queue *self, const Packed *packed, FastPath path) {
     HOLD(self);
     if (!queue_is_usable(self))
         return -1;
     Py_buffer part;
-    part.buf = pickle->bytes;
-    part.len = (Py_ssize_t)pickle->used;
+    part.buf = packed->data;
+    part.len = (Py_ssize_t)packed->size;
     at_turn turn = {0};
-    Record record = {AT_QUEUE_PICKLE, pickle->used, 1, &part};
-    return offer(self, &turn, &record, path) == AT_QUEUE_OK;
-}
-
-/* A pickle that has buffers, or did not go in at once, is left to Python. */
-static PyObject *put_pickled(Queue *self, PlainPickle *pickle, PyObject *timeout, PyObject *abort) {
-    int sent =
-        pickle->buffers == Py_None ? offer_plain(self, pickle, fast_path_for(timeout, abort)) : 0;
-    if (sent)
-        return sent > 0 ? NONE() : NULL;
-    return PyObject_CallMethod((PyObject *)self, "_put_pickled", "NOOO",
-                               PyBytes_FromStringAndSize(pickle->bytes, (Py_ssize_t)pickle->used),
-                               pickle->buffers, timeout, abort);
+    Record record = {AT_QUEUE_PICKLE, packed->size, 1, &part};
+    return !packed->parcel && offer(self, &turn, &record, path) == AT_QUEUE_OK;
 }
 
 PyObject *queue_put(Queue *self, ARGS) {
@@ -103,16 +92,15 @@ PyObject *queue_put(Queue *self, ARGS) {
     if (!bind(&signature, args, nargs, kwnames, given) ||
         !(timeout = effective_timeout(given[1], given[2])))
         return NULL;
-    PlainPickle pickle;
-    PyObject *result = NULL;
-    if (pickle_plain(&pickle, given[0], self->rules, Py_None))
-        result = put_pickled(self, &pickle, timeout, given[3]);
-    else if (!PyErr_Occurred())
-        result = PyObject_CallMethod((PyObject *)self, "_put_object", "OOO", given[0], timeout,
-                                     given[3]);
-    if (pickle.buffers != Py_None)
-        Py_XDECREF(pickle.buffers);
-    return result;
+    Packed packed;
+    if (!pack(&packed, self->handle.rules, given[0]))
+        return NULL;
+    int sent = offer_packed(self, &packed, fast_path_for(timeout, given[3]));
+    PyObject *message = sent ? NULL : packed_message(&packed);
+    release_packed(&packed);
+    if (!message)
+        return sent > 0 ? NONE() : NULL;
+    return PyObject_CallMethod((PyObject *)self, "_put_slowly", "NOO", message, timeout, given[3]);
 }
 
 /* A tally is a list of one int. It is raised here, where no interrupt can part it from the put. */
@@ -121,13 +109,17 @@ static bool raise_tally(PyObject *tally) {
     return count && PyList_SetItem(tally, 0, count) == 0;
 }
 
-/* _try_put(obj, tally) -> whether it is plain, and went in at once. */
+/* _try_put(obj, tally) -> None if it went in at once, and else its message */
 PyObject *queue_try_put(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
-    PlainPickle pickle;
-    if (!expect_arguments(nargs, 2) || !pickle_plain(&pickle, args[0], self->rules, NULL))
-        return PyErr_Occurred() ? NULL : BOOL(false);
-    int sent = offer_plain(self, &pickle, TRY_ONCE);
-    return sent < 0 || (sent && !raise_tally(args[1])) ? NULL : BOOL(sent);
+    Packed packed;
+    if (!expect_arguments(nargs, 2) || !pack(&packed, self->handle.rules, args[0]))
+        return NULL;
+    int sent = offer_packed(self, &packed, TRY_ONCE);
+    PyObject *result = !sent                              ? packed_message(&packed)
+                       : sent > 0 && raise_tally(args[1]) ? NONE()
+                                                          : NULL;
+    release_packed(&packed);
+    return result;
 }
 
 /* _offer(record, tally, timeout, abort, waiting_since, chunk_bytes, on_disk) -> an at_queue_status.

@@ -1,7 +1,9 @@
 """What the shared tests need to know of numbers, flags and arrays."""
 
 import signal
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -44,7 +46,15 @@ KINDS = {
         lambda h: h.store(2, 7),
         lambda h: h.load(2) == 7,
     ),
+    # Nothing changes a list, so its mark is made behind its back, in the pickle of its item.
+    "SharedList": Kind(
+        partial(atomics.SharedList, [0]),
+        lambda items: memoryview(items._memory).__setitem__(3, 7),
+        lambda items: items[0] == 7,
+    ),
 }
+
+STATES = {"SharedList": {"length": 1}}
 
 CALLS = {
     "Atomic.wait": partial(cell, "int64"),
@@ -127,7 +137,29 @@ def atomic_array():
     return Interrupted(lambda: (work(), cells.snapshot()), check)
 
 
+def lists():
+    def work():
+        with atomics.SharedList(Path(str(number)) for number in range(3)) as items:
+            assert items[1:] == [*items][1:]
+            assert items.index(items[2]) == 2 and items.count(None) == 0
+
+    return Interrupted(work)
+
+
+def computing():
+    shared = atomics.SharedArray.from_array(np.ones((2, 3)))
+
+    def work():
+        np.multiply(shared.T.reshape(3, 2) / 2, 2, out=shared.view().T)
+        with suppress(ValueError):
+            shared.resize(1)
+
+    return Interrupted(work)
+
+
 INTERRUPTED = {
+    "values: SharedList": lists,
+    "values: computing with an array": computing,
     "values: numbers": numbers,
     "values: flags": flags,
     "values: SharedArray": partial(arrays, atomics.SharedArray, "f4"),

@@ -10,8 +10,8 @@ from atomics import Broadcast
 def test_a_frame_that_changes_while_put_async_waits_arrives_unchanged():
     async def main(tx, rx):
         frame = np.zeros(400_000, "u1")
-        tx.put(frame)
-        tx.put(frame)
+        tx.put({"frame": frame})
+        tx.put({"frame": frame})
         waiting = asyncio.create_task(tx.put_async({"frame": frame}))
         await asyncio.sleep(0.02)
         assert not waiting.done()

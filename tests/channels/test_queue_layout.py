@@ -16,7 +16,7 @@ from atomics._memory import overflow
 from atomics._os import folder
 
 HOME, LINK, PICKLE, PARCEL, PARCEL_WITH_PINS = 640, 6, 7, 8, 9
-SEVEN = b"\x80\x05J\x07\0\0\0."
+SEVEN = b"\x80\x05K\x07."
 
 
 def words(*values):
@@ -58,7 +58,7 @@ def test_the_header_and_a_small_message():
         + box(bytes(24) + rung_by_shutdown * 2)
         + box(words(0, 2 << 1 | 1, *(2, 32, 0, 0, 32), *(1, 16, 0, 0, 16)))
         + box(words(0, 1 << 1, *(0, 0, 0, 0, 0), *(1, 16, 0, 0, 16)))
-        + (record(PICKLE, SEVEN) * 2).ljust(64 << 10, b"\0")
+        + (record(PICKLE, SEVEN).ljust(16, b"\0") * 2).ljust(64 << 10, b"\0")
     )
 
 
@@ -69,8 +69,8 @@ def test_a_chunk_and_a_parcel():
     assert (header, start, position, chunk & 1) == (24 << 8 | LINK, 32, 32, 0)
     content = (in_memory(q) / f"{chunk:x}.message").read_bytes()
     assert len(content) == (chunk >> 1) % 2**28 * 4096
-    table = b"PRCL" + struct.pack("<I", 3) + words(0 << 1 | 1, 4 << 1, len(data) << 1 | 1)
-    parcel = table.ljust(64, b"\0") + b"\x80\x05\x97.".ljust(64, b"\0") + data
+    table = b"PRCL" + struct.pack("<I", 3) + words(0 << 1 | 1, 5 << 1, len(data) << 1 | 1)
+    parcel = table.ljust(64, b"\0") + b"\x80\x05\x97\x94.".ljust(64, b"\0") + data
     assert content.rstrip(b"\0") == record(PARCEL, parcel)
 
 

@@ -277,7 +277,7 @@ def test_a_false_link_does_not_remove_the_chunk_that_senders_use():
     q.get()
     (chunk,) = FOLDER.glob(f"atomics.folder.{q._id}.*/*/*")
     with chunk.open("r+b") as file:
-        file.seek(file.read().index(b"\x80\x05B\x10") - 8)
+        file.seek(file.read().index(b"\x80\x05C\x10") - 8)
         file.write(bytes([lib.AT_QUEUE_LINK]))
     with pytest.raises(Corrupt):
         q.get_nowait()

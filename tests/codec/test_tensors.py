@@ -3,10 +3,10 @@
 import warnings
 
 import pytest
-from support import run_python
+from support import dumps, run_python
 
 from atomics import Queue
-from atomics._codec.message import dumps, loads
+from atomics._codec.message import loads
 
 torch = pytest.importorskip("torch")
 

@@ -14,6 +14,7 @@ PUBLIC = f"""
     Atomic AtomicArray SharedArray Counter AbortFlag WaitResult Ring Producer Consumer
     Queue Lock Event Semaphore Barrier ProcessPool TaskFuture PoolStatistics task_flag
     RLock
+    SharedList
     Condition
     AtomicDict
     DictStatistics

@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import re
 import signal
 import sys
 
 import pytest
-from support import PATIENCE, ROOT, python_command, run_quietly, shm_files
+from support import PATIENCE, ROOT, python_command, require_installed, run_quietly, shm_files
 
 
 @pytest.fixture(autouse=True)
@@ -71,3 +72,9 @@ def test_ring_in_shared_memory(run):
 def test_attach_by_name():
     output = run_quietly([sys.executable, path_of("attach_by_name")])
     assert output == "3 programs counted 300000 hits\n"
+
+
+def test_data_loader(run):
+    require_installed("torch")
+    read, grown = map(int, re.findall(r"\d+", run("data_loader", 100_000)))
+    assert read == 100_000 and grown < 4  # With a plain list it is 8.

@@ -64,3 +64,15 @@ def test_finalizers_run_at_exit_by_priority_and_in_children():
         print(cpython.finalizers_have_run())
     """
     assert run_python(source).split() == ["child", "False", "first", "last", "True"]
+
+
+def test_a_module_has_a_lock_only_while_it_is_imported(tmp_path):
+    """csrc/python/pickle_support.c reads this table."""
+    (tmp_path / "probe.py").write_text("import sys; sys.seen = [*sys.locks]")
+    source = f"""
+        import _frozen_importlib, sys
+        sys.locks, sys.path[0] = _frozen_importlib._module_locks, {str(tmp_path)!r}
+        import probe
+        assert (sys.seen, sys.locks) == (["probe"], {{}})
+    """
+    run_python(source)

@@ -47,5 +47,5 @@ def test_a_running_pools_journal_and_lifeline():
         go.set()
         assert list(results) == [7, True]
     started, first, used, length = struct.unpack_from("QQQI", journal)
-    assert (started - first, used, journal[28 : 28 + length]) == (2, 12, b"\x80\x05J\7\0\0\0.")
+    assert (started - first, used, journal[28 : 28 + length]) == (2, 9, b"\x80\x05K\7.")
     assert lock[:4] == (fcntl.F_WRLCK, 0, 16, 1)

@@ -3,7 +3,7 @@
 import pickle
 import uuid
 
-from atomics import Counter, Queue
+from atomics import Counter, Queue, SharedList
 from atomics._memory import sweep
 
 from .round import require
@@ -36,14 +36,18 @@ def play(this):
             queue.put_many([Counter(1), kept, Counter(3)])
             require(queue.get() == 1 and queue.get() == INITIAL, "a message led to other memory")
 
+    def share_a_list(random):
+        with SharedList(range(3000), name=name + "-list", persist=False) as items:
+            require((len(items), items[-1]) == (3000, 2999), "a half-made object was seen")
+
     def clean(random):
         sweep.sweep()
 
     def create(random):
+        deeds = [share_a_name, share_a_transient_name, share_a_list, clean]
+        deeds += keep_by_a_pickle, keep_by_a_queue
         while not this.over:
-            random.choice(
-                [share_a_name, keep_by_a_pickle, keep_by_a_queue, share_a_transient_name, clean]
-            )(random)
+            random.choice(deeds)(random)
             this.operations.increment()
 
     cast = dict.fromkeys(["creator 1", "creator 2", "creator 3"], create)

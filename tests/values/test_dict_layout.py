@@ -48,7 +48,7 @@ def test_keys_and_values():
     for key, value in (content | {"s": "é", "plain": [1], "object": {1}}).items():
         d.set(key, value)
     found = {key: entry[2:4] for key, entry in stored_entries(memory_of(d)).items()}
-    for key, kind, value in (b"splain", 8, [1]), (b"sobject", 9, {1}):
+    for key, kind, value in (b"splain", 9, [1]), (b"sobject", 9, {1}):
         assert (found[key][0], pickle.loads(found.pop(key)[1])) == (kind, value)
     assert found == {
         "sé".encode(): (1, struct.pack("q", -2)),

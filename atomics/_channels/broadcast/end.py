@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ..._codec.message import ViewablePacker
 from ..._errors import Corrupt
 from ..._memory.shared import Native, Origin
 from ..._os.native import core, ffi, lib, pointer
@@ -44,7 +45,7 @@ class End(Native, core.BroadcastEnd):
 
     def __init__(self, channel: Broadcast, *options: object) -> None:
         self._bind(channel._memory)
-        self._origin = channel._origin
+        self._origin, self._rules = channel._origin, ViewablePacker.rules
         try:
             self._attach(channel.capacity_bytes, *options)
         except BaseException as error:  # An interrupt's traceback would keep the role or slot.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import queue
 from typing import Any
 
-from ..._codec.message import pack_viewable
+from ..._codec.message import Message, pack_viewable
 from ..._errors import RoleTaken
 from ..._memory.options import whole_number
 from ..._naming import public
@@ -21,12 +21,12 @@ Packed = tuple[int, tuple[Any, ...]]
 _BYTES, _PICKLE, _PARCEL = lib.AT_MESSAGE_BYTES, lib.AT_MESSAGE_PICKLE, lib.AT_MESSAGE_PARCEL
 
 
-def _pack(message: object) -> Packed:
-    """The record's kind and parts."""
-    if type(message) is bytes:
-        return _BYTES, (message,)
-    packed = pack_viewable(message)
-    return (_PICKLE, (packed,)) if isinstance(packed, bytes) else (_PARCEL, packed.parts)
+def _record(obj: object, message: Message | None = None) -> Packed:
+    """The record's kind and parts, given the object's message if it has been packed already."""
+    if type(obj) is bytes:
+        return _BYTES, (obj,)
+    message = message or pack_viewable(obj)
+    return (_PICKLE, (message,)) if isinstance(message, bytes) else (_PARCEL, message.parts)
 
 
 @public
@@ -50,13 +50,15 @@ class Publisher(End, core.Publisher[T]):
             if not (yield gate):
                 raise queue.Full
 
-    def _put_slowly(self, message: object, timeout: float | None, abort: AbortFlag | None) -> None:
-        packed = _pack(message)
+    def _put_slowly(
+        self, obj: object, message: Message | None, timeout: float | None, abort: AbortFlag | None
+    ) -> None:
+        packed = _record(obj, message)
         if timeout is not None or abort is not None or not self._send(*packed):
             run(self._sending(packed), timeout, abort)
 
     def _sending_as_it_is(self, message: object) -> Steps[None]:
-        kind, parts = _pack(message)
+        kind, parts = _record(message)
         if not self._send(kind, parts):
             # Other tasks run while this one waits, and may change the arrays that it is sending.
             parts = tuple(map(bytes, parts))

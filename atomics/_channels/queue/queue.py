@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from ..._codec.message import Parcel, SharingPacker, import_stable, pack
+from ..._codec.message import SharingPacker, import_stable, pack
 from ..._errors import Closed, Corrupt
 from ..._memory import overflow, paths, pins, reclaim
 from ..._memory.header import Header, Traits, map_payload
@@ -122,7 +122,8 @@ class Queue(ClosesOnExit, core.Queue[T]):
         stems = disk.fsencode(paths.folder_stem(self._id)), disk.fsencode(self._overflow_stem)
         bounds = traits.get("capacity_bytes") or 0, traits["maxsize"]
         old = _is_from_version_1(traits)
-        self._shape(_home_bytes(traits), *bounds, old, stems, SharingPacker.rules)
+        self._rules = SharingPacker.rules
+        self._shape(_home_bytes(traits), *bounds, old, stems)
 
     @property
     def maxsize(self) -> int:
@@ -185,14 +186,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         return Bell(self, _LAYOUT.moved[lib.AT_PRODUCER])
 
     _shrink_later = shrink_later
-
-    def _put_object(self, obj: T, timeout: float | None, abort: AbortFlag | None) -> None:
-        send(self, pack(obj), timeout, abort)
-
-    def _put_pickled(
-        self, data: bytes, buffers: list[Any] | None, timeout: float | None, abort: AbortFlag | None
-    ) -> None:
-        send(self, Parcel((data,), buffers) if buffers else data, timeout, abort)
+    _put_slowly = send
 
     def put_nowait(self, obj: T) -> None:
         """Send the object, or raise queue.Full if a bound leaves no room."""

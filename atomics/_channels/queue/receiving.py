@@ -90,7 +90,7 @@ def _repack(taken: Taken) -> Message:
         return taken
     kind, (references, pickle, *buffers), *held = taken
     # If its shared objects are not held, their pins are still there.
-    return Parcel([pickle], buffers, held, kind == lib.AT_QUEUE_PARCEL_ONCE, bytes(references))
+    return Parcel(pickle, buffers, held, kind == lib.AT_QUEUE_PARCEL_ONCE, bytes(references))
 
 
 def _put_back(source: Queue, batch: list[Taken], start: int) -> bool:

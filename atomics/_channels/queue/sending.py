@@ -10,7 +10,7 @@ from functools import partial
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
-from ..._codec.message import Message, Parcel, pack
+from ..._codec.message import Message, Parcel
 from ..._os import folder
 from ..._os.native import lib, pointer
 from ..._wait.drivers import run, seconds
@@ -118,12 +118,10 @@ def sending_all(
     quick = isinstance(objects, list | tuple | range)  # An iterator may take its time.
     try_put, until_turn = target._try_put, MESSAGES_PER_TURN
     for obj in objects:
-        if try_put(obj, tally):
+        if (message := try_put(obj, tally)) is None:
             if quick and (until_turn := until_turn - 1):
                 continue
-        elif not _offer_once(
-            target, message := pack(obj), tally, timeout if in_thread else 0, None
-        ):
+        elif not _offer_once(target, message, tally, timeout if in_thread else 0, None):
             yield from sending(target, message if in_thread else frozen(message), tally, timeout)
         until_turn = MESSAGES_PER_TURN
         yield TURN

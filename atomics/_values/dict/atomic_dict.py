@@ -8,7 +8,7 @@ import operator
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
 
-from ..._codec.message import dumps, import_stable, loads
+from ..._codec.message import CopyingPacker, import_stable, loads
 from ..._errors import Corrupt
 from ..._memory.header import Traits
 from ..._memory.options import integer_from, whole_number
@@ -72,7 +72,6 @@ class AtomicDict(ClosesOnExit, core.Dict[K, V], Mapping[K, V]):
         "capacity_bytes": integer_from(_LEAST, _MOST),
         "evict": lambda value: isinstance(value, bool),
     }
-    _dumps = staticmethod(dumps)
     _loads = staticmethod(loads)
 
     def __init__(
@@ -100,6 +99,7 @@ class AtomicDict(ClosesOnExit, core.Dict[K, V], Mapping[K, V]):
 
     def _configure(self, traits: Traits) -> None:
         import_stable()
+        self._rules = CopyingPacker.rules
         self._attach(traits["capacity_bytes"], traits["evict"])
 
     @property
