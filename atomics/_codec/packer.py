@@ -31,15 +31,18 @@ _PICKLE_KNOWS = {MethodType, MethodDescriptorType, WrapperDescriptorType, partia
 _FRAME_BYTES = 9
 
 
+class _Speller(pickle.Pickler):
+    obj: object
+    reduction: Any
+
+    def reducer_override(self, each: object) -> Any:
+        return self.reduction if each is self.obj else NotImplemented
+
+
 def _spell(obj: object, reduction: Any = NotImplemented) -> bytes:
     """The opcodes that `pickle` writes for one object with this reduction. They use no memo."""
-
-    class Speller(pickle.Pickler):
-        def reducer_override(self, each: object) -> Any:
-            return reduction if each is obj else NotImplemented
-
-    speller = Speller(file := io.BytesIO(), 5)
-    speller.fast = True
+    speller = _Speller(file := io.BytesIO(), 5)
+    speller.obj, speller.reduction, speller.fast = obj, reduction, True
     speller.dump(obj)
     opcodes = file.getvalue()[2:-1]
     return opcodes[_FRAME_BYTES:] if opcodes.startswith(pickle.FRAME) else opcodes
@@ -53,17 +56,17 @@ class Rules(NamedTuple):
     # What `handling` has said of each type so far.
     handling: dict[type, Reducer | bool]
     by_reference: dict[type, Any]
-    # Classes and functions that need not be put to `reduce`, while their modules still have them.
-    by_name: dict[object, None]
+    # Classes and functions, by id, that `reduce` need not see while their modules still have them.
+    by_name: dict[int, object]
     spell: Callable[..., bytes] = _spell
 
 
-def remember(table: dict[Any, Any], definition: Any, value: object) -> None:
+def remember(table: dict[Any, Any], definition: Any, key: object, value: object) -> None:
     """A class that a function has made is left out, so that it can be collected."""
     if "<" not in definition.__qualname__:
         if len(table) >= _MOST_REMEMBERED:
             table.clear()
-        table[definition] = value
+        table[key] = value
 
 
 class Packer:
@@ -92,7 +95,7 @@ class Packer:
 
     @classmethod
     def learn(cls, kind: type) -> Reducer | bool:
-        remember(cls.rules.handling, kind, answer := cls.handling(kind))
+        remember(cls.rules.handling, kind, kind, answer := cls.handling(kind))
         return answer
 
     def reduce(self, obj: Any) -> Any:

@@ -39,7 +39,7 @@ def shortcut_for(kind: type) -> Reducer | None:
     if kind is getattr(sys.modules.get("datetime"), "timezone", None):
         return _reduce_timezone
     numpy: Any = sys.modules.get("numpy")
-    is_scalar = issubclass(kind, getattr(numpy, "generic", ()))
-    if is_scalar and any(kind is numpy.dtype(code).type for code in _EXACT_SCALARS):
+    is_numpys = numpy is not None and getattr(kind, "__module__", None) == "numpy"
+    if is_numpys and any(kind is numpy.dtype(code).type for code in _EXACT_SCALARS):
         return _reducing_as(type(kind().item()))
     return None

@@ -68,8 +68,12 @@ def _append(fd: int, start: int, pieces: Iterator[memoryview]) -> int:
 def _create_at(
     path: str, nonce: int, spec: Specification, transient_name: str | None
 ) -> Segment | None:
-    """None if a sweep took the file before we could hold it."""
-    with files.create(path) as fd:
+    """None if the path is taken, or a sweep took the file before we could hold it."""
+    try:
+        file = files.create(path)
+    except FileExistsError:
+        return None
+    with file as fd:
         files.lock_byte(fd, lib.AT_HOLD_BYTE, lib.AT_SHARED)
         status = files.make_private(fd)
         if not status.st_nlink:
@@ -89,19 +93,24 @@ def _create_at(
             paths.segment_id(nonce, status.st_ino), spec.kind, spec.version,
             spec.traits, transient_name, offset, size,
         )  # fmt: skip
-        return map_segment(fd, header, spec.owns_pins)
+        if isinstance(initial, bytes) or callable(initial):
+            return map_segment(fd, header, spec.owns_pins)
+        # The pieces' maker may have forked, and its child would keep this descriptor's hold.
+        with files.open_own(path) as own:
+            files.lock_byte(own, lib.AT_HOLD_BYTE, lib.AT_SHARED)
+            files.unlock_byte(fd, lib.AT_HOLD_BYTE)
+            return map_segment(own, header, spec.owns_pins)
 
 
 def create(spec: Specification, transient_name: str | None = None) -> Segment:
     _sweep_before(spec.payload_bytes)
+    creator = _has_created_in
     while True:
         nonce = paths.new_segment_nonce()
         path = paths.unfinished_path(nonce)
         try:
             try:
                 segment = _create_at(path, nonce, spec, transient_name)
-            except FileExistsError:
-                continue
             except OSError as error:
                 raise folder.explained(error) from None
             if segment is not None:
@@ -110,7 +119,8 @@ def create(spec: Specification, transient_name: str | None = None) -> Segment:
                 files.rename(path, paths.segment_path(segment.header.id))
                 return segment
         except BaseException:
-            with files.ignoring_failure:
-                files.remove(path)
+            if program.getpid() == creator:  # A child of whatever fills it may exit this way.
+                with files.ignoring_failure:
+                    files.remove(path)
             segment = None  # Otherwise the traceback would keep its memory.
             raise

@@ -163,9 +163,11 @@ class Shared(Native):
         return self
 
     @classmethod
-    def _in_buffer(cls, buffer: Any, offset: int, traits: Traits, alignment: int = 8) -> Self:
-        self = cls.__new__(cls)
-        return self._bind_to(borrow(buffer, offset, cls._size(traits), alignment), Origin(traits))
+    def _in_buffer(
+        cls, buffer: Any, offset: int, traits: Traits, alignment: int = 8, size: int | None = None
+    ) -> Self:
+        memory = borrow(buffer, offset, size or cls._size(traits), alignment)
+        return cls.__new__(cls)._bind_to(memory, Origin(traits))
 
     @classmethod
     def open(cls, name: str) -> Self:

@@ -206,15 +206,15 @@ class Manager:
             task_id, pickles = small_items.popitem()
             if (task := self.dispatcher.tasks.get(task_id)) is None:
                 continue
-            items: list[Any] = []
+            items, failure = [], None
             try:
                 for data in pickles:
                     items.append(core.unpickle(data))
             except BaseException as error:
-                task.add_small_items(items)
-                task.add_item(_unreceived(error), True, 0)
-            else:
-                task.add_small_items(items)
+                failure = _unreceived(error)
+            task.add_small_items(items)
+            if failure is not None:
+                task.add_item(failure, True, 0)
 
     def _pump_in(self, worker: WorkerProcess) -> None:
         if (incoming := worker.pump_in()) is not None:

@@ -140,7 +140,7 @@ class _Packer(Packer):
             isinstance(obj, type) and look_up(sys.modules["__main__"], obj.__qualname__) is obj
         ):
             return namespaces.find, (MAIN[0], name)
-        remember(self.rules.by_name, obj, None)
+        remember(self.rules.by_name, obj, id(obj), obj)
         return NotImplemented
 
     def _reduce_class(self, cls: type) -> Any:

@@ -62,9 +62,3 @@ class Exports(core.Array):
 
     def __arrow_array__(self, type: Any = None) -> Any:
         return sys.modules["pyarrow"].array(self.__array__(), type)
-
-    def tobytes(self) -> bytes:
-        """A copy of the elements' bytes, in C order."""
-        return self._own_view.tobytes()
-
-    __bytes__ = tobytes

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .array_exports import Exports, view_of
 
@@ -46,21 +45,26 @@ def refusing(name: str, error: type[Exception] = AttributeError) -> Callable[...
 
 
 class Computes(Exports):
-    """Results are private ndarrays, except that `_wrap` may make a handle of a view."""
+    """Results are private ndarrays, but `_wrap` makes a handle of a view, so that it travels."""
 
     __slots__ = ()
-
-    def _wrap(self, result: NDArray[Any]) -> Any:
-        return result
 
     def _update(self, operation: Operation, operand: Any) -> Self:
         operation(self._own_view, operand)
         return self
 
-    def _from_view(self, result: Any) -> Any:
-        return self._wrap(result) if type(result) is np.ndarray else result
+    def __radd__(self, other: Any) -> Any:
+        """Bytes append a buffer."""
+        return NotImplemented if isinstance(other, bytes | bytearray) else other + _plain(self)
 
-    __add__, __radd__, __iadd__ = _arithmetic(operator.add, operator.iadd)
+    def __iter__(self) -> Iterator[Any]:
+        """Without this, pandas would take a handle for a scalar."""
+        return map(self.__getitem__, range(len(self)))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._own_view, spec) if spec else str(self)
+
+    __add__, __iadd__ = _arithmetic(operator.add, operator.iadd)[::2]
     __sub__, __rsub__, __isub__ = _arithmetic(operator.sub, operator.isub)
     __mul__, __rmul__, __imul__ = _arithmetic(operator.mul, operator.imul)
     __matmul__, __rmatmul__, __imatmul__ = _arithmetic(operator.matmul, operator.imatmul)
@@ -87,6 +91,8 @@ class Computes(Exports):
     __invert__ = _on_view(operator.invert)
     __abs__ = _on_view(abs)
     __bool__ = _on_view(bool)
+    __bytes__ = _on_view(np.ndarray.tobytes)
+    __index__ = _on_view(operator.index)
     __int__ = _on_view(int)
     __float__ = _on_view(float)
     __complex__ = _on_view(complex)
@@ -128,7 +134,7 @@ class Computes(Exports):
         """As an ndarray's. Given a type, such as np.ndarray, the result is of that type."""
         result = view_of(self._own_view).view(*args, **options)
         has_type = any(each is np.ndarray for each in (*args, *options.values()))
-        return result if has_type else self._from_view(result)
+        return result if has_type else self._wrap(result)
 
     resize, setflags = refusing("size", ValueError), refusing("flags", ValueError)
 
@@ -140,7 +146,7 @@ class Computes(Exports):
 def _method(name: str) -> Operation:
     def method(self: Computes, *args: Any, **options: Any) -> Any:
         options = {key: _plain(value) for key, value in options.items()}
-        return self._from_view(getattr(_plain(self), name)(*map(_plain, args), **options))
+        return self._wrap(getattr(_plain(self), name)(*map(_plain, args), **options))
 
     method.__name__, method.__doc__ = name, f"As ndarray.{name}."
     return method
@@ -151,7 +157,7 @@ def _attribute(name: str) -> property:
         setattr(_plain(self), name, _plain(value))
 
     return property(
-        lambda self: self._from_view(getattr(_plain(self), name)),
+        lambda self: self._wrap(getattr(_plain(self), name)),
         write if name in _ELEMENTS else refusing(name),
         doc=f"As ndarray.{name}.",
     )

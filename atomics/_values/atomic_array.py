@@ -95,6 +95,10 @@ class AtomicArray(ArrayBase, core.Cells):
             "write array.fetch_add(i, 1) or array.store(i, value)"
         )
 
+    def _wrap(self, result: Any) -> Any:
+        """Views stay plain and read-only, since their elements may not be whole cells."""
+        return result
+
     def _update(self, operation: object, operand: object) -> NoReturn:
         raise TypeError(
             "an operator such as += would lose updates: "

@@ -5,9 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any, Self, SupportsIndex
 
-from .._memory.buffers import borrow
 from .._memory.header import Header, Traits
-from .._memory.shared import ClosesOnExit, Origin, State
+from .._memory.shared import ClosesOnExit, State
 from .._naming import public
 from .._os.native import LAYOUT, core, lib, pointer
 from .._wait.drivers import run, run_async
@@ -47,7 +46,7 @@ class Counter(ByValue, ClosesOnExit, core.Counter):
     @classmethod
     def from_buffer(cls, buffer: Any, offset: int = 0) -> Self:
         """Use `buffer_size()` bytes of your own buffer, aligned to 8. Zeroes are a count of 0."""
-        return cls.__new__(cls)._bind_to(borrow(buffer, offset, cls.buffer_size(), 8), Origin({}))
+        return cls._in_buffer(buffer, offset, {}, size=cls.buffer_size())
 
     @staticmethod
     def buffer_size() -> int:

@@ -123,20 +123,17 @@ class ArrayBase(ClosesOnExit, Computes):
         view = _view_in(self._memory, traits, self._exports_writable and not readonly)
         self._use_view(view, readonly, has_plain_format(view.dtype))
 
-    def _origin_of(self, view: NDArray[Any], is_readonly: bool) -> Origin:
-        """The origin of a handle on this view of the memory."""
-        traits = {"dtype": spell_dtype(view.dtype), "shape": list(view.shape)}
-        if view.size:
-            offset = view.ctypes.data - self._memory.address
-            traits |= {"offset": offset, "strides": list(view.strides)}
-        if is_readonly:
-            traits["readonly"] = True
-        return self._origin._replace(traits=traits, created=False)
-
     def _own_origin(self) -> Origin:
         """Indexing is quick because it leaves this until it is needed."""
         if self._is_part:
-            self._origin = self._origin_of(self._own_view, self._is_readonly)
+            view = self._own_view
+            traits = {"dtype": spell_dtype(view.dtype), "shape": list(view.shape)}
+            if view.size:
+                offset = view.ctypes.data - self._memory.address
+                traits |= {"offset": offset, "strides": list(view.strides)}
+            if self._is_readonly:
+                traits["readonly"] = True
+            self._origin = self._origin._replace(traits=traits, created=False)
             self._is_part = False
         return self._origin
 
@@ -225,14 +222,6 @@ class SharedArray(ArrayBase):
         persist: bool | None = None,
     ) -> None:
         self._create_zeroed(shape, dtype, name, persist)
-
-    def _wrap(self, result: NDArray[Any]) -> Any:
-        """A view becomes a handle, so that it travels as a slice does."""
-        view = self._own_view
-        if result.base is not view and (result.base is None or result.base is not view.base):
-            return result
-        origin = self._origin_of(result, not result.flags.writeable)
-        return type(self).__new__(type(self))._bind_to(self._memory, origin)
 
     @property
     def array(self) -> NDArray[Any]:

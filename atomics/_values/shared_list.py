@@ -6,6 +6,7 @@ import sys
 from array import array
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from operator import eq
+from pickle import PicklingError
 from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex, TypeVar, overload
 
 from .._codec.message import CopyingPacker, import_stable, packing_with
@@ -34,8 +35,8 @@ class _Carrier(Exception):
 
 def _name_item(error: Exception, index: int) -> None:
     text = f"item {index} cannot be pickled"
-    if [*map(type, error.args)] == [str]:
-        error.args = (f"{text}: {error.args[0]}",)
+    if type(error) in (PicklingError, TypeError, AttributeError, RecursionError):
+        error.args = (f"{text}: {error}",)
     else:
         error.add_note(text)
 
@@ -110,6 +111,13 @@ class SharedList(ClosesOnExit, core.List, Sequence[T]):
     def __iter__(self) -> Iterator[T]:
         for place in range(len(self)):
             yield self[place]
+
+    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        """The place of the first item that equals the value, as in a list."""
+        for place in range(len(self))[start:stop]:
+            if (item := self[place]) is value or item == value:
+                return place
+        raise ValueError(f"{value!r} is not in this SharedList")
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, list | SharedList):

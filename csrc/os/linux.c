@@ -10,6 +10,8 @@
 #include "result.h"
 
 #define NS_PER_SECOND UINT64_C(1000000000)
+/* This leaves room for whatever the deepest level of a recursion calls. */
+#define STACK_RESERVE_BYTES (256 * 1024)
 
 /* The futex interface is spelled out, so that building needs no kernel headers. */
 #define FUTEX_WAKE 1
@@ -63,5 +65,6 @@ bool at_os_stack_is_low(void) {
         pthread_attr_destroy(&attributes);
     }
     stack.has_asked = true;
-    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack.end < stack.size / 4;
+    uintptr_t left = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack.end;
+    return left < stack.size / 4 && left < STACK_RESERVE_BYTES;
 }

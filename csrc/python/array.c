@@ -50,7 +50,8 @@ static PyObject *handle_on(Array *self, PyObject *view) {
     part->view = Py_NewRef(view);
     part->is_part = true;
     part->is_readonly = self->is_readonly;
-    part->format = self->format == FORMAT_PLAIN ? FORMAT_PLAIN : FORMAT_UNTRIED;
+    bool same_dtype = ((NdArray *)view)->dtype == ((NdArray *)self->view)->dtype;
+    part->format = self->format == FORMAT_PLAIN && same_dtype ? FORMAT_PLAIN : FORMAT_UNTRIED;
     return (PyObject *)part;
 }
 
@@ -62,19 +63,28 @@ static bool is_view_of(PyObject *item, PyObject *view) {
     return base == view || base == ((NdArray *)view)->base;
 }
 
-/* A handle on the same memory where NumPy gives a view, and otherwise what NumPy gives. */
+/* A handle on the same memory if NumPy has given a view, and otherwise what it has given. This
+ * takes over the result, which may be NULL. */
+static inline PyObject *handle_if_view(Array *self, PyObject *view, PyObject *result) {
+    if (!result || !is_view_of(result, view))
+        return result;
+    PyObject *part = handle_on(self, result);
+    Py_DECREF(result);
+    return part;
+}
+
 static PyObject *subscript(Array *self, PyObject *index) {
     PyObject *view = view_or_raise(self);
-    if (!view)
-        return NULL;
-    PyObject *item = PyObject_GetItem(view, index);
-    if (item && is_view_of(item, view)) {
-        PyObject *part = handle_on(self, item);
-        Py_DECREF(item);
-        item = part;
-    }
-    Py_DECREF(view);
+    PyObject *item = view ? handle_if_view(self, view, PyObject_GetItem(view, index)) : NULL;
+    Py_XDECREF(view);
     return item;
+}
+
+static PyObject *wrap(Array *self, PyObject *result) {
+    PyObject *view = view_or_raise(self);
+    PyObject *wrapped = view ? handle_if_view(self, view, Py_NewRef(result)) : NULL;
+    Py_XDECREF(view);
+    return wrapped;
 }
 
 /* This makes the array a sequence, which can be iterated and reversed. */
@@ -159,6 +169,7 @@ static PyMethodDef methods[] = {
     METHOD("_use_view", use_view, METH_VARARGS, NULL),
     METHOD("_end_handle", end_handle, METH_NOARGS, NULL),
     METHOD("_has_exact_format", has_exact_format, METH_NOARGS, NULL),
+    METHOD("_wrap", wrap, METH_O, NULL),
     METHOD("_lend", lend, METH_NOARGS, NULL),
     {0},
 };

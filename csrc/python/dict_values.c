@@ -45,6 +45,10 @@ int pickle_alike(PyObject *handle, PyObject *copy, PyObject *other) {
         return false;
     PyObject *first = dump(handle, copy), *second = first ? dump(handle, other) : NULL;
     int alike = second ? PyObject_RichCompareBool(first, second, Py_EQ) : -1;
+    if (first && !second && is_refusal_to_pickle()) { /* Then it is no copy of what is stored. */
+        PyErr_Clear();
+        alike = false;
+    }
     Py_XDECREF(first);
     Py_XDECREF(second);
     return alike;

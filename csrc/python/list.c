@@ -34,19 +34,24 @@ static Py_ssize_t length(List *self) {
     return shared_or_raise(self) ? self->length : -1;
 }
 
-/* An item's own code may close the handle, so this keeps the memory. */
-static PyObject *item_at(List *self, Py_ssize_t place) {
+/* An item's own code, or another thread, may close the handle while the item is loaded. */
+static inline Memory *keep_memory(List *self) {
     HOLD(self);
-    const char *list = shared_or_raise(self);
-    if (!list)
+    return shared_or_raise(self) ? (Memory *)Py_NewRef((PyObject *)self->handle.memory) : NULL;
+}
+
+static PyObject *item_at(List *self, Py_ssize_t place) {
+    Memory *memory = keep_memory(self);
+    PyObject *item = NULL;
+    if (!memory)
         return NULL;
-    if (place < 0 || place >= self->length)
-        return PyErr_Format(PyExc_IndexError, "SharedList index out of range");
-    uint64_t size, index = (uint64_t)(self->start + place * self->step);
-    const char *data = at_list_item(list, self->shape, index, &size);
-    PyObject *memory = Py_NewRef((PyObject *)self->handle.memory);
-    PyObject *item = data ? unpickle_stored(data, size) : NULL;
-    Py_DECREF(memory);
+    if (place >= 0 && place < self->length) {
+        uint64_t size, index = (uint64_t)(self->start + place * self->step);
+        const char *data = at_list_item(memory->start, self->shape, index, &size);
+        item = data ? unpickle_stored(data, size) : NULL;
+    } else
+        PyErr_SetString(PyExc_IndexError, "SharedList index out of range");
+    Py_DECREF((PyObject *)memory);
     return item || PyErr_Occurred() ? item : raise_status(self, AT_CORRUPT);
 }
 

@@ -30,18 +30,6 @@ static bool import_is_hooked(void) {
     return is_hooked;
 }
 
-/* Importing a module that is loaded does nothing, unless it has to wait or to call a hook. */
-static PyObject *loaded_module(PyObject *name) {
-    PyObject *module = look_up(modules, name);
-    if (module && PyModule_Check(module) && (is_being_imported(name) || import_is_hooked())) {
-        Py_DECREF(module);
-        module = PyImport_Import(name);
-    }
-    if (module && !PyModule_Check(module))
-        Py_CLEAR(module);
-    return module;
-}
-
 static PyObject *follow_path(PyObject *module, PyObject *name) {
     PyObject *path = PyUnicode_Split(name, dot, -1);
     PyObject *found = path ? look_up(PyModule_GetDict(module), PyList_GetItem(path, 0)) : NULL;
@@ -57,16 +45,14 @@ static PyObject *follow_path(PyObject *module, PyObject *name) {
 PyObject *find_global(PyObject *module_name, PyObject *name) {
     if (!PyUnicode_CheckExact(module_name) || !PyUnicode_CheckExact(name))
         return NULL;
-    PyObject *module = loaded_module(module_name), *found = NULL;
-    if (!module)
-        return NULL;
-    if (PyUnicode_FindChar(name, '.', 0, PY_SSIZE_T_MAX, 1) >= 0)
-        found = PyModule_CheckExact(module) ? follow_path(module, name) : NULL;
-    else if (PyModule_CheckExact(module))
-        found = look_up(PyModule_GetDict(module), name);
-    else
-        found = optional_attribute(module, name);
-    Py_DECREF(module);
+    PyObject *module = look_up(modules, module_name), *found = NULL;
+    /* Importing a module that is loaded does nothing, unless it has to wait or to call a hook. */
+    if (module && PyModule_CheckExact(module) && !is_being_imported(module_name) &&
+        !import_is_hooked())
+        found = PyUnicode_FindChar(name, '.', 0, PY_SSIZE_T_MAX, 1) < 0
+                    ? look_up(PyModule_GetDict(module), name)
+                    : follow_path(module, name);
+    Py_XDECREF(module);
     return found;
 }
 

@@ -40,6 +40,13 @@ PyObject *import_from(const char *module, const char *name);
 
 bool install_pickler(PyObject *module), install_unpickler(PyObject *module);
 
+/* Inverts the bits of a bytes object that nobody else has seen. */
+static inline void invert(PyObject *bytes) {
+    char *data = PyBytes_AsString(bytes);
+    for (Py_ssize_t i = Py_SIZE(bytes); i--;)
+        data[i] = (char)~data[i];
+}
+
 /* A growing array, which takes no allocation while it is short. */
 typedef struct {
     PyObject **items;

@@ -2,12 +2,11 @@
 #include "pickler.h"
 
 #define BATCH_ITEMS 1000
-#define LONG1_MOST_BYTES 255
 /* Shorter bytes are copied into the pickle, which is quicker than a section of their own. */
 #define LEAST_SEPARATE_BYTES (32 * 1024)
 #define STACK_CHECK_DEPTH 16
 
-static PyObject *pickle_buffer_type, *sixty_four;
+static PyObject *pickle_buffer_type, *pickling_error, *bit_length, *to_bytes;
 
 bool grow_packed(Packed *out, size_t more) {
     size_t room = 2 * out->room + (more > out->room ? more : 0);
@@ -36,35 +35,43 @@ bool write_reference(Pickler *self, int64_t number) {
                                : write_number(self, OP_LONG_BINGET, (uint64_t)number, 4);
 }
 
-/* In two's complement, and in as few bytes as that takes. */
-__attribute__((noinline)) static bool write_long(Pickler *self, PyObject *object) {
-    int8_t bytes[LONG1_MOST_BYTES];
-    size_t size = 0;
-    PyObject *rest = Py_NewRef(object);
-    int has_more = true;
-    for (; rest && has_more && size + 8 <= sizeof bytes; size += 8) {
-        PyLong_AsLongLongAndOverflow(rest, &has_more);
-        memcpy(bytes + size, &(uint64_t){PyLong_AsUnsignedLongLongMask(rest)}, 8);
-        PyObject *higher = has_more ? PyNumber_Rshift(rest, sixty_four) : Py_NewRef(rest);
-        Py_DECREF(rest);
-        rest = higher;
-    }
-    if (!rest)
-        return false;
-    Py_DECREF(rest);
-    if (has_more)
-        return leave_to_pickle(self, object, NULL);
+/* Writes a number in two's complement, in as few bytes as that takes. */
+static bool write_long_bytes(Pickler *self, const int8_t *bytes, size_t size) {
     while (size > 1 && bytes[size - 1] == (bytes[size - 2] < 0 ? -1 : 0))
         size--;
-    return write_number(self, OP_LONG1, size, 1) && write_raw(self, bytes, size);
+    if (size > INT32_MAX)
+        return PyErr_Format(PyExc_OverflowError, "int too large to pickle");
+    bool ok = size <= UINT8_MAX ? write_number(self, OP_LONG1, size, 1)
+                                : write_number(self, OP_LONG4, size, 4);
+    return ok && write_raw(self, bytes, size);
+}
+
+/* The limited API has no call for this. A negative number's bytes are its inverse's, inverted. */
+__attribute__((noinline)) static bool write_large_int(Pickler *self, PyObject *object, int sign) {
+    PyObject *positive = sign < 0 ? PyNumber_Invert(object) : Py_NewRef(object);
+    PyObject *bits = positive ? PyObject_CallFunctionObjArgs(bit_length, positive, NULL) : NULL;
+    PyObject *size = bits ? PyLong_FromSize_t(PyLong_AsSize_t(bits) / 8 + 1) : NULL;
+    PyObject *bytes =
+        size ? PyObject_CallFunctionObjArgs(to_bytes, positive, size, names.little, NULL) : NULL;
+    if (bytes && sign < 0)
+        invert(bytes);
+    bool ok =
+        bytes && write_long_bytes(self, (int8_t *)PyBytes_AsString(bytes), (size_t)Py_SIZE(bytes));
+    Py_XDECREF(bytes);
+    Py_XDECREF(size);
+    Py_XDECREF(bits);
+    Py_XDECREF(positive);
+    return ok;
 }
 
 static inline bool write_int(Pickler *self, PyObject *object) {
     int overflow;
     int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
     uint64_t bits = (uint64_t)value;
-    if (overflow || value != (int32_t)value)
-        return write_long(self, object);
+    if (overflow)
+        return write_large_int(self, object, overflow);
+    if (value != (int32_t)value)
+        return write_long_bytes(self, (int8_t *)&value, sizeof value);
     return bits <= UINT8_MAX    ? write_number(self, OP_BININT1, bits, 1)
            : bits <= UINT16_MAX ? write_number(self, OP_BININT2, bits, 2)
                                 : write_number(self, OP_BININT, bits, 4);
@@ -121,14 +128,9 @@ static bool write_mutable_bytes(Pickler *self, const char *data, size_t size) {
     return write_number(self, OP_BYTEARRAY8, size, 8) && write_raw(self, data, size);
 }
 
-/* A section may arrive as a view, so a large one is written as a call of bytearray. */
 static bool write_bytearray(Pickler *self, PyObject *object) {
     HOLD(object);
-    Py_ssize_t size = PyByteArray_Size(object);
-    if (size < LEAST_SEPARATE_BYTES || is_inline(self, size))
-        return write_mutable_bytes(self, PyByteArray_AsString(object), (size_t)size);
-    return write_object(self, (PyObject *)&PyByteArray_Type) && write_out_of_band(self, object) &&
-           write_code(self, OP_TUPLE1) && write_code(self, OP_REDUCE);
+    return write_mutable_bytes(self, PyByteArray_AsString(object), (size_t)Py_SIZE(object));
 }
 
 static bool write_buffer(Pickler *self, PyObject *object) {
@@ -362,6 +364,11 @@ bool pack(Packed *out, PyObject *rules, PyObject *object) {
     return ok;
 }
 
+bool is_refusal_to_pickle(void) {
+    return PyErr_ExceptionMatches(pickling_error) || PyErr_ExceptionMatches(PyExc_TypeError) ||
+           PyErr_ExceptionMatches(PyExc_AttributeError);
+}
+
 /* pack(rules, obj) -> bytes or a Parcel */
 static PyObject *pack_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
     Packed packed;
@@ -376,6 +383,8 @@ static PyMethodDef functions[] = {METHOD("pack", pack_function, METH_FASTCALL, N
 
 bool install_pickler(PyObject *module) {
     return (pickle_buffer_type = import_from("pickle", "PickleBuffer")) &&
-           (sixty_four = PyLong_FromLong(64)) && install_reducing() &&
-           PyModule_AddFunctions(module, functions) == 0;
+           (pickling_error = import_from("pickle", "PicklingError")) &&
+           (bit_length = PyObject_GetAttrString((PyObject *)&PyLong_Type, "bit_length")) &&
+           (to_bytes = PyObject_GetAttrString((PyObject *)&PyLong_Type, "to_bytes")) &&
+           install_reducing() && PyModule_AddFunctions(module, functions) == 0;
 }

@@ -165,8 +165,16 @@ static Attempt try_reduction(Pickler *self, PyObject *object, PyObject *reductio
     return DECLINED;
 }
 
+/* Returns -1 with an exception. */
+static int goes_by_name(Pickler *self, PyObject *definition) {
+    PyObject *id = PyLong_FromVoidPtr(definition);
+    int found = id ? PyDict_Contains(rule(self, RULE_BY_NAME), id) : -1;
+    Py_XDECREF(id);
+    return found;
+}
+
 static Attempt try_packer(Pickler *self, PyObject *object, bool is_definition) {
-    int has_name = is_definition ? PyDict_Contains(rule(self, RULE_BY_NAME), object) : false;
+    int has_name = is_definition ? goes_by_name(self, object) : false;
     Attempt outcome = has_name < 0 ? FAILED : has_name ? try_global(self, object, NULL) : DECLINED;
     if (outcome != DECLINED || !packer_of(self))
         return outcome == DECLINED ? FAILED : outcome;

@@ -12,6 +12,7 @@
 /* pickletools describes these. */
 enum {
     OP_PROTO = 0x80,
+    OP_FRAME = 0x95,
     OP_STOP = '.',
     OP_MARK = '(',
     OP_POP = '0',
@@ -75,6 +76,9 @@ typedef struct {
  * has to call release_packed; otherwise there is an exception. */
 bool pack(Packed *out, PyObject *rules, PyObject *object);
 
+/* Whether the exception that is set is one of those that `pickle` refuses an object with. */
+bool is_refusal_to_pickle(void);
+
 /* A new reference to the message as Python has it: bytes or a Parcel. */
 static inline PyObject *packed_message(const Packed *packed) {
     return packed->parcel ? Py_NewRef(packed->parcel)
@@ -101,7 +105,4 @@ static inline PyObject *unless_nonsense(PyObject *loaded) {
 }
 
 /* The same for a pickle, unless it may name a class, whose errors are its own. */
-static inline PyObject *unpickle_stored(const char *data, size_t size) {
-    PyObject *loaded = unpickle(data, size, NULL);
-    return loaded || memchr(data, OP_STACK_GLOBAL, size) ? loaded : unless_nonsense(loaded);
-}
+PyObject *unpickle_stored(const char *data, size_t size);

@@ -5,13 +5,14 @@
  * A function here that fails without an exception asks for that. */
 #include "pickle_support.h"
 
-static PyObject *standard_loads, *audit, *find_class_event, *int_from_bytes;
+static PyObject *standard_loads, *audit, *find_class_event, *from_bytes;
 
 typedef struct {
     const char *opcode, *next, *end;
     PyObject *buffers;
     Py_ssize_t buffers_used;
-    size_t floor; /* The objects since the last mark start here. */
+    bool names_classes; /* It may, by what has been read so far. */
+    size_t floor;       /* The objects since the last mark start here. */
     /* A mark's place in the stack holds the floor from before it, as an odd number. */
     Objects stack, memo;
 } Input;
@@ -82,7 +83,7 @@ static inline PyObject *list_of(PyObject **items, size_t count) {
 }
 
 /* Has `pickle` carry out just this opcode, on the top objects. It takes them for buffers. */
-static bool leave_to_pickle(Input *in, size_t count) {
+static bool run_with_pickle(Input *in, size_t count) {
     size_t length = (size_t)(in->next - in->opcode);
     PyObject *operands = top(in, count) ? list_of(top(in, count), count) : NULL;
     PyObject *pickle =
@@ -145,6 +146,20 @@ static inline bool load_int(Input *in, size_t width) {
     return read_number(in, width, &bits) && push(in, PyLong_FromLong((int32_t)bits));
 }
 
+/* This undoes write_large_int. */
+static PyObject *large_int(const char *data, size_t size, bool is_negative) {
+    PyObject *bytes = PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
+    if (!bytes)
+        return NULL;
+    if (is_negative)
+        invert(bytes);
+    PyObject *positive = PyObject_CallFunctionObjArgs(from_bytes, bytes, names.little, NULL);
+    PyObject *number = positive && is_negative ? PyNumber_Invert(positive) : Py_XNewRef(positive);
+    Py_XDECREF(positive);
+    Py_DECREF(bytes);
+    return number;
+}
+
 static bool load_long(Input *in, size_t width) {
     uint64_t size;
     const char *data = read_number(in, width, &size) ? consume(in, size) : NULL;
@@ -154,13 +169,7 @@ static bool load_long(Input *in, size_t width) {
     int64_t value = -is_negative;
     if (size <= sizeof value)
         return memcpy(&value, data, size) && push(in, PyLong_FromLongLong(value));
-    if (is_negative)
-        return leave_to_pickle(in, 0);
-    PyObject *bytes = PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
-    bool ok =
-        bytes && push(in, PyObject_CallFunctionObjArgs(int_from_bytes, bytes, names.little, NULL));
-    Py_XDECREF(bytes);
-    return ok;
+    return push(in, large_int(data, size, is_negative));
 }
 
 static inline bool load_float(Input *in) {
@@ -262,7 +271,7 @@ static bool load_marked(Input *in, int opcode) {
 static bool load_global(Input *in, PyObject **operands) {
     PyObject *found = find_global(operands[0], operands[1]);
     if (!found)
-        return !PyErr_Occurred() && leave_to_pickle(in, 2);
+        return !PyErr_Occurred() && run_with_pickle(in, 2);
     if (!succeeded(
             PyObject_CallFunctionObjArgs(audit, find_class_event, operands[0], operands[1], NULL)))
         Py_CLEAR(found);
@@ -278,7 +287,7 @@ static bool load_new(Input *in, size_t count) {
     PyObject *keywords = count == 3 ? operands[2] : NULL;
     newfunc make = PyType_Check(operands[0]) ? PyType_GetSlot(cls, Py_tp_new) : NULL;
     if (!make || !PyTuple_Check(operands[1]) || (keywords && !PyDict_Check(keywords)))
-        return leave_to_pickle(in, count);
+        return run_with_pickle(in, count);
     return replace(in, count, make(cls, operands[1], keywords));
 }
 
@@ -312,7 +321,7 @@ static bool load_state(Input *in, PyObject *instance, PyObject *state) {
         PyObject *attributes = is_pair ? PyTuple_GetItem(state, 0) : state;
         PyObject *slots = is_pair ? PyTuple_GetItem(state, 1) : NULL;
         if ((attributes != Py_None && !PyDict_Check(attributes)) || (slots && !PyDict_Check(slots)))
-            return leave_to_pickle(in, 2);
+            return run_with_pickle(in, 2);
         if (attributes != Py_None) {
             PyObject *dict = PyObject_GetAttr(instance, names.__dict__);
             ok = dict && set_each(dict, attributes, true, PyObject_SetItem);
@@ -371,7 +380,7 @@ static inline bool step(Input *in, int opcode) {
         return in->buffers && in->buffers_used < PyList_Size(in->buffers) &&
                push(in, PySequence_GetItem(in->buffers, in->buffers_used++));
     case OP_READONLY_BUFFER:
-        return leave_to_pickle(in, 1);
+        return run_with_pickle(in, 1);
     case OP_EMPTY_TUPLE:
         return push(in, PyTuple_New(0));
     case OP_TUPLE1:
@@ -398,12 +407,17 @@ static inline bool step(Input *in, int opcode) {
     case OP_SETITEMS:
     case OP_ADDITEMS:
         return load_batch(in, opcode);
+    case OP_FRAME:
+        in->names_classes = true;
+        return false;
     case OP_STACK_GLOBAL:
+        in->names_classes = true;
         return (operands = top(in, 2)) && load_global(in, operands);
     case OP_EXT1:
     case OP_EXT2:
     case OP_EXT4:
-        return consume(in, 1u << (opcode - OP_EXT1)) && leave_to_pickle(in, 0);
+        in->names_classes = true;
+        return consume(in, 1u << (opcode - OP_EXT1)) && run_with_pickle(in, 0);
     case OP_REDUCE:
         return (operands = top(in, 2)) &&
                replace(in, 2, PyObject_CallObject(operands[0], operands[1]));
@@ -417,7 +431,8 @@ static inline bool step(Input *in, int opcode) {
     }
 }
 
-static PyObject *load_natively(const char *data, size_t size, PyObject *buffers) {
+static PyObject *load_natively(const char *data, size_t size, PyObject *buffers,
+                               bool *names_classes) {
     if (size < 2 || (uint8_t)data[0] != OP_PROTO || data[1] != 5)
         return NULL;
     Input in;
@@ -426,6 +441,7 @@ static PyObject *load_natively(const char *data, size_t size, PyObject *buffers)
     in.buffers = buffers;
     in.buffers_used = 0;
     in.floor = 0;
+    in.names_classes = false;
     start_objects(&in.stack);
     start_objects(&in.memo);
     PyObject *result = NULL;
@@ -441,17 +457,29 @@ static PyObject *load_natively(const char *data, size_t size, PyObject *buffers)
         drop_marked(&in);
     release_objects(&in.stack);
     release_objects(&in.memo);
+    *names_classes = in.names_classes;
     return result;
 }
 
-PyObject *unpickle(const char *data, size_t size, PyObject *buffers) {
-    PyObject *object = load_natively(data, size, buffers);
+static inline PyObject *load(const char *data, size_t size, PyObject *buffers,
+                             bool *names_classes) {
+    PyObject *object = load_natively(data, size, buffers, names_classes);
     if (object || PyErr_Occurred())
         return object;
     PyObject *pickle = PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
     object = pickle ? load_with_pickle(pickle, buffers) : NULL;
     Py_XDECREF(pickle);
     return object;
+}
+
+PyObject *unpickle(const char *data, size_t size, PyObject *buffers) {
+    return load(data, size, buffers, &(bool){false});
+}
+
+PyObject *unpickle_stored(const char *data, size_t size) {
+    bool names_classes = false;
+    PyObject *object = load(data, size, NULL, &names_classes);
+    return names_classes ? object : unless_nonsense(object);
 }
 
 /* unpickle(data, buffers=None) */
@@ -462,9 +490,9 @@ static PyObject *unpickle_function(PyObject *module, PyObject *const *args, Py_s
         return PyErr_Format(PyExc_TypeError, "unpickle() takes a pickle and a list of buffers");
     if (PyObject_GetBuffer(args[0], &data, PyBUF_SIMPLE) < 0)
         return NULL;
-    PyObject *object = load_natively(data.buf, (size_t)data.len, buffers);
+    PyObject *object = unpickle(data.buf, (size_t)data.len, buffers);
     PyBuffer_Release(&data);
-    return object || PyErr_Occurred() ? object : load_with_pickle(args[0], buffers);
+    return object;
 }
 
 static PyMethodDef functions[] = {METHOD("unpickle", unpickle_function, METH_FASTCALL, NULL), {0}};
@@ -473,6 +501,6 @@ bool install_unpickler(PyObject *module) {
     return (standard_loads = import_from("pickle", "loads")) &&
            (audit = import_from("sys", "audit")) &&
            (find_class_event = PyUnicode_InternFromString("pickle.find_class")) &&
-           (int_from_bytes = PyObject_GetAttrString((PyObject *)&PyLong_Type, "from_bytes")) &&
+           (from_bytes = PyObject_GetAttrString((PyObject *)&PyLong_Type, "from_bytes")) &&
            PyModule_AddFunctions(module, functions) == 0;
 }

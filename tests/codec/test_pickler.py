@@ -1,5 +1,6 @@
 """Our pickler and unpickler do what `pickle` does."""
 
+import argparse
 import builtins
 import collections
 import copyreg
@@ -16,6 +17,7 @@ import sys
 import threading
 import types
 import uuid
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -90,7 +92,8 @@ ATOMS = (
     st.none()
     | st.booleans()
     | st.integers()
-    | st.sampled_from([each for each in zoo.EDGES if abs(each) < 2**1900])
+    | st.sampled_from(zoo.EDGES)
+    | st.integers(-(2**2200), 2**2200)
     | st.floats()
     | st.text(st.characters(exclude_categories=()))
     | st.binary().flatmap(lambda data: st.sampled_from([data, bytearray(data)]))
@@ -263,6 +266,37 @@ def test_a_message_waits_for_an_import_in_another_thread(slow, tmp_path, monkeyp
     finally:
         importer.join()
         del sys.modules["package"], sys.modules["package.model"]
+
+
+def test_a_lazy_module_runs_nothing_before_an_audit_hook_has_agreed():
+    source = """
+        import pickle, pytest, sys, types
+        from atomics._os.native import core
+        class Lazy(types.ModuleType):
+            __getattr__ = lambda *_: sys.exit("it ran")
+        def hook(event, args):
+            assert event != "pickle.find_class"
+        sys.modules["lazy"] = Lazy("lazy")
+        sys.addaudithook(hook)
+        pytest.raises(AssertionError, core.unpickle, b"\\x80\\x05\\x8c\\x04lazy\\x8c\\x01a\\x93.")
+    """
+    run_python(source)
+
+
+def test_a_mock_in_numpys_place(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numpy", mock.MagicMock())
+    assert loads(pack(obj := argparse.Namespace(a=1))) == obj
+
+
+def test_a_bytearray_is_read_when_it_is_met():
+    class Meddler:
+        def __reduce__(self):
+            data.clear()
+            return int, ()
+
+    data = bytearray(100_000)
+    message = pack([data, Meddler()])
+    assert loads(message) == [bytearray(100_000), 0]
 
 
 def test_a_hook_on_importing_is_called(monkeypatch):

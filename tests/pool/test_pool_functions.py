@@ -337,3 +337,17 @@ def test_a_task_in_a_test_file_under_pytests_importlib_mode(tmp_path, folder):
     (tmp_path / folder / "test_it.py").write_text(textwrap.dedent(source))
     options = "-q", "--import-mode=importlib", "--disable-plugin-autoload", tmp_path
     assert "1 passed" in run_quietly([sys.executable, "-P", "-m", "pytest", *options], cwd=tmp_path)
+
+
+class Unhashable(type):
+    __hash__ = None
+
+
+class OfUnhashable(metaclass=Unhashable):
+    pass
+
+
+def test_a_class_that_cannot_be_hashed_goes_by_name():
+    with forked_pool() as pool:
+        for _ in range(2):
+            assert pool.submit(getattr, OfUnhashable, "__name__").result() == "OfUnhashable"

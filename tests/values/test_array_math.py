@@ -38,6 +38,7 @@ EXPRESSIONS = [
     x.dot(x.T); x.flatten(); x.item(4); x.nonzero(); x.cumsum(); x.take([1]); x.itemsize; x.strides
     x.flags.c_contiguous; [*x.flat]; x.view(np.ndarray); x.T.reshape(6); np.mean(x); np.sort(x)
     np.reshape(x, 6); np.transpose(x); np.concatenate([x, x]); np.where(x > 2, x, 0)
+    x.tobytes("F"); f"{x[0, 0, ...]:.1f}"; "abcd"[x[0, 0, ...]]; [*map(len, x)]; DATA[0][x[0] - 1]
     np.zeros_like(x); np.linalg.norm(x); x + np.ma.masked_less(DATA, 3); pickle.loads(x.dumps())
     """.strip().replace("\n    ", "; ").split("; "),
 ]  # fmt: skip
@@ -104,3 +105,14 @@ def test_a_pickle_whose_array_has_gone_names_the_view():
     pickle.loads(reference).close()
     with pytest.raises(FileNotFoundError, match=r"\.array"):
         pickle.loads(reference)
+
+
+def test_bytes_append_a_handle():
+    assert b"a" + SharedArray.from_array(np.array([98], "u1")) == b"ab"
+
+
+def test_pandas_takes_a_handle_for_an_array():
+    pandas = pytest.importorskip("pandas")
+    shared, frame = SharedArray.from_array(DATA), pandas.DataFrame(DATA)
+    assert (frame - shared[0]).equals(frame - DATA[0]) and pandas.DataFrame(shared).equals(frame)
+    assert pandas.Series(shared[0]).equals(pandas.Series(DATA[0]))

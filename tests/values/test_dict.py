@@ -348,3 +348,11 @@ def test_pickle_has_nothing_to_import_in_the_middle_of_a_value(kind):
         atomics.{kind}(capacity_bytes=1 << 16).close()
         assert "atomics._stable" in sys.modules
     """)
+
+
+def test_compare_and_set_matches_an_unchanged_copy_that_is_not_equal_to_itself():
+    d = AtomicDict(capacity_bytes=4096)
+    d.set("a", [float("nan"), object()])
+    assert not d.compare_and_set("a", [float("nan"), lambda: 0], 1)
+    assert not d.compare_and_set("a", [0.0, object()], 1)
+    assert d.compare_and_set("a", d["a"], 1)

@@ -1,5 +1,6 @@
 """What is particular to SharedList. tests/memory/ has what it shares with every kind."""
 
+import copyreg
 import datetime
 import errno
 import pickle
@@ -157,6 +158,34 @@ def test_an_item_may_close_the_list_or_raise_what_would_end_a_loop():
     assert handles[0][0] == [None, "rest"]
     with pytest.raises(IndexError, match="pop from empty list"):
         [*SharedList([1, Loading(close_it), 3])]
+    with pytest.raises(IndexError, match="pop from empty list"):
+        SharedList([1, Loading(close_it), 3]).index(3)
+    copyreg.add_extension(__name__, "close_it", 240)
+    try:
+        with pytest.raises(IndexError, match="pop from empty list"):
+            SharedList([Loading(close_it)])[0]
+    finally:
+        copyreg.remove_extension(__name__, "close_it", 240)
+
+
+def test_an_iterable_may_fork():
+    source = """
+        import atomics, os, pytest, sys
+        def items():
+            yield 1
+            if not os.fork():
+                sys.exit()
+            os.wait()
+            if not os.fork():
+                os.close(write), os.read(read, 1), os._exit(0)
+            yield 2
+        (read, write), name = os.pipe(), f"forks-{os.getpid()}"
+        with atomics.SharedList(items(), name=name, persist=False) as made:
+            assert made == [1, 2]
+        pytest.raises(FileNotFoundError, atomics.SharedList.open, name)
+        os.close(write), os.wait()
+    """
+    run_quietly(python_command(source))
 
 
 def test_slices_go_to_a_pools_workers():
