@@ -1,6 +1,7 @@
 """NumPy arrays inside messages. Their data is handed to the pickler as a buffer, not copied."""
 
 from pickle import PickleBuffer
+from sys import intern
 from typing import Any
 
 from .._naming import stable
@@ -24,7 +25,7 @@ def reduce_array(array: Any) -> Any:
         return NotImplemented
     simple = dtype.kind in _SIMPLE_KINDS and dtype.isbuiltin != _USER_DEFINED
     if simple and dtype.metadata is None and dtype.names is None:
-        dtype = dtype.str
+        dtype = intern(dtype.str)  # A message then spells it once.
     order = "F" if array.flags.fnc else "C"
     data = array.ravel(order).view("B")  # This copies only if the array is strided.
     return rebuild_array, (PickleBuffer(data), array.shape, dtype, order)
