@@ -14,7 +14,6 @@ from ._errors import OwnerDied as OwnerDied
 from ._errors import PeerLost as PeerLost
 from ._errors import RoleTaken as RoleTaken
 from ._errors import TaskTimeout as TaskTimeout
-from ._errors import WorkerDied as WorkerDied
 from ._memory.kinds import MODULES as _KINDS
 from ._values.abort import AbortFlag as AbortFlag
 from ._values.atomic import Atomic as Atomic
@@ -28,6 +27,8 @@ if TYPE_CHECKING:
     from ._channels.broadcast.publisher import Publisher as Publisher
     from ._channels.broadcast.subscriber import Subscriber as Subscriber
     from ._channels.queue.queue import Queue as Queue
+    from ._pool.errors import CannotStart as CannotStart
+    from ._pool.errors import WorkerDied as WorkerDied
     from ._pool.executor import ProcessPool as ProcessPool
     from ._pool.future import TaskFuture as TaskFuture
     from ._pool.statistics import PoolStatistics as PoolStatistics
@@ -50,6 +51,8 @@ if TYPE_CHECKING:
 else:
     _LAZY = {
         **_KINDS,
+        "CannotStart": "_pool.errors",
+        "WorkerDied": "_pool.errors",
         "PoolStatistics": "_pool.statistics",
         "ProcessPool": "_pool.executor",
         "TaskFuture": "_pool.future",

@@ -1,7 +1,6 @@
 """One class for each thing that a caller would do differently."""
 
 import queue
-import signal
 from typing import TYPE_CHECKING, Any
 
 from ._naming import public
@@ -58,25 +57,6 @@ class OwnerDied(AtomicsError):
 @public
 class Corrupt(AtomicsError):
     """Shared memory holds something that this library cannot have written."""
-
-
-@public
-class WorkerDied(AtomicsError):
-    """A pool's worker ended, by `signal` or with `exitcode`. What is not known is None."""
-
-    def __init__(self, pid: int, status: int | None = None, during: str = "") -> None:
-        super().__init__(pid, status, during)
-        self.pid = pid
-        self.signal = -status if status is not None and status < 0 else None
-        self.exitcode = status if self.signal is None else None
-
-    def __str__(self) -> str:
-        if self.signal is not None:
-            names = {int(member): member.name for member in signal.Signals}
-            how = f"was killed by {names.get(self.signal, 'a signal')} (signal {self.signal})"
-        else:
-            how = "ended" if self.exitcode is None else f"exited with code {self.exitcode}"
-        return f"worker {self.pid} {how} {self.args[2]}".rstrip()
 
 
 @public

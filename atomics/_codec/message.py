@@ -66,8 +66,13 @@ def as_parcel(message: Message) -> Parcel:
     return message if isinstance(message, Parcel) else Parcel(message)
 
 
+def is_pickle(data: Any) -> bool:
+    """Otherwise these bytes are those of a parcel."""
+    return bool(data) and data[0] == _PICKLE_START
+
+
 def loads(data: Any) -> Any:
     """Load a message from its bytes. Arrays are writable, and may keep parts of a bytearray."""
-    if data and data[0] == _PICKLE_START:
+    if is_pickle(data):
         return core.unpickle(data)
     return load_sections(split(data))

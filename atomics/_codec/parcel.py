@@ -86,14 +86,19 @@ def places(content: Any) -> list[tuple[int, int, int]]:
 
 
 def split(content: Any) -> list[Any]:
-    """A parcel's sections. They are copies, except for the large ones of a bytearray."""
+    """A parcel's sections. They are copies, except for a Memory's and a bytearray's large ones."""
     sections: list[Any] = []
+    is_mapped = type(content) is core.Memory
     for offset, length, is_bytes in places(content):
         section = core.Memory(content, offset, length)
         if is_bytes:
             sections.append(bytes(section))
         # A small array that is kept must not keep a large message.
-        elif len(sections) == 1 or (type(content) is bytearray and 4 * length >= len(content)):
+        elif (
+            is_mapped
+            or len(sections) == 1
+            or (type(content) is bytearray and 4 * length >= len(content))
+        ):
             sections.append(memoryview(section))
         else:
             sections.append(bytearray(section))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from os import fstat, geteuid, link, lstat, pread, pwrite, rename
 from os import stat_result as Status
 from types import TracebackType
+from typing import Any
 
 from .greenlets import sleep_without_switching
 from .native import checked, core, ffi, lib
@@ -75,6 +76,14 @@ def open_own(path: str, writable: bool = True, maker: int | None = None) -> core
         file.__exit__()
         raise
     return file
+
+
+def map_privately(path: str, maker: int | None) -> Any:
+    """A writable mapping whose writes stay in this process. It does not hold the file."""
+    import mmap  # Few processes need it.
+
+    with open_own(path, False, maker) as fd:
+        return mmap.mmap(fd, 0, access=mmap.ACCESS_COPY)
 
 
 def is_own(path: str) -> bool:

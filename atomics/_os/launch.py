@@ -58,6 +58,11 @@ class Snapshot:
         self.path = [each for entry in sys.path for each in ([entry] if entry else here)]
         self.argv = list(sys.argv)
         self.main = _how_to_import_main()
+        self.script = self.main.get("init_main_from_path") or _main_file()
+
+
+def _main_file() -> str | None:
+    return getattr(sys.modules["__main__"], "__file__", _SCRIPT)
 
 
 def _cannot_be_read_again(script: str | None) -> bool:
@@ -72,7 +77,7 @@ def _how_to_import_main() -> dict[str, str]:
     main = sys.modules["__main__"]
     if name := getattr(getattr(main, "__spec__", None), "name", None):
         return {} if name.rpartition(".")[2] == "__main__" else {"init_main_from_name": name}
-    path = getattr(main, "__file__", _SCRIPT)
+    path = _main_file()
     if _cannot_be_read_again(path):
         return {}
     return {"init_main_from_path": os.path.normpath(os.path.join(ORIGINAL_DIR or "", str(path)))}
@@ -112,6 +117,10 @@ def _prepare_or_note_error(settings: dict[str, Any]) -> None:
 def outlive_failed_import() -> None:
     """Otherwise only stderr would say why this worker could not import the main script."""
     spawn.prepare = _prepare_or_note_error  # type: ignore[assignment]
+
+
+class MissingMainGuard(RuntimeError):
+    """No further attempt to start a worker would fare better."""
 
 
 def is_importing_main() -> bool:
@@ -228,10 +237,10 @@ def spawning_by(popen: Any) -> Iterator[None]:
 
 
 class Descriptors:
-    """Stands in for a Popen, so that what a child was given at its start can be pickled again."""
+    """Stands in for a Popen, and notes what its child is given, for other children to have."""
 
     def __init__(self, popen: Any = None) -> None:
-        self._given: dict[int, int] = {}
+        self.given: list[int] = []
         self._give = int if popen is None else popen.duplicate_for_child
         self.DupFd = int if popen is None else popen.DupFd
 
@@ -239,19 +248,15 @@ class Descriptors:
     def of_starting_child(cls) -> Descriptors:
         return cls(get_spawning_popen())
 
-    def child_has_started(self) -> None:
-        self._give = self._refuse
-
-    @staticmethod
-    def _refuse(fd: int) -> int:
-        raise RuntimeError(
-            "multiprocessing's own locks, queues and pipes reach a worker only in initargs"
-        )
-
     def duplicate_for_child(self, fd: int) -> int:
-        if fd not in self._given:
-            self._given[fd] = self._give(fd)
-        return self._given[fd]
+        self.given.append(fd)
+        return self._give(fd)
+
+    def give_again(self) -> None:
+        """Given in the same order, they have the same numbers in the child that is now starting."""
+        popen: Any = get_spawning_popen()
+        for fd in self.given:
+            popen.duplicate_for_child(fd)
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .._codec.parcel import load_sections, parse_references, split
+from .._codec.message import is_pickle
+from .._codec.parcel import parse_references, split
 from .._memory.segments import Segment, segment_by_id
 from .._os import program
 from .._os.mutex import Mutex
@@ -68,13 +69,13 @@ def _attach(segment_id: str) -> Segment:
     return segment_by_id(segment_id)
 
 
-def load(payload: bytes | bytearray) -> Any:
-    """The parent holds the shared objects inside, so they have no pins."""
-    if type(payload) is bytes:
+def load(payload: Any, definitions: list[Any] | None = None) -> Any:
+    """Load a message from its bytes. The parent holds the shared objects inside, without pins."""
+    if type(payload) is bytes and is_pickle(payload):
         return core.unpickle(payload)
     sections = split(payload)
     segments = [*map(_attach, parse_references(sections[0])[1])]
     for segment in segments:
-        if segment.size >= _LARGE_BYTES:
+        if segment.size >= _LARGE_BYTES and segment.header.kind != "PoolMessage":
             kept.use(segment)
-    return load_sections(sections)
+    return core.unpickle(sections[1], sections[2:], definitions)

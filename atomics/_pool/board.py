@@ -30,12 +30,12 @@ _STATE = (1 << WORKER_SHIFT) - 1
 # This keeps enough tasks in flight that workers never wait for the parent to post more.
 _SPARE_SLOTS = 1024
 
-_SIGNALS, _FIRST_SLOT = 0, 8
+_SIGNALS, MAPS_ENDED, _FIRST_SLOT = 0, 1, 8
 # These are the words of one worker. The journal's three are those of csrc/core/pool_journal.h.
 _STOPWATCH, _ADDRESSED, _OWN_SLOT, _CREDITOR, _CREDIT, _BELL = range(6)
 _FOLDER_NAMES = 6  # It has two words, since the folder is never on disk.
 _STARTED, _FIRST, _USED, _RECORDS = range(8, 12)
-_WORKER_WORDS = 2048
+_MEMORY, _WORKER_WORDS = 2047, 2048
 _CUT = 1 << 24
 _CHUNK_SHIFT = 25
 MOST_CHUNK_ITEMS = _CUT - 1
@@ -104,7 +104,7 @@ class WorkerWords:
         self.stopwatch = base + _STOPWATCH
         # This holds the earliest task that is addressed to this worker alone, or else 0.
         self.addressed = base + _ADDRESSED
-        self.own_slot = base + _OWN_SLOT
+        self.own_slot, self.memory = base + _OWN_SLOT, base + _MEMORY
 
     def stop_stopwatch(self) -> None:
         if self._board.load(self.stopwatch) < 0:
@@ -134,7 +134,7 @@ class WorkerWords:
 
     def journal(self) -> core.Memory:
         start = 8 * (self._base + _STARTED)
-        return core.Memory(self._board._memory, start, 8 * (_WORKER_WORDS - _STARTED))
+        return core.Memory(self._board._memory, start, 8 * (_MEMORY - _STARTED))
 
     def begin_chunk(self, task: int) -> None:
         """The first item counts as started, so that every chunk makes progress."""

@@ -11,10 +11,11 @@ from typing import Any
 import cloudpickle
 
 from .._codec.message import Message
-from .catalog import Catalog, Unanswered
+from .._os.native import core
+from .catalog import Catalog
 from .definitions import MAIN
-from .namespaces import Unsent
-from .packing import Receiver, global_values, packing_for
+from .namespaces import Hint, Unsent
+from .packing import Receiver, packing_for, rules_for
 
 _MOST_REMEMBERED = 1024
 _PLACEHOLDER = id(getattr(functools, "Placeholder", functools))  # It is new in Python 3.14.
@@ -41,12 +42,8 @@ class _Worker(Receiver):
         assigned = self._catalog.assigned
         return {name: value for name, value in values.items() if (module, name) not in assigned}
 
-    def possible_name(self, function: FunctionType) -> str | None:
-        """Sending both saves waiting for the first worker, unless the copy may be large."""
-        if self._catalog.manifest is not None or function.__module__ not in MAIN:
-            return None
-        is_cheap = _CHEAP_TO_COPY.issuperset(map(type, global_values(function).values()))
-        return self._catalog.name_in_script(function) if is_cheap else None
+    def hint_for(self, obj: Any) -> Hint | None:
+        return self._catalog.hint_for(obj)
 
 
 class _WorkerWithOwnGlobals(_Worker):
@@ -55,6 +52,10 @@ class _WorkerWithOwnGlobals(_Worker):
     def sendable(self, module: str, values: dict[str, Any]) -> dict[str, Any]:
         values = super().sendable(module, values)
         return {name: self._or_unsent(value) for name, value in values.items()}
+
+    def can_copy(self, cls: type) -> bool:
+        own = (value for name, value in vars(cls).items() if not name.startswith(("__", "_abc_")))
+        return Unsent not in {type(self._or_unsent(value)) for value in own}
 
     @staticmethod
     def _or_unsent(value: Any) -> Any:
@@ -86,7 +87,7 @@ def _fails_again(pack: Callable[[object], Message], obj: object, error: Exceptio
 
 
 class CallPacker:
-    """Its methods raise Unpicklable, or Unanswered if they need the first worker's manifest."""
+    """Its methods raise Unpicklable."""
 
     def __init__(self, catalog: Catalog, copies_inherited: bool) -> None:
         self._catalog = catalog
@@ -95,7 +96,7 @@ class CallPacker:
             copies_inherited and catalog.inherited is not None and not catalog.has_script
         )
         self._receiver = _Worker(catalog, not prefers_copies)
-        self._pack = packing_for(self._receiver)
+        self.rules = rules_for(self._receiver)
         # This is by id, and keeps each function so that its id stays its own.
         self._named: dict[int, tuple[str, str, object]] = {}
 
@@ -104,26 +105,26 @@ class CallPacker:
         """This leaves out whatever the workers may have of their own."""
         return packing_for(_WorkerWithOwnGlobals(self._catalog, uses_script=True))
 
-    def pack(self, obj: object) -> Message:
-        was_answered = self._catalog.manifest is not None
-        try:
-            return self._pack(obj)
-        except Unanswered:
-            raise
-        except Exception as error:
-            if not _fails_again(self._pack, obj, error):
-                raise
-            if not was_answered:  # It may have been a copy that no worker needs.
-                raise Unanswered from None
-            if not _fails_again(self._pack_less, obj, error):
-                return self._pack_less(obj)
-            raise Unpicklable(error) from None
+    def _pack(self, obj: object) -> Message:
+        return core.pack(self.rules(), obj)
 
-    def pack_call(
-        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], unwrap: bool = True
-    ) -> Message:
+    def pack(self, obj: object) -> Message:
+        try:
+            return core.pack(self.rules(), obj)
+        except Exception as error:
+            return self.pack_after(obj, error)
+
+    def pack_after(self, obj: object, error: Exception) -> Message:
+        """Pack what has failed to, or say whose error that was."""
+        if not _fails_again(self._pack, obj, error):
+            raise error
+        if not _fails_again(self._pack_less, obj, error):
+            return self._pack_less(obj)
+        raise Unpicklable(error) from None
+
+    def pack_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
         """With the function's name in its place, no Python code has to look at the function."""
-        if type(function) is partial and unwrap and _PLACEHOLDER not in map(id, function.args):
+        if type(function) is partial and _PLACEHOLDER not in map(id, function.args):
             args, kwargs = function.args + args, function.keywords | kwargs
             function = function.func
         named = self._named.get(id(function)) or self.name(function) or (None, function)
@@ -133,10 +134,7 @@ class CallPacker:
         """The module and name by which workers find it, if they are known to."""
         if not isinstance(function, FunctionType | BuiltinFunctionType | type):
             return None
-        try:
-            name = self._receiver.name_of(function)
-        except Unanswered:
-            return None
+        name = self._receiver.name_of(function)
         if name is None or cloudpickle.list_registry_pickle_by_value():
             return None
         if len(self._named) >= _MOST_REMEMBERED:

@@ -1,21 +1,23 @@
-"""Which functions, classes and modules a pool's workers have, and so need not be sent."""
+"""Which functions, classes and modules a pool's workers have, and so need not be sent.
+
+The parent knows that without asking a worker. What a worker has only if its import takes the right
+turns goes as a copy with a hint, by which the worker can find its own.
+"""
 
 from __future__ import annotations
 
 import sys
 from contextlib import suppress
+from functools import cached_property
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from .._os.launch import Snapshot
-from . import definitions
-from .definitions import MAIN, Manifest, look_up
-
-
-class Unanswered(Exception):
-    """No worker has yet said what it has. Wait for `Catalog.manifest`, and try again."""
+from . import definitions, source
+from .definitions import MAIN, look_up
+from .namespaces import Hint
 
 
 def _resolved(path: object) -> Path:
@@ -32,26 +34,24 @@ class Catalog:
         self._path = snapshot.path
         self.has_script = bool(snapshot.main)
         self._importable: dict[str, bool] = {}
-        self.manifest: Manifest | None = None
+        self._script, self._inherited_modules = snapshot.script, {*sys.modules} if forks else set()
         # These are the modules and names of the globals that every worker's initializer assigned.
         self.assigned: set[tuple[str, str]] = set()
         # Every forked worker gets this table, whatever the script has rebound by then.
         self.inherited: dict[str, Any] | None = None
         if forks:
             self.inherited = definitions.table(definitions.name_by_address)
-            self.manifest = Manifest(frozenset(self.inherited), frozenset(sys.modules))
 
-    def _answer(self) -> Manifest:
-        if self.manifest is None:
-            raise Unanswered
-        return self.manifest
+    @cached_property
+    def _fixed_names(self) -> set[str]:
+        tree = source.parse(self._script) if self.has_script else None
+        return set() if tree is None else source.fixed_names(tree)
 
     def name_of(self, obj: Any) -> str | None:
         """The name by which a worker finds this function or class in its module, if it can."""
         module, name = obj.__module__, obj.__qualname__
         if module in MAIN:
-            candidate = self.name_in_script(obj)
-            return candidate if candidate and candidate in self._answer().definitions else None
+            return None if "<" in name else self._name_in_script(obj, name)
         if "<" in name or not isinstance(module, str):
             return None
         if module not in sys.modules and self._can_import(module):
@@ -59,25 +59,44 @@ class Catalog:
         found = look_up(sys.modules.get(module), name) is obj
         return name if found and self.has_module(module) else None
 
-    def name_in_script(self, obj: Any) -> str | None:
-        """The name that a worker would have for it, if its run of the script defined it too."""
-        if "<" in obj.__qualname__:
-            return None
+    def _name_in_script(self, obj: Any, name: str) -> str | None:
         if self.inherited is not None:
-            return definitions.name_by_address(obj)
-        if not self.has_script or definitions.is_loose_wrapper(obj):
+            return (
+                address if (address := definitions.name_by_address(obj)) in self.inherited else None
+            )
+        if name.partition(".")[0] not in self._fixed_names:
+            return None
+        if look_up(sys.modules["__main__"], name) is obj:
+            return name
+        layers = definitions.layers_at(name)
+        return f"{name}#{layers.index(obj)}" if any(each is obj for each in layers) else None
+
+    def hint_for(self, obj: Any) -> Hint | None:
+        """How a worker finds its own, if its run of the script has made that."""
+        module, name = obj.__module__, obj.__qualname__
+        if "<" in name or self.inherited is not None or not self.has_script:
+            return None
+        if module not in MAIN:
+            home = sys.modules.get(module)
+            is_named = look_up(home, name) is obj and hasattr(home, "__file__")
+            return (module, name, getattr(home, "__file__", None)) if is_named else None
+        if definitions.is_loose_wrapper(obj):
             return None
         name = definitions.name_by_content(obj)
         # A definition in a loop makes several that look alike, and the name is left to the last.
         bound = look_up(sys.modules["__main__"], obj.__qualname__)
         is_rival = bound is not obj and type(bound) is type(obj)
-        return None if is_rival and definitions.name_by_content(bound) == name else name
+        return (
+            None
+            if is_rival and definitions.name_by_content(bound) == name
+            else (module, name, None)
+        )
 
     def has_module(self, name: str) -> bool:
         if name in MAIN or self._can_import(name):
             return True
         is_native = not str(getattr(sys.modules.get(name), "__file__", ".py")).endswith(".py")
-        return is_native or name in self._answer().modules
+        return is_native or name in self._inherited_modules
 
     def _can_import(self, name: str) -> bool:
         if name not in self._importable:

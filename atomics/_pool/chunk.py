@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
-from .._codec.message import Message
+from .._codec.message import Message, Parcel
 from .._os.native import core
 from .protocol import CHUNK
 from .task import Task
@@ -29,7 +28,7 @@ class Chunk(Task):
     seconds = 0.0
     error: BaseException | None = None
 
-    def __init__(self, job: Mapping, first: int, items: Sequence[Any], message: Message) -> None:
+    def __init__(self, job: Mapping, first: int, items: list[Any], message: Message) -> None:
         super().__init__(next(job.dispatcher.ids), self, message, job.task_timeout)
         self._job: Mapping = job
         self.first, self.items, self.item_bytes = first, items, self.size / len(items)
@@ -41,6 +40,9 @@ class Chunk(Task):
     @sink.setter
     def sink(self, _: object) -> None:
         """Storing it would make a cycle, which would keep the items until the next collection."""
+
+    def function(self) -> Parcel:
+        return self._job.function_for_worker()
 
     def add_item(self, value: Any, failed: bool, size: int) -> None:
         self._add([] if failed else [value], value if failed else None)

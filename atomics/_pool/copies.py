@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import marshal
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from .._os import program
 from . import namespaces
+from .namespaces import Hint
 
 _load_code = lru_cache(1024)(marshal.loads)
 
@@ -23,13 +24,10 @@ received_classes: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
 program.register_at_fork(after_in_child=sent_classes.clear)
 
 
-def make_function(code: bytes, home: str | dict[str, Any], name_in_script: str | None) -> Any:
-    """`home` is the module whose copies share their globals, or else the globals themselves.
-
-    With a name, the sender did not yet know whether the worker has the function.
-    """
-    if name_in_script in namespaces.script_definitions:
-        return namespaces.script_definitions[name_in_script]
+def make_function(code: bytes, home: str | dict[str, Any], hint: Hint | None) -> Any:
+    """`home` is the module whose copies share their globals, or else the globals themselves."""
+    if (own := namespaces.find_own(hint)) is not None:
+        return own
     scope = namespaces.for_copy(home).copied if isinstance(home, str) else home
     scope.setdefault("__builtins__", builtins)
     loaded = _load_code(code)
@@ -38,13 +36,13 @@ def make_function(code: bytes, home: str | dict[str, Any], name_in_script: str |
 
 def fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
     """This is a step of its own, so that a function can be among its own globals."""
-    home, name_in_script, reads, used, values, cells, submodules, attributes = state
-    if name_in_script in namespaces.script_definitions:
+    home, hint, reads, used, values, cells, submodules, attributes = state
+    if function is namespaces.find_own(hint):
         return
     for name in submodules:
         import_module(name)
     if isinstance(home, str):
-        namespaces.for_copy(home).receive(values, reads, used)
+        namespaces.apply(partial(namespaces.for_copy(home).receive, values, reads, used))
     else:
         home.update(values)
     for index, value in cells.items():
@@ -55,6 +53,17 @@ def fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
 
 def make_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return lru_cache(**parameters)(function)
+
+
+def own_or_made(hint: Hint | None, make: Callable[..., Any], *args: Any) -> Any:
+    return make(*args) if (own := namespaces.find_own(hint)) is None else own
+
+
+def fill_unless_own(
+    hint: Hint | None, fill: Callable[[Any, Any], None], obj: Any, state: Any
+) -> None:
+    if obj is not namespaces.find_own(hint):
+        namespaces.apply(partial(fill, obj, state))
 
 
 def fill_class(fill: Callable[[Any, Any], None], cls: type, state: Any) -> None:

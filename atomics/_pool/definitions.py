@@ -6,28 +6,21 @@ A bare name does not: the code under the script's main guard may bind it to some
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from types import CodeType, FunctionType, MethodType, NoneType
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 from zlib import crc32
 
 MAIN = ("__main__", "__mp_main__")
 CachedFunction: type = type(cache(abs))
-_PLAIN = NoneType, bool, int, float, complex, str, bytes
+PLAIN = NoneType, bool, int, float, complex, str, bytes
 _WRAPPERS = staticmethod, classmethod, CachedFunction
 
 
-class Manifest(NamedTuple):
-    """What a worker has before it runs anything."""
-
-    definitions: frozenset[str] = frozenset()
-    modules: frozenset[str] = frozenset()
-
-
-def _inner(obj: Any) -> Iterator[Any]:
+def inner(obj: Any) -> Iterator[Any]:
     """What a class or a decorator holds."""
     if isinstance(obj, type):
         yield from vars(obj).values()
@@ -53,9 +46,9 @@ def of_script() -> Iterator[Any]:
         seen.add(id(obj))
         if _is_definition(obj) and obj.__module__ in MAIN:
             yield obj
-            found += _inner(obj)
+            found += inner(obj)
         elif type(obj) in (FunctionType, *_WRAPPERS):
-            found += _inner(obj)
+            found += inner(obj)
 
 
 def table(name_of: Callable[[Any], str]) -> dict[str, Any]:
@@ -72,21 +65,21 @@ def _describe(value: Any) -> Any:
         return [*map(_describe, value)]
     if type(value) is frozenset:
         return sorted(ascii(_describe(each)) for each in value)
-    return value if type(value) in _PLAIN else type(value).__name__
+    return value if type(value) in PLAIN else type(value).__name__
 
 
-def _layers(obj: Any) -> list[Any]:
+def layers(obj: Any) -> list[Any]:
     """A function or wrapper, and whatever it wraps in turn."""
     found = [obj]
     for each in found:
-        wrapped = [inner for inner in _inner(each) if type(inner) in (FunctionType, *_WRAPPERS)]
-        found += (inner for inner in wrapped if inner not in found)
+        wrapped = [held for held in inner(each) if type(held) in (FunctionType, *_WRAPPERS)]
+        found += (held for held in wrapped if held not in found)
     return found
 
 
 def _function_facts(function: Any) -> Any:
     keywords = tuple((function.__kwdefaults__ or {}).items())
-    return _describe((function.__code__, function.__defaults__, keywords, tuple(_inner(function))))
+    return _describe((function.__code__, function.__defaults__, keywords, tuple(inner(function))))
 
 
 def _class_facts(cls: type) -> Any:
@@ -110,12 +103,12 @@ def name_by_content(obj: Any) -> str:
     if obj not in _names:
         if isinstance(obj, type):
             facts, line = [_class_facts(obj)], vars(obj).get("__firstlineno__", 0)
-            functions = [each for each in _inner(obj) if type(each) is FunctionType]
+            functions = [each for each in inner(obj) if type(each) is FunctionType]
             own = f"{obj.__qualname__}."
             functions = [each for each in functions if each.__code__.co_qualname.startswith(own)]
         else:
             facts, line = [], 0
-            functions = [each for each in _layers(obj) if type(each) is FunctionType]
+            functions = [each for each in layers(obj) if type(each) is FunctionType]
         facts += map(_function_facts, functions)
         line += sum(each.__code__.co_firstlineno for each in functions)
         _names[obj] = f"{obj.__qualname__} {crc32(ascii(facts).encode()):x} {line}"
@@ -126,18 +119,14 @@ def is_loose_wrapper(obj: Any) -> bool:
     """Whether it has only borrowed its name, by functools.wraps, and is not what that names."""
     if isinstance(obj, type) or "<" not in obj.__code__.co_qualname:
         return False
-    bound = look_up(sys.modules["__main__"], obj.__qualname__)
+    return obj not in layers_at(obj.__qualname__)
+
+
+def layers_at(qualified_name: str) -> list[Any]:
+    """What the script has under this name, and whatever that wraps in turn."""
+    bound = look_up(sys.modules["__main__"], qualified_name)
     bound = bound.__func__ if type(bound) is MethodType else bound
-    return type(bound) not in (FunctionType, *_WRAPPERS) or obj not in _layers(bound)
-
-
-def closest(name: str, names: Iterable[str]) -> str | None:
-    """What has become of a definition in a script that was edited since the name was given."""
-    for parts in 2, 1:
-        alike = [each for each in names if each.split()[:parts] == name.split()[:parts]]
-        if len(alike) == 1:
-            return alike[0]
-    return None
+    return layers(bound) if type(bound) in (FunctionType, *_WRAPPERS) else []
 
 
 def name_by_address(obj: Any) -> str:

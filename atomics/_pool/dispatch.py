@@ -21,7 +21,7 @@ from typing import Any
 from .._codec.message import as_parcel
 from .._os import program
 from .._values.counter import Counter
-from .board import CLAIMED, FREE, TASK_SHIFT, WorkerWords
+from .board import CLAIMED, FREE, MAPS_ENDED, TASK_SHIFT, WorkerWords
 from .condition import Condition
 from .protocol import EXTRA_SPIN_NS, NUDGE, POKE, WHEN_IDLE, Channels, Offer
 from .statistics import PoolStatistics, Tally
@@ -183,6 +183,11 @@ class Dispatcher:
         with self.lock:
             self.require_open()
             self.jobs[job] = None
+
+    def end_job(self, job: Job) -> None:
+        """Workers then drop its function."""
+        self.jobs.pop(job, None)
+        self.board.fetch_add(MAPS_ENDED, 1)
 
     def wake(self, job: Job, poke: bool = True) -> None:
         """Have the manager tend the job."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
+from collections.abc import Callable, Iterator
 
 from .._errors import summarize
 from .._os.exit import ExitHook
@@ -30,6 +31,11 @@ def end_with(pool: object, manager: Manager) -> None:
     weakref.finalize(pool, stop_accepting, manager).atexit = False
 
 
+def finishing_inputs(manager: Manager) -> Iterator[Callable[[], object]]:
+    for job in [*manager.dispatcher.jobs]:
+        yield from job.finishing_input()
+
+
 def shut_down_and_wait(manager: Manager) -> None:
     """Being interrupted in this aborts the work."""
     thread = manager.thread
@@ -37,8 +43,8 @@ def shut_down_and_wait(manager: Manager) -> None:
     if manager.dispatcher.is_interrupted or thread is threading.current_thread() or inside_hub():
         return stop_accepting(manager)
     try:
-        for job in [*manager.dispatcher.jobs]:
-            job.finish_input()
+        for is_ready in finishing_inputs(manager):
+            manager.dispatcher.lock.wait_until(is_ready)
         stop_accepting(manager)
         manager.stopping.wait_until(manager.has_stopped)
     except BaseException as error:

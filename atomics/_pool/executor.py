@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
@@ -17,35 +18,39 @@ from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 from .._errors import summarize
 from .._memory.options import whole_number
 from .._naming import public
-from .._os import cpus, launch
+from .._os import cpus, launch, usage
 from .._os.greenlets import one_at_a_time
 from .._os.mutex import Mutex
 from .._os.program import getpid
 from .._values.abort import AbortFlag
 from .._wait import watcher
 from .._wait.drivers import deadline_for, require_flag, seconds
-from . import ending, mapping
+from . import ending
 from .board import MOST_WORKERS
 from .calls import Unpicklable
-from .catalog import Unanswered
 from .future import TaskFuture
 from .manager import Manager
-from .map_input import Input, IteratorInput, input_of
-from .map_results import Callbacks, Results
+from .map_input import iterator_over
+from .map_results import Results
+from .mapping import Mapping as MapJob
 from .spec import WorkerSpec
 from .statistics import PoolStatistics
 from .stream import StreamTask, TaskStream
-from .supervisor import CannotStart
 from .task import Sink, Task
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
 def _checked_task_timeout(task_timeout: float | None) -> float | None:
     if (limit := seconds(task_timeout, "task_timeout")) <= 0:
         raise ValueError(f"task_timeout must be above 0 or None, not {task_timeout}")
     return None if limit == math.inf else limit
+
+
+def _checked_count(value: int | None, name: str) -> int | None:
+    return None if value is None else whole_number(value, name, 1, sys.maxsize)
 
 
 def _checked_context(mp_context: BaseContext | str | None) -> BaseContext:
@@ -56,6 +61,11 @@ def _checked_context(mp_context: BaseContext | str | None) -> BaseContext:
     if not hasattr(mp_context, "Process"):
         raise TypeError(f"mp_context must be a multiprocessing context, not {mp_context!r}")
     return mp_context
+
+
+def _thread_variables(stated: int | None, workers: int, context: BaseContext) -> dict[str, str]:
+    count, forks = stated or max(cpus.usable() // workers, 1), context.get_start_method() == "fork"
+    return usage.thread_variables(count, stated is not None, forks)
 
 
 @public
@@ -82,6 +92,8 @@ class ProcessPool(Executor):
         task_timeout: float | None = None,
         grace: float = 1.0,
         abort: AbortFlag | None = None,
+        threads_per_worker: int | None = None,
+        max_memory_per_worker: int | None = None,
     ) -> None:
         if max_workers is None:
             max_workers = cpus.usable()
@@ -90,10 +102,10 @@ class ProcessPool(Executor):
             raise TypeError(f"initializer must be callable, not {type(initializer).__name__}")
         if not isinstance(initargs, Iterable):
             raise TypeError(f"initargs must be iterable, not {type(initargs).__name__}")
-        if max_tasks_per_child is not None:
-            max_tasks_per_child = whole_number(
-                max_tasks_per_child, "max_tasks_per_child", 1, sys.maxsize
-            )
+        threads = _checked_count(threads_per_worker, "threads_per_worker")
+        max_memory = _checked_count(max_memory_per_worker, "max_memory_per_worker")
+        if max_memory is not None and not usage.private_bytes(getpid()):
+            raise OSError("max_memory_per_worker needs /proc, and this host has none")
         self._max_queue = whole_number(max_queue, "max_queue", 1)
         self._task_timeout = _checked_task_timeout(task_timeout)
         if not 0 <= seconds(grace, "grace") < math.inf:
@@ -103,9 +115,11 @@ class ProcessPool(Executor):
             # The pool has a handle of its own, since the caller may close theirs.
             abort = AbortFlag.__new__(AbortFlag)._bind_to(abort._memory, abort._origin)
         self._grace, self._abort = float(grace), abort
-        kind = type(self)
+        kind, context = type(self), _checked_context(mp_context)
         self._spec = WorkerSpec(
-            _checked_context(mp_context), initializer, tuple(initargs), max_tasks_per_child,
+            context, initializer, tuple(initargs),
+            _checked_count(max_tasks_per_child, "max_tasks_per_child"), max_memory,
+            self._task_timeout, partial(_thread_variables, threads, self._max_workers, context),
             kind._make_process, kind._unpicklable_result, kind._copies_inherited,
         )  # fmt: skip
         self._spec.check_picklable()
@@ -137,7 +151,7 @@ class ProcessPool(Executor):
         if self._is_shut_down:
             raise ending.after_shutdown()
         if launch.is_importing_main():
-            raise RuntimeError(
+            raise launch.MissingMainGuard(
                 "a worker imports the main script, and that has started a pool of its own: put the "
                 'code that uses the pool under if __name__ == "__main__":'
             )
@@ -153,41 +167,35 @@ class ProcessPool(Executor):
             ending.stop_accepting(manager)
         return manager
 
-    def _post(
-        self,
-        fn: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        sink: Sink,
-    ) -> None:
-        """As `submit`, but it never waits for room, and the sink is told how the task ends."""
+    def _prepare(
+        self, call: Call, task_timeout: float | None, sink: Any = None
+    ) -> tuple[Manager, TaskFuture[Any], Task | None]:
+        """A call's sink, by default a future, and its task, or None if the sink has an error."""
         manager = self._start()
-        dispatcher = manager.dispatcher
+        id = next(manager.dispatcher.ids)
+        if sink is None:
+            sink = TaskFuture(manager.stopper, id)
         try:
-            message = manager.pack_call(fn, args, kwargs)
+            return manager, sink, Task(id, sink, manager.packer.pack_call(*call), task_timeout)
         except Unpicklable as unpicklable:
-            return dispatcher.reject(sink, unpicklable.args[0])
-        dispatcher.admit(Task(next(dispatcher.ids), sink, message, self._task_timeout), True)
+            manager.dispatcher.reject(sink, unpicklable.args[0])
+            return manager, sink, None
+
+    def _post(self, call: Call, sink: Sink) -> None:
+        """As `submit`, but it never waits for room, and the sink is told how the task ends."""
+        manager, _, task = self._prepare(call, self._task_timeout, sink)
+        if task is not None:
+            manager.dispatcher.admit(task, beyond_limit=True)
 
     def _submit(
         self,
-        fn: Callable[..., T],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        call: Call,
         task_timeout: float | None,
         deadline: float = math.inf,
         abort: AbortFlag | None = None,
-    ) -> TaskFuture[T]:
-        manager = self._start()
-        dispatcher = manager.dispatcher
-        future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(dispatcher.ids))
-        try:
-            message = manager.pack_call(fn, args, kwargs)
-        except Unpicklable as unpicklable:
-            dispatcher.reject(future, unpicklable.args[0])
-            return future
-        task = Task(id, future, message, task_timeout)
-        if dispatcher.admit(task):
+    ) -> TaskFuture[Any]:
+        manager, future, task = self._prepare(call, task_timeout)
+        if task is None or (dispatcher := manager.dispatcher).admit(task):
             return future
         if threading.current_thread() is manager.thread:
             # This is a done-callback, in the very thread that would have to make room.
@@ -200,7 +208,7 @@ class ProcessPool(Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> TaskFuture[T]:
         """Pickle the call now and queue it, waiting while the queue is full."""
-        return self._submit(fn, args, kwargs, self._task_timeout)
+        return self._submit((fn, args, kwargs), self._task_timeout)
 
     def _timeout_for(self, task_timeout: float | None) -> float | None:
         return self._task_timeout if task_timeout is None else _checked_task_timeout(task_timeout)
@@ -217,7 +225,7 @@ class ProcessPool(Executor):
     ) -> TaskFuture[T]:
         """As `submit`, with options. `timeout` and `abort` apply to the wait for room."""
         deadline, limit = deadline_for(timeout, abort), self._timeout_for(task_timeout)
-        return self._submit(fn, tuple(args), dict(kwargs or {}), limit, deadline, abort)
+        return self._submit((fn, tuple(args), dict(kwargs or {})), limit, deadline, abort)
 
     async def schedule_async(
         self,
@@ -231,23 +239,11 @@ class ProcessPool(Executor):
     ) -> TaskFuture[T]:
         """As `schedule`, but the event loop runs while this waits."""
         deadline, limit = deadline_for(timeout, abort), self._timeout_for(task_timeout)
-        call, manager = (fn, tuple(args), dict(kwargs or {})), self._start()
-        dispatcher = manager.dispatcher
-        future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(dispatcher.ids))
-        try:
-            try:
-                message = manager.packer.pack_call(*call)
-            except Unanswered:
-                await dispatcher.lock.wait_until_async(manager.supervisor.ask_for_manifest())
-                message = manager.packer.pack_call(*call)
-        except (Unpicklable, CannotStart) as error:
-            dispatcher.reject(future, error.args[0] if isinstance(error, Unpicklable) else error)
-            return future
-        admit = partial(dispatcher.admit, Task(id, future, message, limit))
+        manager, future, task = self._prepare((fn, tuple(args), dict(kwargs or {})), limit)
         await watcher.take_turns()
-        if not admit() and not await dispatcher.lock.wait_until_async(
-            admit, deadline, abort, in_line=True
-        ):
+        if task is None or (admit := partial(manager.dispatcher.admit, task))():
+            return future
+        if not await manager.dispatcher.lock.wait_until_async(admit, deadline, abort, in_line=True):
             raise queue.Full
         return future
 
@@ -272,19 +268,13 @@ class ProcessPool(Executor):
 
         A worker runs it after the tasks that were submitted earlier, and before any later one.
         """
-        manager, futures = self._start(), []
-        dispatcher, message = manager.dispatcher, None
+        futures = []
         for worker in range(self._max_workers):
-            future: TaskFuture[T] = TaskFuture(manager.stopper, id := next(dispatcher.ids))
+            manager, future, task = self._prepare((fn, args, kwargs), self._task_timeout)
             futures.append(future)
-            try:
-                if message is None or getattr(message, "needs_descriptors", False):
-                    message = manager.pack_call(fn, args, kwargs)
-            except Unpicklable as unpicklable:
-                dispatcher.reject(future, unpicklable.args[0])
-            else:
-                dispatcher.admit_addressed(Task(id, future, message, self._task_timeout), worker)
-        dispatcher.post()
+            if task is not None:
+                manager.dispatcher.admit_addressed(task, worker)
+        manager.dispatcher.post()
         return futures
 
     def stream(
@@ -293,10 +283,10 @@ class ProcessPool(Executor):
         """Run a generator in a worker, which pauses when it is far enough ahead of the reader."""
         manager = self._start()
         try:
-            message = manager.pack_call(fn, args, kwargs)
+            message = manager.packer.pack_call(fn, args, kwargs)
         except Unpicklable as unpicklable:
             raise unpicklable.args[0] from None
-        task = StreamTask(manager, message, self._task_timeout)
+        task = StreamTask(manager, message)
         stream: TaskStream[T] = TaskStream(task, self)
         task.start()
         return stream
@@ -309,43 +299,27 @@ class ProcessPool(Executor):
         chunksize: int | None = None,
         buffersize: int | None = None,
         ordered: bool = True,
+        return_exceptions: bool = False,
     ) -> Iterator[T]:
         """Take the items, and return an iterator of the results. All run, even if it is not read.
 
         Chunks size themselves, unless `chunksize` is given. With `buffersize`, only that many
         items, or chunks of the given size, are taken ahead of the results that have been read.
+        With `return_exceptions`, an item that fails gives its exception, and the map goes on.
         """
         deadline, window = deadline_for(timeout, None), None
         if chunksize is not None:
             chunksize = whole_number(chunksize, "chunksize", 1)
         if buffersize is not None:
             window = min(whole_number(buffersize, "buffersize", 1) * (chunksize or 1), sys.maxsize)
-        manager = self._start()
-        source = input_of(iterables, manager.pack, lazily=window is not None)
-        job = self._mapping(manager, fn, source, len(iterables) != 1, chunksize)
-        return Results(job, ordered, window, deadline).start()
-
-    def _map(
-        self,
-        fn: Callable[..., Any],
-        iterable: Iterable[Any],
-        star: bool,
-        chunksize: int | None,
-        deliver: Callable[[int, list[Any], BaseException | None], None],
-        finish: Callable[[int, BaseException | None], None],
-    ) -> None:
-        """As `map`, but the pool's thread calls these, which mapping.Recipient describes."""
-        manager = self._start()
-        is_whole = isinstance(iterable, list | tuple | range)
-        source = Input(iterable[:]) if is_whole else IteratorInput(iter(iterable), manager.pack)  # type: ignore[index]
-        Callbacks(deliver, finish).start(self._mapping(manager, fn, source, star, chunksize))
+        items = iterator_over(iterables, is_read_at_once=window is None)
+        job = self._mapping(fn, items, len(iterables) != 1, chunksize)
+        return Results(job, window, deadline, ordered, return_exceptions).start()
 
     def _mapping(
-        self, manager: Manager, fn: object, source: Input, star: bool, chunksize: int | None
-    ) -> mapping.Mapping:
-        if self._spec.max_tasks is not None:  # Each item counts as one of a worker's tasks.
-            chunksize = chunksize or 1
-        return mapping.Mapping(self, manager, fn, source, star, chunksize, self._task_timeout)
+        self, fn: object, items: Iterator[Any], star: bool, chunksize: int | None
+    ) -> MapJob:
+        return MapJob(self, self._start(), fn, items, star, chunksize)
 
     def statistics(self) -> PoolStatistics:
         """A snapshot of the pool's counts."""
@@ -382,6 +356,8 @@ class ProcessPool(Executor):
         self.shutdown(wait=False, cancel_futures=cancel_futures)
         if (manager := self._manager_to_end()) is not None:
             try:
+                for is_ready in ending.finishing_inputs(manager):
+                    await manager.dispatcher.lock.wait_until_async(is_ready)
                 await manager.stopping.wait_until_async(manager.has_stopped)
             except BaseException as error:
                 self._abort_all(summarize(error))
@@ -392,10 +368,20 @@ class ProcessPool(Executor):
             ending.stop_accepting(manager)
             manager.abort_all(reason, grace)
 
-    def _terminate(self, reason: str) -> None:
-        """Kill the workers now, fail what is left with Aborted, and wait for the pool to go."""
-        self._abort_all(reason, grace=0)
-        self.shutdown()
+    def terminate_workers(self) -> None:
+        """Shut down, cancel what has not started, and send every worker SIGTERM."""
+        self.shutdown(wait=False, cancel_futures=True)
+        self._signal_workers("terminate")
+
+    def kill_workers(self) -> None:
+        """As `terminate_workers`, with SIGKILL."""
+        self.shutdown(wait=False, cancel_futures=True)
+        self._signal_workers("kill")
+
+    def _signal_workers(self, method: str) -> None:
+        for process in self._processes() if self._manager_to_end() else ():
+            with suppress(ValueError, AttributeError):  # It has ended, and been closed.
+                getattr(process, method)()
 
     def __enter__(self) -> Self:
         if self._manager is None and not self._is_shut_down:

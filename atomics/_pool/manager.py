@@ -13,24 +13,25 @@ from functools import partial
 from time import monotonic, process_time
 from typing import Any
 
-from .._codec.message import Message
+from .._codec.message import as_parcel, pack
 from .._errors import Aborted, summarize
 from .._os.greenlets import take_turn
 from .._os.launch import Snapshot
 from .._os.native import core
 from .._values.abort import AbortFlag
 from . import protocol
-from .calls import CallPacker, Unpicklable
-from .catalog import Catalog, Unanswered
+from .calls import CallPacker
+from .catalog import Catalog
 from .condition import Condition
 from .dispatch import Dispatcher, Outcome
+from .errors import twin_of
 from .failure import Failure
 from .process import Origins, WorkerProcess
 from .protocol import CANNOT_START, FAILED, HELLO, RESULT, SMALL_ITEM, Channels
-from .spec import WorkerSpec
+from .spec import Setup, WorkerSpec
 from .statistics import PoolStatistics
 from .stopping import Stopper
-from .supervisor import WATCH_SECONDS, CannotStart, Supervisor, twin_of
+from .supervisor import WATCH_SECONDS, Supervisor
 from .transfer import Incoming
 
 _BATCH = 256  # It posts more offers after at most this many reports.
@@ -38,8 +39,9 @@ _STOPPED_SECONDS = 0.5
 
 
 def _unreceived(error: BaseException) -> BaseException:
-    error.add_note("while receiving the task's result")
-    return error.with_traceback(None)
+    with suppress(Exception):  # It may be a frozen dataclass.
+        error.add_note("while receiving the task's result")
+    return BaseException.with_traceback(error, None)
 
 
 class Manager:
@@ -47,18 +49,20 @@ class Manager:
         self, spec: WorkerSpec, workers: int, max_queue: int, grace: float, abort: AbortFlag | None
     ) -> None:
         snapshot, channels = Snapshot(), Channels.create(workers)
+        self.spec = spec
+        snapshot.environment |= (threads := spec.threads())
         catalog = Catalog(snapshot, spec.method == "fork")
         self.packer = CallPacker(catalog, spec.copies_inherited)
         self.dispatcher = Dispatcher(channels, max_queue)
         self.stopper = Stopper(self.dispatcher, grace)
         lifeline = channels.board.lifeline()
-        origins = Origins(spec, snapshot, catalog, self.packer, channels, lifeline)
+        setup = None if spec.initializer is None else Setup(spec, self.packer)
+        origins = Origins(spec, snapshot, catalog, channels, lifeline, setup, threads)
         self.supervisor = Supervisor(origins, self.dispatcher)
         self._workers, self._reports = self.supervisor.workers, channels.reports
         self._abort = abort
-        self._arriving: dict[
-            int, tuple[int, int]
-        ] = {}  # This is each large report's kind and task.
+        # This has the kind and the task of each worker's large report.
+        self._arriving: dict[int, tuple[int, int]] = {}
         self._outcomes: list[Outcome] = []  # The dispatcher has not been given these yet.
         self._watch_at = self._watch_jobs_at = self._cpu_at_watch = self._stopped_for = 0.0
         # Whoever takes this closes the pool: after a Ctrl-C in start(), there may be no thread.
@@ -78,27 +82,6 @@ class Manager:
                 self.abort_all(summarize(error))
                 self.stopping.wait_until(self.has_stopped)
             raise
-
-    def _wait_for_manifest(self) -> None:
-        try:
-            self.dispatcher.lock.wait_until(self.supervisor.ask_for_manifest())
-        except CannotStart as error:
-            raise Unpicklable(error) from None
-
-    def pack(self, obj: object) -> Message:
-        """As the packer's, but this waits if need be for the first worker to say what it has."""
-        with suppress(Unanswered):
-            return self.packer.pack(obj)
-        self._wait_for_manifest()
-        return self.packer.pack(obj)
-
-    def pack_call(self, fn: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
-        try:
-            return self.packer.pack_call(fn, args, kwargs)
-        except Unanswered:
-            pass
-        self._wait_for_manifest()
-        return self.packer.pack_call(fn, args, kwargs)
 
     def has_stopped(self) -> bool:
         return self._stopped
@@ -130,9 +113,9 @@ class Manager:
             broken = BrokenProcessPool(f"the pool's thread failed with {summarize(error)}")
             broken.__cause__ = error
             self.dispatcher.refuse(partial(twin_of, broken))
-            self.dispatcher.fail_waiting(partial(twin_of, broken))
+            for job in [*self.dispatcher.jobs]:
+                job.finish(twin_of(broken))
             self.dispatcher.end([(id, twin_of(broken), True) for id in [*self.dispatcher.tasks]])
-            self._tend_jobs()
         finally:
             self._close()
 
@@ -243,9 +226,9 @@ class Manager:
             if (task := self.dispatcher.tasks.get(task_id)) is not None:
                 task.add_item(value, failed, len(payload))
         elif kind == HELLO:
-            self.supervisor.greet(worker, *value)
+            worker.greet(value)
         else:
-            self.supervisor.note_failure(worker, failure)
+            self.supervisor.note_failure(worker, failure, is_lasting=bool(task_id))
             self._watch_at = 0
 
     def _handle_notice(self, kind: int, worker: WorkerProcess, task_id: int, detail: Any) -> None:
@@ -261,6 +244,10 @@ class Manager:
         elif kind == protocol.WANTS and task is not None:
             assert task.parcel is not None
             worker.send(task.parcel)
+        elif kind == protocol.WANTS_FUNCTION:
+            worker.hand_over(as_parcel(pack(None)) if task is None else task.function())
+        elif kind == protocol.WANTS_JOBS:
+            worker.answer(pickle.dumps([job.id for job in [*self.dispatcher.jobs]]))
         elif kind == protocol.ASKS:
             self._end_tasks()  # The worker's last addressed task has the slot that this one needs.
             offer = self.dispatcher.offer_addressed(worker.index, task_id)

@@ -1,157 +1,150 @@
-"""The items that a map has yet to send.
+"""The items that a map has read and not yet sent. Each is pickled once, as it is read.
 
-Items that cannot change are taken whole, and the rest are copied one by one. An iterator is read by
-the caller's thread where that is possible, since it may be a database cursor, or a file that the
-caller is about to close.
+An item is kept as the bytes of its message, or as itself if it is a number or a str.
 """
 
 from __future__ import annotations
 
-import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
-from time import monotonic
-from types import NoneType
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pickle import BININT1, BINPERSID
 from typing import Any
 
-from .._codec.message import Message
+from .._codec.message import Message, Parcel
 from .._os.greenlets import one_at_a_time
 from .._os.mutex import Mutex
-from . import arguments
-from .calls import Unpicklable
-from .protocol import flatten
+from .._os.native import core
+from .calls import CallPacker, Unpicklable
 
+# `map` itself reads this many items. An input that has more may be endless.
+FIRST_READ_ITEMS = 1 << 20
 # Reading stops while this much waits to be sent.
 _MOST_ITEMS, _MOST_BYTES = 1 << 20, 1 << 30
-_NUMBERS = frozenset({NoneType, bool, int, float})
-_IMMUTABLE = _NUMBERS | {str, bytes}
+# Between reads of this length, the reader looks for results and the pool's thread for items.
+_READ_SECONDS = 0.001
+_MOST_DEFINITIONS = 256
 
 
-class Copy:
-    """An object as it was when it was packed. It arrives as that object."""
+class _Definitions(dict[Any, bytes]):
+    """The classes and functions of a map's items, which would cost each item as much as the rest.
 
-    __slots__ = ("_held", "payload")
+    Each has a message of its own, and items have only the opcodes for its number.
+    """
 
-    def __init__(self, message: Message) -> None:
-        self.payload, self._held = flatten(message), getattr(message, "segments", ())
+    def __init__(self, packer: CallPacker) -> None:
+        self._packer, self.messages = packer, list[bytes]()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return arguments.load, (self.payload,)
+    def __missing__(self, definition: Any) -> bytes | None:
+        is_lasting = isinstance(definition, type) or self._packer.name(definition) is not None
+        if is_lasting and len(self.messages) < _MOST_DEFINITIONS:
+            with suppress(Unpicklable):
+                if isinstance(message := self._packer.pack(definition), bytes):
+                    self.messages.append(message)
+                    self[definition] = BININT1 + bytes([len(self.messages) - 1]) + BINPERSID
+        return self.get(definition)
+
+
+class _Holding(bytes):
+    """A message that keeps the shared objects inside it."""
+
+    held: object
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return bytes, (bytes(self),)
+
+
+def iterator_over(iterables: tuple[Iterable[Any], ...], is_read_at_once: bool) -> Iterator[Any]:
+    """With several iterables, each item is a tuple of arguments."""
+
+    def lasting(items: Iterable[Any]) -> Iterable[Any]:
+        """The caller may change a collection once `map` has returned."""
+        may_change = isinstance(items, Collection) and not isinstance(items, range | tuple)
+        is_long = is_read_at_once and may_change and len(items) > FIRST_READ_ITEMS  # type: ignore[arg-type]
+        return list(items) if is_long and not isinstance(items, core.List) else items
+
+    sources = [*map(lasting, iterables)]
+    return iter(sources[0]) if len(sources) == 1 else zip(*sources, strict=False)
 
 
 class Input:
-    """Items that are all there from the start, and are pickled a chunk at a time."""
+    """Any thread may read into it, and the pool's thread takes from it."""
 
-    error: Exception | None = None
-    is_complete = True
+    def __init__(self, source: Iterator[Any], packer: CallPacker) -> None:
+        self._source, self._packer, self._lock = source, packer, Mutex()
+        self._definitions = _Definitions(packer)
+        self.definitions = self._definitions.messages
+        # Each read adds a list of items, with the index of its first. There is always one.
+        self._blocks: deque[tuple[int, list[Any]]] = deque([(0, [])])
+        self.taken = self._bytes = 0
+        self.is_complete = self.is_slow = self._is_reading = False
+        self.error: Exception | None = None
+        # These items go as messages that fail to load, and so have a failure to be replaced.
+        self.unpicklable: dict[int, Exception] = {}
 
-    def __init__(self, items: Sequence[Any]) -> None:
-        self._items, self.taken = items, 0
+    @property
+    def count(self) -> int:
+        first, items = self._blocks[-1]
+        return first + len(items)
 
     @property
     def available(self) -> int:
-        return len(self._items) - self.taken
-
-    def take(self, count: int) -> Sequence[Any]:
-        items = self._items[self.taken : self.taken + count]
-        self.taken += len(items)
-        return items
-
-
-class IteratorInput(Input):
-    """Each item is copied as it is read, because its owner may go on to change it."""
-
-    # This is called when `enough` items have come to wait, and at the end.
-    on_enough: Callable[..., object] = int
-    enough = 1
-
-    def __init__(
-        self, source: Iterator[Any], pack: Callable[[object], Message], any_thread: bool = False
-    ) -> None:
-        self.suits_any_thread = any_thread
-        self._ready: deque[Any] = deque()
-        self._source, self._pack, self._lock = source, pack, Mutex()
-        self.taken = self.count = self._bytes = 0
-        self.is_complete = self._is_reading = False
-        self.is_slow = False
-
-    @property
-    def available(self) -> int:
-        return len(self._ready)
+        return self.count - self.taken
 
     @property
     def has_room(self) -> bool:
-        waiting = len(self._ready)
+        waiting = self.available
         return waiting < _MOST_ITEMS and self._bytes * waiting <= _MOST_BYTES * self.count
 
-    def take(self, count: int) -> Sequence[Any]:
-        items = [self._ready.popleft() for _ in range(min(count, len(self._ready)))]
-        self.taken += len(items)
-        return items
+    def take(self, most: int) -> list[Any]:
+        taken: list[Any] = []
+        while True:
+            is_whole, (first, items) = len(self._blocks) > 1, self._blocks[0]
+            start = self.taken - first
+            part = items[start : start + most - len(taken)]
+            items[start : start + len(part)] = [None] * len(part)
+            self.taken += len(part)
+            taken += part
+            if not is_whole or start + len(part) < len(items):
+                return taken
+            self._blocks.popleft()
 
-    def read(self, seconds: float, most: int = _MOST_ITEMS) -> None:
-        """Read for about this long. The source's exception becomes `error`."""
+    def discard(self) -> None:
+        self.take(self.available)
+
+    def read(self, most: float) -> None:
+        """Read for a moment. The source's exception becomes `error`."""
         with self._lock, one_at_a_time(self._lock):
             if self._is_reading or self.is_complete:  # A signal handler has come in.
                 return
             try:
                 self._is_reading = True
-                self._read(monotonic() + seconds, most)
+                self._read(int(min(most, _MOST_ITEMS)))
             except Exception as error:
                 self.error, self.is_complete = error, True
             finally:
                 self._is_reading = False
-            if self.is_complete:
-                self.on_enough()
 
-    def _read(self, deadline: float, most: int) -> None:
-        ready, first = self._ready, self.count
-        for item in islice(self._source, most):
-            ready.append(item if type(item) in _NUMBERS else self._copy(item))
-            self.count += 1
-            if len(ready) == self.enough:
-                self.on_enough()
-            if monotonic() > deadline or (self._bytes > _MOST_BYTES and not self.has_room):
-                self.is_slow = self.count - first < 3
-                return
-        self.is_complete = self.count - first < most
+    def _read(self, most: int) -> None:
+        rules, items = self._packer.rules()._replace(shared=self._definitions), list[Any]()
+        self._blocks.append((self.count, items))
+        size, has_ended, is_late = core.read_items(
+            self._source, items, most, _READ_SECONDS, rules, self._flatten, self._pack_after
+        )
+        self._bytes += size
+        self.is_complete, self.is_slow = has_ended, is_late and len(items) < 3
 
-    def _copy(self, item: Any) -> Any:
-        parts = item if type(item) is tuple else (item,)
-        if _IMMUTABLE.issuperset(map(type, parts)):
-            self._bytes += sum([len(part) for part in parts if type(part) not in _NUMBERS])
-            return item
+    @staticmethod
+    def _flatten(message: Message) -> bytes:
+        if not isinstance(message, Parcel) or not message.segments:
+            return bytes(message)
+        item = _Holding(message)
+        item.held = message.segments
+        return item
+
+    def _pack_after(self, item: Any, error: Exception) -> bytes:
         try:
-            copy = Copy(self._pack(item))
-        except Unpicklable:  # It fails again in its chunk, and is reported in its place.
-            return item
-        self._bytes += len(copy.payload)
-        return copy
-
-
-def _cannot_change(items: list[Any]) -> bool:
-    kinds = set(map(type, items))
-    return (kinds if kinds != {tuple} else set(map(type, chain.from_iterable(items)))) <= _IMMUTABLE
-
-
-def _is_modest_array(items: Any) -> bool:
-    """One copy of it is much quicker than one of each row."""
-    is_array = type(items) is getattr(sys.modules.get("numpy"), "ndarray", None)
-    return is_array and not items.dtype.hasobject and items.nbytes <= _MOST_BYTES
-
-
-def input_of(
-    iterables: tuple[Iterable[Any], ...], pack: Callable[[object], Message], lazily: bool
-) -> Input:
-    """With several iterables, each item is a tuple of arguments."""
-    source = iter(iterables[0]) if len(iterables) == 1 else zip(*iterables, strict=False)
-    finite = [isinstance(each, Collection) for each in iterables if type(each) is not repeat]
-    if lazily or not finite or not all(finite):
-        return IteratorInput(source, pack)
-    if len(iterables) == 1 and isinstance(iterables[0], range):
-        return Input(iterables[0])
-    if len(iterables) == 1 and _is_modest_array(iterables[0]):
-        return Input(list(iterables[0].copy()))  # type: ignore[attr-defined]
-    items = list(source)
-    return Input(items) if _cannot_change(items) else IteratorInput(iter(items), pack, True)
+            return self._flatten(self._packer.pack_after(item, error))
+        except Unpicklable:
+            self.unpicklable[self.count] = error
+            return b""

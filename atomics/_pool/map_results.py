@@ -1,206 +1,185 @@
-"""The caller's side of a map: reading its results, and deciding who reads its input."""
+"""The caller's side of a map: the iterator of its results, whose reader also reads its input."""
 
 from __future__ import annotations
 
-import math
-import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
+from itertools import chain, starmap
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
+from . import map_input
 from .condition import Condition
 from .dispatch import log
-from .map_input import IteratorInput
 from .mapping import Mapping
 
-# `map` itself reads this many items. An input that has more may be endless.
-FIRST_READ_ITEMS = 1 << 20
-_READ_SECONDS = 0.005
-# If nobody has asked for a result by then, a thread reads the rest of the input.
-_UNREAD_SECONDS = 1.0
-_MOST_AHEAD = 10_000
+# While results are ready, the input is read only this far ahead of them. Otherwise it is read on,
+# so that workers need not wait for a slow item, but results must not pile up without end.
+_USUAL_AHEAD, _MOST_AHEAD = 10_000, 1 << 21
+_PATIENCE_SECONDS = 0.005
 
 Run = tuple[list[Any], BaseException | None]
 
 
-class _Runs(dict[int, Run]):
+class _Runs(OrderedDict[int, Run]):
     """The results that wait to be read, by first index. Only the iterator keeps this alive."""
 
-
-def read_to_end(job: Mapping, source: IteratorInput, changed: Condition) -> None:
-    def is_over() -> bool:
-        return source.is_complete or job.stop_error is not None
-
-    while not is_over():
-        changed.wait_until(lambda: source.has_room or is_over())
-        source.read(_READ_SECONDS)
+    error: BaseException | None = None  # This follows the values that are being read.
 
 
-class Callbacks:
-    """Passes results on as they come, in the pool's thread. A thread of its own reads the input."""
+class MapIterator(chain[Any]):
+    """The results of a map. Closing or dropping it, once it has been read from, cancels the rest.
 
-    def __init__(self, deliver: Callable[..., None], finish: Callable[..., None]) -> None:
-        self._deliver, self._finish, self._changed = deliver, finish, Condition()
+    It runs no Python code as it goes, where a Ctrl-C would be lost. The pool's thread notices.
+    """
 
-    def start(self, job: Mapping) -> None:
-        self._job, self._is_reading = job, False
-        try:
-            job.start(self)
-        except BaseException:
-            job.stop(CancelledError())
-            raise
+    results: Results
 
-    def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
-        self._deliver(first, values, error)
-        if self._changed.bell:
-            self._changed.notify_all()
-
-    def finish(self, count: int, error: BaseException | None) -> None:
-        self._finish(count, self._job.source.error if error is None else error)
-
-    def watch(self, now: float) -> bool:
-        if not self._is_reading:  # The caller could be interrupted in Thread.start, and we cannot.
-            self._is_reading, arguments = True, (self._job, self._job.source, self._changed)
-            threading.Thread(target=read_to_end, args=arguments, daemon=True).start()
-        return False
-
-    def finish_input(self) -> None:
-        pass
+    def close(self) -> None:
+        self.results.close()
 
 
 class Results:
     """With a `window`, only that many items are read ahead of the results that were taken."""
 
-    def __init__(self, job: Mapping, ordered: bool, window: int | None, deadline: float) -> None:
-        self._job, self._ordered, self._window, self._deadline = job, ordered, window, deadline
-        self._source = job.source if isinstance(job.source, IteratorInput) else None
+    def __init__(
+        self, job: Mapping, window: int | None, deadline: float, ordered: bool, gives_errors: bool
+    ) -> None:
+        self._job, self._source, self._window, self._deadline = job, job.source, window, deadline
+        self._ordered, self._gives_errors = ordered, gives_errors
         self._changed = Condition()
-        self._is_read = self._is_finished = self._has_other_reader = False
+        self._is_read = self._is_closed = self._is_finished = False
         self._error: BaseException | None = None
-        self._began = math.inf
+        self._steps: list[tuple[()]] = []  # There is one for each value that is ready to be popped.
 
     def start(self) -> Iterator[Any]:
-        runs, source = _Runs(), self._source
+        runs = _Runs()
         self._runs = weakref.ref(runs)
-        try:
-            self._job.start(self)
-            if source is not None:
-                if self._window is None:
-                    self._read_first(source)
-                else:
-                    source.read(math.inf, self._window)
-                if source.error is not None:
-                    raise source.error
-        except BaseException:
-            self._job.stop(CancelledError())
-            raise
-        self._began = monotonic()
-        if not self._job.source.is_complete:
-            self._job.wake()
-        return self._iterate(runs)
+        self._or_cancel(self._start)
+        iterator = cast(MapIterator, MapIterator.from_iterable(self._batches(runs)))
+        iterator.results = self
+        return iterator
 
-    def _read_first(self, source: IteratorInput) -> None:
+    def _start(self) -> None:
         """What an input gives may depend on things that the caller changes once map returns."""
         job = self._job
-        while not source.is_complete and source.count < FIRST_READ_ITEMS and job.stop_error is None:
-            if source.has_room:
-                source.read(math.inf, FIRST_READ_ITEMS - source.count)
-            elif job.is_in_pools_thread():  # This is a callback, and no room would ever be made.
-                return
-            elif not self._changed.wait_until(
-                lambda: source.has_room or self._is_finished, self._deadline
-            ):
+        job.start(self)
+        for has_room in job.reading(self._window or map_input.FIRST_READ_ITEMS):
+            if not has_room() and job.is_in_pools_thread():  # No room would ever be made.
+                break
+            if not job.dispatcher.lock.wait_until(has_room, self._deadline):
                 raise TimeoutError("map timed out waiting for room in the pool")
+        if self._source.error is not None:
+            raise self._source.error
 
     def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
+        if error is not None and self._gives_errors:
+            values, error = [*values, error], None
         with self._changed:
             if (runs := self._runs()) is not None:
                 runs[first] = values, error
             self._changed.notify_all()
 
-    def finish(self, count: int, error: BaseException | None) -> None:
+    def finish(self, error: BaseException | None) -> None:
         with self._changed:
             self._is_finished, self._error = True, error
             self._changed.notify_all()
 
-    def watch(self, now: float) -> bool:
-        is_closing = self._job.dispatcher.refusal is not None
-        if self._window is not None:
-            return is_closing or self._runs() is None
-        is_unread = not self._is_read and now > self._began + _UNREAD_SECONDS
-        is_free = self._began < now and self._source is not None and self._source.suits_any_thread
-        if (is_unread or is_closing or is_free) and not self._has_other_reader:
-            self._has_other_reader = True
-            threading.Thread(target=self.finish_input, name="atomics-map", daemon=True).start()
-        return False
+    def has_given_up(self) -> bool:
+        return self._is_read and self._runs() is None
 
-    def finish_input(self) -> None:
-        if (source := self._source) is None or self._window is not None or source.is_complete:
-            return
+    def wants_no_more_input(self) -> bool:
+        is_closing = self._job.dispatcher.refusal is not None
+        return self._window is not None and (is_closing or self._runs() is None)
+
+    def finishing_input(self) -> Iterator[Callable[[], object]]:
+        if self._window is None and not self._source.is_complete and not self.has_given_up():
+            yield from self._job.reading()
+            if (error := self._source.error) is not None and self._runs() is None:
+                log.error("the input of a map that nobody reads has failed", exc_info=error)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._steps.clear()
+        if self._is_read:
+            self._job.stop(CancelledError())
+
+    def _batches(self, runs: _Runs) -> Iterator[Iterable[Any]]:
+        """No `try` surrounds a `yield` here, so dropping this generator runs none of it."""
+        index, self._is_read = 0, not self._is_closed
+        while (values := self._or_cancel(self._next_values, runs, index)) is not None:
+            index += len(values)
+            values.reverse()
+            while values and not self._is_closed:
+                if self._window is not None:
+                    self._or_cancel(self._job.read, 1)
+                # They are popped, so that the caller alone keeps each.
+                self._steps = [()] * (1 if self._window else len(values))
+                yield starmap(values.pop, self._steps)
+
+    def _or_cancel(self, step: Callable[..., Any], *args: object) -> Any:
         try:
-            self._has_other_reader = True
-            read_to_end(self._job, source, self._changed)
+            return step(*args)
         except BaseException:
             self._job.stop(CancelledError())
             raise
-        if source.error is not None and self._runs() is None:
-            log.error("the input of a map that nobody reads has failed", exc_info=source.error)
 
-    def _iterate(self, runs: _Runs) -> Iterator[Any]:
-        try:
-            self._is_read = True
-            yield from self._values(runs)
-            self._raise_for_missing()
-        finally:
-            self._job.stop(CancelledError())
-
-    def _values(self, runs: _Runs) -> Iterator[Any]:
-        index, paced = 0, self._source if self._window is not None else None
-        while run := self._next_run(runs, index):
-            values = run[0]
-            index += len(values)
-            values.reverse()
-            while values:  # They are popped, so that the caller alone keeps each.
-                if paced is not None:
-                    paced.read(math.inf, 1)
-                yield values.pop()
-            if run[1] is not None:
-                try:
-                    raise run[1]
-                finally:
-                    del run
-
-    def _raise_for_missing(self) -> None:
-        for error in self._error, self._job.source.error:
+    def _next_values(self, runs: _Runs, index: int) -> list[Any] | None:
+        """None at the end. An item's error is raised when the values before it have been read."""
+        if self._is_closed:
+            return None
+        if runs.error is not None:
+            raise vars(runs).pop("error")
+        self._wait_for_run(runs, index)
+        with self._changed:
+            if self._has_run(runs, index):
+                values, runs.error = runs.pop(index) if self._ordered else runs.popitem(False)[1]
+                return values
+        for error in self._error, self._source.error:
             if error is not None:
                 raise error
-        if self._job.source.available:
+        if not self._source.is_complete:
             self._job.dispatcher.require_open()
+        return None
 
-    def _next_run(self, runs: _Runs, index: int) -> Run | None:
-        def has_run() -> bool:
-            return index in runs if self._ordered else bool(runs)
+    def _has_run(self, runs: _Runs, index: int) -> bool:
+        return index in runs if self._ordered else bool(runs)
+
+    def _wait_for_run(self, runs: _Runs, index: int) -> None:
+        source, changed = self._source, self._changed
 
         def is_ready() -> bool:
-            return has_run() or self._is_finished
+            return self._has_run(runs, index) or self._is_finished
 
-        while (source := self._source_to_read()) is not None:
-            if source.is_slow:  # Reading would hold back a result that is about to come.
-                self._changed.wait_until(is_ready, monotonic() + _READ_SECONDS)
-            would_idle = not source.is_slow and source.count - index < _MOST_AHEAD
-            if source.has_room and (would_idle or not is_ready()):
-                source.read(_READ_SECONDS)
-            if is_ready() or monotonic() > self._deadline:
-                break
-            self._changed.wait_until(lambda: is_ready() or source.has_room, self._deadline)
-        if not self._changed.wait_until(is_ready, self._deadline):
-            raise TimeoutError
-        with self._changed:
-            return runs.pop(index if self._ordered else next(iter(runs))) if has_run() else None
+        def may_read() -> bool:
+            most = _MOST_AHEAD if not is_ready() else 0 if source.is_slow else _USUAL_AHEAD
+            is_ours = self._window is None and self._job.has_more_input
+            return is_ours and source.has_room and source.count - index < most
 
-    def _source_to_read(self) -> IteratorInput | None:
-        source = self._source
-        is_ours = self._window is None and not self._has_other_reader
-        return source if is_ours and source is not None and not source.is_complete else None
+        while True:
+            if source.is_slow and may_read():  # Reading would hold back a result that is near.
+                changed.wait_until(is_ready, monotonic() + _PATIENCE_SECONDS)
+            if may_read():
+                self._job.read()
+            if is_ready():
+                return
+            is_late = monotonic() > self._deadline
+            if is_late or not changed.wait_until(lambda: is_ready() or may_read(), self._deadline):
+                raise TimeoutError
+
+
+class Callbacks:
+    """Passes results on as they come, in the pool's thread. Its owner sees to the input."""
+
+    def __init__(self, deliver: Callable[..., None], finish: Callable[..., None]) -> None:
+        self.deliver, self.finish = deliver, finish
+
+    def has_given_up(self) -> bool:
+        return False
+
+    wants_no_more_input = has_given_up
+
+    def finishing_input(self) -> Iterator[Callable[[], object]]:
+        return iter(())

@@ -11,17 +11,20 @@ import heapq
 import math
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any, Protocol
 
-from .._errors import WorkerDied
+from .._codec.message import Parcel, as_parcel, pack
 from .board import MOST_CHUNK_ITEMS
 from .calls import Unpicklable
-from .catalog import Unanswered
 from .chunk import Chunk
+from .dispatch import log
+from .errors import WorkerDied, twin_of
 from .manager import Manager
-from .map_input import Copy, Input, IteratorInput
+from .map_input import Input
+from .protocol import flatten
+from .shipping import for_all_workers
 
 CHUNK_SECONDS = 0.005
 CUT_SECONDS = 0.02
@@ -32,20 +35,22 @@ _CHUNK_BYTES = 256 << 10
 # Chunks of a stated size may be tiny, so more of them have to wait for each worker.
 _SIZED_CHUNKS_PER_WORKER, _STATED_CHUNKS_PER_WORKER = 2, 64
 _BYTES_IN_FLIGHT = 32 << 20
+_SMALL_FUNCTION_BYTES = 4096
 
 
 class Recipient(Protocol):
     def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
         """These are the results from this index on. An error is that of the item after them."""
 
-    def finish(self, count: int, error: BaseException | None) -> None:
+    def finish(self, error: BaseException | None) -> None:
         """Nothing more will come. An error says why some items have had no result."""
 
-    def watch(self, now: float) -> bool:
-        """Called regularly while the input is not complete. True to go without the rest of it."""
+    def has_given_up(self) -> bool: ...
 
-    def finish_input(self) -> None:
-        """Read the rest of the input in this thread, if it is all to be run."""
+    def wants_no_more_input(self) -> bool: ...
+
+    def finishing_input(self) -> Iterator[Callable[[], object]]:
+        """As in task.Job."""
 
 
 class Mapping:
@@ -54,47 +59,83 @@ class Mapping:
         pool: object,
         manager: Manager,
         function: object,
-        source: Input,
+        items: Iterator[Any],
         star: bool,
         chunksize: int | None,
-        task_timeout: float | None,
     ) -> None:
         """With `star`, each item is a tuple of arguments."""
         self._pool = pool  # A pool that is dropped shuts down.
         self._manager, self.dispatcher, self._stopper = manager, manager.dispatcher, manager.stopper
-        self.source, self._star, self.task_timeout = source, star, task_timeout
-        self._sizes_itself = chunksize is None
+        self.source, self._star = Input(items, manager.packer), star
+        self.task_timeout = manager.spec.task_timeout
+        self.id = next(self.dispatcher.ids)
+        # A worker keeps the function under the map's id, unless each chunk is to have its own.
+        self._key = self.id if chunksize is None else None
+        self._sizes_itself = chunksize is None and not manager.spec.limits_each_task
         self._size = min(chunksize or 1, MOST_CHUNK_ITEMS)
         self._item_seconds = math.inf
         self._in_flight: dict[int, Chunk] = {}
         self._ended: deque[Chunk] = deque()
-        # These are items to send again: their first index, the largest chunk for them, and they.
-        self._returned: list[tuple[int, int, Sequence[Any]]] = []
+        self._returned: list[tuple[int, list[Any]]] = []  # These are to be sent again, by index.
         self._bytes = self._settled = 0
-        self._is_cut_off = self.is_finished = False
+        self._is_cut_off = False
+        self._recipient: Recipient | None = None  # It has one until it has finished.
         self.stop_error: BaseException | None = None
+        self._function = function
+        self._parcel: Parcel | None = None
         try:
-            self._function = self._as_of_now(function)
+            self._function_in_chunk = self._pack_function()
         except Unpicklable as unpicklable:
-            self._function, self.stop_error = None, unpicklable.args[0]
-        if isinstance(source, IteratorInput):
-            source.enough, source.on_enough = self._size, self.wake
+            self.stop_error = unpicklable.args[0]
 
-    def _as_of_now(self, function: object) -> object:
-        if self._manager.packer.name(function) is not None:
-            return function
-        message = self._manager.pack(function)
-        # A connection, say, can be loaded only once, so it is pickled anew for each chunk.
-        return function if getattr(message, "needs_descriptors", False) else Copy(message)
+    def _pack_function(self) -> tuple[str, str] | bytes | bytearray | None:
+        """Return its name, its message if that is small, or None for a worker to ask for it."""
+        if (named := self._manager.packer.name(self._function)) is not None:
+            return named[:2]
+        message = self._manager.packer.pack(self._function)
+        if isinstance(message, Parcel) and message.loads_once:
+            return None
+        self._function, self._parcel = None, for_all_workers(message)
+        return flatten(self._parcel) if self._parcel.size <= _SMALL_FUNCTION_BYTES else None
+
+    def function_for_worker(self) -> Parcel:
+        """A connection, say, can be loaded only once, so it is pickled anew each time."""
+        try:
+            return self._parcel or as_parcel(self._manager.packer.pack(self._function))
+        except Exception as error:
+            self.stop(error.args[0] if type(error) is Unpicklable else error)
+            return as_parcel(pack(None))
 
     def start(self, recipient: Recipient) -> None:
         self._recipient = recipient
         self.dispatcher.add_job(self)
         self.wake()
 
-    def finish_input(self) -> None:
-        if recipient := vars(self).get("_recipient"):
-            recipient.finish_input()
+    @property
+    def has_more_input(self) -> bool:
+        return not (self.source.is_complete or self._is_cut_off) and self.stop_error is None
+
+    def read(self, most: float = math.inf) -> None:
+        """An item for idle workers is read alone, in case the next one is long in coming."""
+        if self.has_more_input:
+            is_awaited = not self._in_flight and self.source.available + 1 == self._least_chunk
+            self.source.read(1 if is_awaited else most)
+            self.wake()
+
+    def reading(self, count: float = math.inf) -> Iterator[Callable[[], object]]:
+        """Read up to this many items in all. Between reads it yields what to wait for."""
+        source = self.source
+        while self.has_more_input and source.count < count:
+            if source.has_room:
+                self.read(count - source.count)
+            yield lambda: source.has_room or not self.has_more_input or source.count >= count
+
+    def finishing_input(self) -> Iterator[Callable[[], object]]:
+        return iter(()) if self._recipient is None else self._recipient.finishing_input()
+
+    @property
+    def _least_chunk(self) -> int:
+        return 1 if self._sizes_itself else self._size
 
     def is_in_pools_thread(self) -> bool:
         return threading.current_thread() is self._manager.thread
@@ -103,7 +144,7 @@ class Mapping:
         self.dispatcher.wake(self)
 
     def waiting(self) -> int:
-        return self.source.taken + self.source.available - self._settled
+        return self.source.count - self._settled
 
     def stop(self, error: BaseException) -> None:
         if self not in self.dispatcher.jobs or not self.dispatcher.is_ours:
@@ -111,6 +152,7 @@ class Mapping:
         if self.stop_error is None:
             self.stop_error = error
         self.wake()
+        self.dispatcher.lock.notify_all()
         for chunk in [*self._in_flight.values()][::-1]:
             if not self._stopper.stop(chunk.id, None):
                 chunk.cut()
@@ -120,7 +162,13 @@ class Mapping:
             self.dispatcher.tally.completed += len(values)
             self.dispatcher.tally.failed += error is not None
             self._settled += len(values) + (error is not None)
-        self._recipient.deliver(first, values, error)
+        if error is not None:
+            error = self.source.unpicklable.pop(first + len(values), error)
+        if isinstance(error, WorkerDied) and error.index is None:
+            error = twin_of(error)
+            error.index = first + len(values)
+        if self._recipient is not None:
+            self._recipient.deliver(first, values, error)
 
     def note_end(self, chunk: Chunk) -> None:
         self._ended.append(chunk)
@@ -129,29 +177,31 @@ class Mapping:
     def tend(self) -> None:
         while self._ended:
             self._settle(self._ended.popleft())
+        if self._recipient is None:
+            return
+        if self.stop_error is None and self._recipient.has_given_up():
+            self.stop(CancelledError())
         self._send_chunks()
-        has_all_input = self.source.is_complete or self._is_cut_off
-        is_over = has_all_input and not self.source.available and not self._returned
-        if (
-            not self._in_flight
-            and not self.is_finished
-            and (is_over or self.stop_error is not None)
-        ):
-            self._finish()
+        is_over = not (self.has_more_input or self.source.available or self._returned)
+        if not self._in_flight and (is_over or self.stop_error is not None):
+            self.finish(self.stop_error)
 
-    def _finish(self) -> None:
-        error, tally = self.stop_error, self.dispatcher.tally
+    def finish(self, error: BaseException | None) -> None:
+        tally, recipient = self.dispatcher.tally, self._recipient
         with self.dispatcher.lock:
             if isinstance(error, CancelledError):
                 tally.cancelled += self.waiting()
             elif error is not None:
                 tally.failed += self.waiting()
-            self.is_finished = True
-            self.dispatcher.jobs.pop(self, None)
-        recipient, self._returned = self._recipient, []
-        del self._recipient, self._function, self._pool
-        vars(self.source).pop("on_enough", None)  # It would be a cycle.
-        recipient.finish(self.source.taken, error)
+            self.stop_error, self._recipient, self._returned = error, None, []
+            self._pool = self._function = self._parcel = None
+            self.dispatcher.end_job(self)
+        self.source.discard()
+        try:
+            if recipient is not None:
+                recipient.finish(error)
+        except BaseException:  # A callback's SystemExit must not end the pool's thread.
+            log.exception("exception calling a pool's callback")
 
     def _settle(self, chunk: Chunk) -> None:
         if self._in_flight.pop(chunk.id, None) is None:
@@ -161,28 +211,19 @@ class Mapping:
             self._learn_from(chunk)
         elif self.stop_error is not None:
             return
-        elif chunk.verdict is not None or isinstance(chunk.error, WorkerDied):
-            started = max(chunk.read_journal(), (chunk.stopped_at or 0) + 1)
-            for index in range(chunk.received, started):
+        else:
+            failed_up_to = len(chunk.items)  # The worker could not load the function.
+            if chunk.verdict is not None or isinstance(chunk.error, WorkerDied):
+                failed_up_to = max(chunk.read_journal(), (chunk.stopped_at or 0) + 1)
+            for index in range(chunk.received, failed_up_to):
                 self.add_results(chunk.first + index, [], chunk.error)
-            chunk.received = max(chunk.received, started)
-        elif not chunk.was_cut:  # The worker could not load it. If it was cut, it goes again.
-            return self._split(
-                chunk.first + chunk.received, chunk.items[chunk.received :], chunk.error
-            )
+            chunk.received = max(chunk.received, failed_up_to)
         self._give_back(chunk, chunk.received)
 
     def _give_back(self, chunk: Chunk, start: int) -> None:
         if rest := chunk.items[start:]:
-            heapq.heappush(self._returned, (chunk.first + start, len(rest), rest))
+            heapq.heappush(self._returned, (chunk.first + start, rest))
             chunk.items = chunk.items[:start]
-
-    def _split(self, first: int, items: Sequence[Any], error: BaseException) -> None:
-        """Halve the chunk until the item that cannot travel is alone, so that only it fails."""
-        if len(items) > 1:
-            heapq.heappush(self._returned, (first, (len(items) + 1) // 2, items))
-        elif items:
-            self.add_results(first, [], error)
 
     def _learn_from(self, chunk: Chunk) -> None:
         if self._sizes_itself and chunk.received:
@@ -190,21 +231,23 @@ class Mapping:
             fitting = min(CHUNK_SECONDS / self._item_seconds, _CHUNK_BYTES / chunk.item_bytes)
             self._size = max(1, int(min(fitting, _GROWTH * self._size, MOST_CHUNK_ITEMS)))
 
-    def _next_items(self) -> tuple[int, Sequence[Any]]:
+    def _next_items(self) -> tuple[int, list[Any]]:
         size, source = self._size, self.source
         if self._sizes_itself:
-            left = source.available + sum(len(items) for _, _, items in self._returned)
+            left = source.available + sum(len(items) for _, items in self._returned)
             share = max(
                 left / (2 * self.dispatcher.workers), _LEAST_CHUNK_SECONDS / self._item_seconds
             )
             size = min(size, max(1, int(share)))
         if self._returned:
-            first, most, items = heapq.heappop(self._returned)
-            if len(items) > (size := min(size, most)):
-                heapq.heappush(self._returned, (first + size, most, items[size:]))
+            first, items = heapq.heappop(self._returned)
+            if len(items) > size:
+                heapq.heappush(self._returned, (first + size, items[size:]))
             return first, items[:size]
-        may_be_short = self._sizes_itself or source.is_complete or self._is_cut_off
-        return source.taken, source.take(size) if may_be_short or source.available >= size else ()
+        is_due = source.available >= self._least_chunk or not (
+            self.has_more_input and source.has_room
+        )
+        return source.taken, source.take(size) if is_due else []
 
     def _has_room(self) -> bool:
         chunks = len(self._in_flight) / self.dispatcher.workers
@@ -214,22 +257,12 @@ class Mapping:
         return not self._sizes_itself and is_light and chunks < _STATED_CHUNKS_PER_WORKER
 
     def _send_chunks(self) -> None:
-        while not self.is_finished and self.stop_error is None and self._has_room():
+        while self.stop_error is None and self._has_room():
             first, items = self._next_items()
             if not items:
                 return
-            try:
-                message = self._manager.packer.pack_call(
-                    self._function, (self._star, items), {}, unwrap=False
-                )
-                chunk = Chunk(self, first, items, message)
-            except Unanswered:
-                heapq.heappush(self._returned, (first, len(items), items))
-                self._manager.supervisor.ask_for_manifest()
-                return
-            except Exception as error:
-                self._split(first, items, error.args[0] if type(error) is Unpicklable else error)
-                continue
+            call = self._key, self._function_in_chunk, self._star, self.source.definitions, items
+            chunk = Chunk(self, first, items, pack(call))
             if self._sizes_itself and len(items) > 1:
                 # Its task_timeout begins when it is cut, and so applies to the one item left.
                 chunk.may_be_cut, chunk.reports_start = True, False
@@ -240,13 +273,11 @@ class Mapping:
                 self.stop(self.stop_error)
 
     def watch(self, now: float) -> float:
-        if not self._in_flight:  # A Ctrl-C may have cut a wake-up short.
-            self.tend()
-        if self.is_finished:
-            return math.inf
-        if not self.source.is_complete and not self._is_cut_off and self._recipient.watch(now):
+        if self._recipient is not None and self._recipient.wants_no_more_input():
             self._is_cut_off = True
-            self.wake()
+        self.tend()  # The iterator may have been dropped, or a Ctrl-C have cut a wake-up short.
+        if self._recipient is None:
+            return math.inf
         if not self._sizes_itself:
             return now + 5 * CUT_SECONDS
         uncut = [chunk for chunk in self._in_flight.values() if chunk.may_be_cut]

@@ -8,22 +8,18 @@ and no copy replaces it.
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import partial
 from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from . import definitions
 from .definitions import MAIN
 
 _ABSENT = object()
-# This is how far to look into one global for what the initializer has changed in place.
-_MOST_OBJECTS, _MOST_BYTES = 500, 1 << 16
+# These are a module, a name in it, and the module's file. The script's names are by content.
+Hint = tuple[str, str, str | None]
 
 
 class Unsent(NamedTuple):
@@ -88,7 +84,7 @@ with_copies: list[Namespace] = []
 script_definitions: dict[str, Any] = {}
 
 
-def _namespace(module: str) -> Namespace:
+def of(module: str) -> Namespace:
     module = MAIN[0] if module in MAIN else module
     if module not in _namespaces:
         _namespaces[module] = Namespace(module)
@@ -97,12 +93,12 @@ def _namespace(module: str) -> Namespace:
 
 def _track(name: str) -> ModuleType:
     _modules[name] = module = sys.modules.get(name) or import_module(name)
-    _namespace(name).attach(vars(module))
+    of(name).attach(vars(module))
     return module
 
 
 def for_copy(module: str) -> Namespace:
-    namespace = _namespace(module)
+    namespace = of(module)
     if module not in _modules and module in sys.modules:
         _track(module)
     if namespace not in with_copies:
@@ -123,63 +119,46 @@ def begin(inherited: dict[str, Any] | None) -> None:
     sets = [vars(main)]
     if inherited is None:
         sets += (each.__globals__ for each in definitions.of_script() if type(each) is FunctionType)
-    _namespace(MAIN[0]).attach([each for each in sets if each.get("__name__") in MAIN][-1])
+    of(MAIN[0]).attach([each for each in sets if each.get("__name__") in MAIN][-1])
 
 
-def find(module: str, name: str) -> Any:
-    """The function or class that Catalog.name_of has named."""
-    if module in MAIN:
-        if name not in script_definitions:
-            if (successor := definitions.closest(name, script_definitions)) is None:
-                raise AttributeError(
-                    f"this worker's run of the script did not define {name.split()[0]} as the "
-                    "first worker's did: has the file changed since the pool started?"
-                )
-            return script_definitions[successor]
-        return script_definitions[name]
-    found: Any = _modules.get(module) or _track(module)
-    for part in name.split("."):
-        found = getattr(found, part)
-    return found
-
-
-def _contents(value: Any) -> tuple[list[Any], list[int]]:
-    """The objects inside a value, and some numbers that change when they do."""
-    objects = [value]
-    numbers: list[int] = []
-    for obj in objects:
-        if not issubclass(type(obj), type | ModuleType | FunctionType):
-            inside = gc.get_referents(obj)
-            objects += inside[: _MOST_OBJECTS - len(objects)]
-            numbers += id(obj), len(inside)
-            if type(obj).__name__ in ("ndarray", "array", "bytearray"):
-                with suppress(TypeError, ValueError), memoryview(obj) as view:
-                    numbers.append(crc32(view.cast("B")[:_MOST_BYTES]))
-    return objects, numbers
-
-
-def initialize(
-    initializer: Callable[..., object], initargs: tuple[Any, ...]
-) -> list[tuple[str, str]]:
-    """Run the initializer, and return the globals that it has assigned or filled in place."""
+def track_all() -> None:
+    """From now on, notice what is assigned in any module but the standard ones."""
     for name, module in list(sys.modules.items()):
         is_standard = name.partition(".")[0] in sys.stdlib_module_names
         if type(module) is ModuleType and name not in _modules and not is_standard:
             _track(name)
-    function = initializer.func if isinstance(initializer, partial) else initializer
-    home = _namespace(getattr(function, "__module__", None) or MAIN[0])
-    likely = {_namespace(MAIN[0]), home, *with_copies}
-    before = [
-        (namespace, values, name, value, _contents(value))
-        for namespace in likely
-        for values in (namespace.imported, namespace.copied)
-        for name, value in list(values.items())
-        if not name.startswith("__")
-    ]
-    initializer(*initargs)
-    for namespace, values, name, value, (_, numbers) in before:
-        if values.get(name) is value and _contents(value)[1] != numbers:
-            namespace.keep(name, value)
-    for namespace in with_copies:
-        namespace.share_assignments()
-    return [(each.copied["__name__"], name) for each in likely for name in each.assigned_names()]
+
+
+def find(module: str, name: str) -> Any:
+    """The function or class that Catalog.name_of has named."""
+    if module in MAIN and name in script_definitions:
+        return script_definitions[name]
+    path, _, layer = name.partition("#")
+    found: Any = _modules.get(module) or _track(module)
+    for part in path.split("."):
+        found = getattr(found, part)
+    return definitions.layers_at(path)[int(layer)] if layer else found
+
+
+def find_own(hint: Hint | None) -> Any:
+    """What this worker has in place of a copy, or None."""
+    if hint is None:
+        return None
+    module, name, file = hint
+    if module in MAIN:
+        return script_definitions.get(name)
+    home = sys.modules.get(module)
+    if getattr(home, "__file__", None) != file:
+        return None
+    return definitions.look_up(home, name) if name else home
+
+
+# While a map's function is loaded, this gathers the steps that give it the sender's values.
+recording: list[Callable[[], object]] | None = None
+
+
+def apply(step: Callable[[], object]) -> None:
+    step()
+    if recording is not None:
+        recording.append(step)

@@ -2,65 +2,32 @@
 
 from __future__ import annotations
 
-import dis
-import marshal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, ClassVar, NamedTuple
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, ClassVar
 
 import cloudpickle
 
-from .._codec.packer import Message, Packer, packing_with, remember
+from .._codec.packer import Message, Packer, Rules, remember
 from .._os.cloudpickle_internals import (
     BY_VALUE_MODULES,
     REDUCERS,
     reduce_class,
     reduce_class_by_value,
 )
+from .._os.native import core
 from . import copies, namespaces
 from .definitions import MAIN, CachedFunction, look_up
+from .namespaces import Hint
+from .source import examine
 
 _WITH_STATE_SETTER = 6  # This is the length of such a reduction.
-_MOST_REMEMBERED = 1024
 _ATTRIBUTES = "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"
 _MODULE_GLOBALS = "__package__", "__path__", "__file__"
 _IMPORT_MACHINERY = "__builtins__", "__spec__", "__loader__"
-
-
-class _Code(NamedTuple):
-    code: CodeType
-    marshalled: bytes
-    # The globals that it reads. It needs no value for one that it only assigns.
-    reads: tuple[str, ...]
-    uses: tuple[str, ...]
-    names: frozenset[str]
-
-
-_codes: dict[int, _Code] = {}
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
-
-
-def _examine(code: CodeType) -> _Code:
-    if (known := _codes.get(id(code))) is None:
-        named = [each for each in _instructions(code) if each.opcode in dis.hasname]
-        steps = [each for each in named if "GLOBAL" in each.opname or each.opname == "LOAD_NAME"]
-        reads = tuple({each.argval for each in steps if each.opname != "STORE_GLOBAL"})
-        if any(each.opname == "IMPORT_NAME" for each in named):
-            reads += ("__package__",)  # The import may be relative.
-        uses, names = tuple({each.argval for each in steps}), frozenset(e.argval for e in named)
-        if len(_codes) >= _MOST_REMEMBERED:
-            _codes.clear()
-        known = _codes[id(code)] = _Code(code, marshal.dumps(code), reads, uses, names)
-    return known
 
 
 def _submodules(values: list[Any], names: frozenset[str]) -> list[str]:
@@ -70,6 +37,11 @@ def _submodules(values: list[Any], names: frozenset[str]) -> list[str]:
     for package in found:
         found += (full for name in names if (full := f"{package}.{name}") in sys.modules)
     return found[packages:]
+
+
+def _unless_own(hint: Hint | None, make: Any, args: Any, state: Any, fill: Any) -> tuple[Any, ...]:
+    filling = partial(copies.fill_unless_own, hint, fill)
+    return copies.own_or_made, (hint, make, *args), state, None, None, filling
 
 
 class Receiver:
@@ -85,9 +57,12 @@ class Receiver:
     def has_module(self, name: str) -> bool:
         return True
 
-    def possible_name(self, function: FunctionType) -> str | None:
-        """A name to send along with a copy, where `name_of` cannot answer yet."""
+    def hint_for(self, obj: Any) -> Hint | None:
+        """How the receiver finds its own, if it has one after all, in place of a copy."""
         return None
+
+    def can_copy(self, cls: type) -> bool:
+        return True
 
     def sendable(self, module: str, values: dict[str, Any]) -> dict[str, Any]:
         """What to send of a copy's globals."""
@@ -119,7 +94,8 @@ class _Packer(Packer):
             return copies.make_cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is ModuleType and not self.receiver.has_module(obj.__name__):
             values = {name: v for name, v in vars(obj).items() if name not in _IMPORT_MACHINERY}
-            return ModuleType, (obj.__name__,), values, None, None, copies.fill_module
+            hint = (obj.__name__, "", values["__file__"]) if values.get("__file__") else None
+            return _unless_own(hint, ModuleType, (obj.__name__,), values, copies.fill_module)
         reduced = super().reduce(obj)
         return REDUCERS[kind](obj) if reduced is NotImplemented and kind in REDUCERS else reduced
 
@@ -146,6 +122,8 @@ class _Packer(Packer):
     def _reduce_class(self, cls: type) -> Any:
         if (name := self._name_of(cls)) is not None:
             return self._by_name(cls, name)
+        if (hint := self.receiver.hint_for(cls)) is not None and not self.receiver.can_copy(cls):
+            return namespaces.find, hint[:2]
         reduced = reduce_class(cls)
         if reduced is NotImplemented:
             reduced = reduce_class_by_value(cls)
@@ -153,15 +131,15 @@ class _Packer(Packer):
             return reduced
         if cls not in copies.received_classes:
             copies.sent_classes.add(cls)
-        return *reduced[:-1], partial(copies.fill_class, reduced[-1])
+        make, args, state, *_, fill = reduced
+        return _unless_own(hint, make, args, state, partial(copies.fill_class, fill))
 
     def _reduce_function(self, function: FunctionType) -> Any:
         if function in _REBUILDERS:
             return NotImplemented
-        possible_name = self.receiver.possible_name(function)
-        if possible_name is None and (name := self._name_of(function)) is not None:
+        if (name := self._name_of(function)) is not None:
             return self._by_name(function, name)
-        code, home = _examine(function.__code__), self._home_of(function.__globals__)
+        code, home = examine(function.__code__), self._home_of(function.__globals__)
         values, cells = global_values(function), {}
         if isinstance(home, str):
             values = self.receiver.sendable(MAIN[0] if home in MAIN else home, values)
@@ -171,10 +149,10 @@ class _Packer(Packer):
         submodules = _submodules([*values.values(), *cells.values()], code.names)
         submodules = [*filter(self.receiver.has_module, submodules)]
         attributes = {name: getattr(function, name) for name in _ATTRIBUTES} | vars(function)
-        with suppress(NameError):  # Python 3.14 evaluates them only now.
+        with suppress(NameError, TypeError, AttributeError):  # Python 3.14 evaluates them only now.
             attributes["__annotations__"] = function.__annotations__
-        making = code.marshalled, home, possible_name
-        state = home, possible_name, code.reads, code.uses, values, cells, submodules, attributes
+        making = code.marshalled, home, (hint := self.receiver.hint_for(function))
+        state = home, hint, code.reads, code.uses, values, cells, submodules, attributes
         return copies.make_function, making, state, None, None, copies.fill_function
 
     def _home_of(self, scope: dict[str, Any]) -> str | dict[str, Any]:
@@ -192,16 +170,21 @@ _REBUILDERS: set[object] = {copies.make_function, copies.fill_function, namespac
 
 def global_values(function: FunctionType) -> dict[str, Any]:
     scope = function.__globals__
-    return {name: scope[name] for name in _examine(function.__code__).reads if name in scope}
+    return {name: scope[name] for name in examine(function.__code__).reads if name in scope}
+
+
+def rules_for(receiver: Receiver) -> Callable[[], Rules]:
+    """The function gives them as they are now."""
+    packer: type[_Packer] = type("Packer", (_Packer,), {"receiver": receiver})
+
+    def rules() -> Rules:
+        if BY_VALUE_MODULES:  # One of them may have been registered since the last message.
+            packer.rules.by_name.clear()
+        return packer.rules
+
+    return rules
 
 
 def packing_for(receiver: Receiver) -> Callable[[object], Message]:
-    packer: type[_Packer] = type("Packer", (_Packer,), {"receiver": receiver})
-    pack, by_name = packing_with(packer), packer.rules.by_name
-
-    def pack_as_registered(obj: object) -> Message:
-        if BY_VALUE_MODULES:  # One of them may have been registered since the last message.
-            by_name.clear()
-        return pack(obj)
-
-    return pack_as_registered
+    rules = rules_for(receiver)
+    return lambda obj: core.pack(rules(), obj)

@@ -15,7 +15,6 @@ from .._memory import paths, reclaim, sweep
 from .._os import access, folder, launch
 from .._os import worker as system
 from . import worker
-from .calls import CallPacker
 from .catalog import Catalog
 from .protocol import Channels, Link, flatten
 from .spec import Setup, WorkerSpec
@@ -32,9 +31,10 @@ class Origins(NamedTuple):
     spec: WorkerSpec
     snapshot: launch.Snapshot
     catalog: Catalog
-    packer: CallPacker
     channels: Channels
     lifeline: system.Lifeline
+    setup: Setup | None
+    thread_variables: dict[str, str]
 
 
 def _discard(process: BaseProcess) -> None:
@@ -47,9 +47,12 @@ class WorkerProcess:
     def __init__(self, index: int, origins: Origins, ring_bytes: int) -> None:
         self.index, self._origins = index, origins
         spec, rings = origins.spec, [Ring(capacity_bytes=ring_bytes) for _ in range(2)]
+        inherits = spec.method in ("fork", "forkserver")
         self.link = Link(
-            origins.channels, index, rings[0], rings[1], spec.max_tasks, spec.unpicklable_result
-        )
+            origins.channels, index, rings[0], rings[1], spec.max_tasks, spec.max_memory,
+            origins.thread_variables if inherits else {}, spec.unpicklable_result,
+        )  # fmt: skip
+        self.memory_limit = self.link.memory_limit()
         self.process: BaseProcess | None = None
         self.pid = 0
         self.status: int | None = None
@@ -57,42 +60,41 @@ class WorkerProcess:
 
     def _forget_process(self) -> None:
         self.token = 0
-        self._setup: Setup | None = None
+        self._setup: Parcel | None = None
         self.ready = self.retired = self.killed = self._is_orphan = False
         self.leaving_since = self.kill_at = math.inf
         self._outgoing: Outgoing | None = None
         self.incoming: Incoming | None = None
 
     def start(self) -> None:
-        spec, snapshot, catalog, packer, _, lifeline = self._origins
+        spec, snapshot, catalog, _, lifeline, setup, _ = self._origins
         link = self.link
         if self.pid:
             empty_out(link.inbox)
             empty_out(link.outbox)
-        setup = None if spec.initializer is None else Setup(spec, packer)
         ties = lifeline.new_ties()
         # The link is packed without pins, which a worker that dies early would leave behind.
         args = ties, snapshot.environment, flatten(pack(link)), setup, catalog.inherited
-        name, describe = f"atomics-worker-{self.index}", catalog.manifest is None
-        process = spec.make_process(spec.context, worker.main, (*args, describe), name)
+        process = spec.make_process(spec.context, worker.main, args, f"atomics-worker-{self.index}")
         with ExitStack() as undo:
             self._sender = undo.enter_context(link.inbox.producer())
             self._receiver = undo.enter_context(link.outbox.consumer())
             undo.callback(_discard, process)
             launch.start(process, spec.method, ties, snapshot)
             self.pid, self._mark = process.pid or 0, ties.mark
-            self._setup = None if spec.method == "fork" else setup
+            self._setup = None if setup is None else setup.parcel
             self.process = process
             undo.pop_all()
 
-    def send_setup(self) -> None:
-        if self._setup is not None:
-            parcel = self._setup.parcel()
-            self.answer(b"%d" % parcel.size)
-            self.send(parcel)
+    def greet(self, token: int) -> None:
+        self.token, setup, self._setup = token, self._setup, None
+        if setup is not None:
+            self.hand_over(setup)
 
-    def note_ready(self) -> None:
-        self.ready, self._setup = True, None
+    def hand_over(self, parcel: Parcel) -> None:
+        """The worker waits for this, and does not know its size."""
+        self.answer(b"%d" % parcel.size)
+        self.send(parcel)
 
     def answer(self, message: bytes) -> None:
         """The worker waits for this, and has read everything before it."""

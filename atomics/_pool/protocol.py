@@ -11,6 +11,7 @@ from .._codec.message import Delivery, Message, Parcel, as_parcel
 from .._memory.shared_folder import SharedFolder
 from .._os.native import core
 from .board import Board, WorkerWords
+from .memory import MemoryLimit
 
 QUEUE_BYTES = 192 << 10
 # Larger messages go through the rings, so that the queues always hold a good many.
@@ -42,21 +43,23 @@ Offer = tuple[int, int, int, bool, Payload]
     ITEM,  # the next item of a stream, or result of a chunk
     FAILED,  # the task's Failure
     ITEM_FAILED,  # the Failure of a chunk's next item
-    HELLO,  # the worker's token, and its Manifest if that was asked for
-    CANNOT_START,  # the Failure of the main script or the initializer
+    HELLO,  # the worker's token
+    CANNOT_START,  # the Failure of the script or the initializer. The task is 1 if it will stay.
     # The detail of these is:
     SMALL_ITEM,  # the pickle of a stream's next item, which is handed over with those around it
     RECORDS,  # the journal of a chunk
     STARTED,  # the time
     FLAGGED,  # the task's AbortFlag
     WANTS,  # None. The task is large, so send it.
+    WANTS_FUNCTION,  # None. Hand over the function of this chunk's map.
+    WANTS_JOBS,  # None. Send the pickle of the ids of the maps that have not ended.
     ASKS,  # None. Send the offer of an addressed task that is no later than this one, or b"".
     MOVED,  # None. A ring has room or data.
     DENIED,  # a segment's id and a uid. The worker has dropped root, so let it in, and answer.
     READY,  # the globals that the initializer has assigned
     RETIRING,  # None
     POKE,  # None. It comes from the parent's other threads.
-) = range(17)
+) = range(19)
 
 # In ASKS, this stands for any task, provided that no offer waits.
 WHEN_IDLE = 1 << 62
@@ -81,8 +84,15 @@ class Link(NamedTuple):
     inbox: Ring
     outbox: Ring
     max_tasks: int | None
+    max_memory: int | None
+    # These are in its environment, but libraries that it has inherited have not seen them.
+    thread_variables: dict[str, str]
     # With this, a result is pickled without cloudpickle, and this gives the error if that fails.
     unpicklable_result: Callable[[Exception, object], Exception] | None
+
+    def memory_limit(self) -> MemoryLimit | None:
+        limit = self.max_memory
+        return None if limit is None else MemoryLimit(self.channels.board, self.worker, limit)
 
     def pin_folder(self) -> SharedFolder:
         """This keeps the shared objects in its results. The parent holds those in tasks."""

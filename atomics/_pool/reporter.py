@@ -5,17 +5,39 @@ from __future__ import annotations
 import errno
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
 
-from .._codec.message import Message, pack
+from .._codec.message import Message, SharingPacker, pack, packing_with
 from .._errors import summarize
 from .._os.files import geteuid
-from . import protocol
+from . import copies, protocol
 from .failure import Failure
 from .protocol import INLINE_BYTES, Link, enclose, flatten
 from .transfer import Incoming, Outgoing
+
+# Without a little memory Python cannot even handle a MemoryError. These pages are never touched.
+_RESERVE_BYTES = 4 << 20
+
+
+class _Probe(SharingPacker):
+    """As `pickle`, but it passes over the classes that have come as copies."""
+
+    @classmethod
+    def handling(cls, kind: type) -> Any:
+        return issubclass(kind, type) or super().handling(kind)
+
+    def reduce(self, obj: Any) -> Any:
+        is_copy = isinstance(obj, type) and obj in copies.received_classes
+        return (int, ()) if is_copy else super().reduce(obj)
+
+
+def _needs_only_copied_classes(value: object) -> bool:
+    with suppress(Exception):
+        return bool(copies.received_classes and packing_with(_Probe)(value))
+    return False
 
 
 @cache
@@ -37,6 +59,12 @@ class Reporter:
         self._pin_folder = link.pin_folder()
         self.put = link.channels.reports.put
         self.inbox, self._outbox = link.inbox.consumer(), link.outbox.producer()
+        self.reserve: bytes | None = bytes(_RESERVE_BYTES)
+
+    def renew_reserve(self) -> bool:
+        with suppress(MemoryError):
+            self.reserve = self.reserve or bytes(_RESERVE_BYTES)
+        return self.reserve is not None
 
     def report(self, kind: int, task: int = 0, detail: object = None) -> None:
         self.put((kind, self.worker, task, detail))
@@ -50,11 +78,13 @@ class Reporter:
 
     def pack_after(self, value: object, error: Exception) -> Message:
         """Pack a value that `pickle` refuses, such as a lambda."""
-        if self._link.unpicklable_result is not None:
+        if self._link.unpicklable_result is not None and not _needs_only_copied_classes(value):
             raise self._link.unpicklable_result(error, value) from None
         return _pack_with_copies()(value)
 
     def pack_failure(self, error: BaseException) -> Message:
+        if isinstance(error, MemoryError):
+            self.reserve = None
         try:
             message = self.pack(error)
         except BaseException as why:
@@ -87,6 +117,9 @@ class Reporter:
                 f"this worker runs as uid {geteuid()}, and the pool could not add that user to a "
                 f"shared object's access control list ({problem}): pass the object in initargs",
             )
+
+    def receive_handed_over(self) -> bytearray:
+        return self.receive(int(self.inbox.get())).content()
 
     def receive(self, size: int) -> Incoming:
         incoming = Incoming(size)

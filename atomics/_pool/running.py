@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
@@ -12,7 +13,7 @@ from .._codec.message import Message, SharingPacker, pack
 from .._os.native import core
 from .._wait.drivers import run
 from .._wait.gates import until
-from . import protocol
+from . import arguments, namespaces, protocol
 from .board import RUNNING, Board, WorkerWords
 from .protocol import SMALL_ITEM, STREAM_UNIT_BYTES, STREAM_WINDOW
 from .reporter import Reporter
@@ -76,10 +77,44 @@ def _output_by_line() -> Iterator[None]:
             output.reconfigure(line_buffering=False)
 
 
+class MapFunctions(dict[int, tuple[Any, list[Callable[[], object]]]]):
+    """The function of each map that is under way, with the steps that restore its globals."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+
+    def find(self, key: int | None, packed: Any, task: int) -> Any:
+        """`packed` is its name or its message, or None if the parent has to be asked for that."""
+        if type(packed) is tuple:
+            return namespaces.find(*packed)
+        if key is not None and key in self:
+            function, steps = self[key]
+            for step in steps:  # Other copies may have brought other values meanwhile.
+                step()
+            return function
+        if packed is None:
+            self._reporter.report(protocol.WANTS_FUNCTION, task)
+            packed = self._reporter.receive_handed_over()
+        try:
+            namespaces.recording = steps = []
+            function = arguments.load(packed)
+        finally:
+            namespaces.recording = None
+        if key is not None:
+            self[key] = function, steps
+        return function
+
+    def drop_ended(self) -> None:
+        self._reporter.report(protocol.WANTS_JOBS)
+        for key in self.keys() - pickle.loads(self._reporter.inbox.get()):
+            del self[key]
+
+
 def run_chunk(
     function: Any,
     star: bool,
-    items: Sequence[Any],
+    definitions: list[Any],
+    items: list[Any],
     task: int,
     words: WorkerWords,
     reporter: Reporter,
@@ -96,11 +131,13 @@ def run_chunk(
         reporter.send(kind, task, message)
 
     began, remaining, journal, is_first = monotonic(), iter(items), words.journal(), True
-    packing = SharingPacker.rules, reporter.pack_after
+    loading, packing = (definitions, arguments.load), (SharingPacker.rules, reporter.pack_after)
     with _output_by_line():
         while True:
             try:
-                core.run_items(function, remaining, star, journal, is_first, *packing, send_alone)
+                core.run_items(
+                    function, remaining, star, journal, is_first, *loading, *packing, send_alone
+                )
                 break
             except BaseException as error:
                 send_alone(reporter.pack_failure(error), protocol.ITEM_FAILED)

@@ -7,10 +7,10 @@ from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
-from .._codec.message import Parcel, as_parcel
+from .._codec.message import Parcel
 from .._os.launch import Descriptors, spawning_by
 from .calls import CallPacker, Unpicklable, pack_assuming_names
-from .catalog import Unanswered
+from .shipping import for_all_workers
 
 
 class WorkerSpec(NamedTuple):
@@ -18,6 +18,9 @@ class WorkerSpec(NamedTuple):
     initializer: Callable[..., object] | None
     initargs: tuple[Any, ...]
     max_tasks: int | None
+    max_memory: int | None
+    task_timeout: float | None
+    threads: Callable[[], dict[str, str]]  # This gives the variables that limit them.
     make_process: Callable[[BaseContext, Callable[..., None], tuple[Any, ...], str], BaseProcess]
     unpicklable_result: Callable[[Exception, object], Exception] | None
     copies_inherited: bool
@@ -25,6 +28,11 @@ class WorkerSpec(NamedTuple):
     @property
     def method(self) -> str:
         return str(self.context.get_start_method())
+
+    @property
+    def limits_each_task(self) -> bool:
+        """Then each item of a map has to be a task of its own."""
+        return self.max_tasks is not None or self.max_memory is not None
 
     def check_picklable(self) -> None:
         """Raise now if the initializer or its arguments could not reach a worker."""
@@ -44,7 +52,7 @@ class WorkerSpec(NamedTuple):
 
 
 class Setup:
-    """The initializer and its arguments, for one worker.
+    """The initializer and its arguments.
 
     They are pickled while the process starts, the only time that multiprocessing hands over its own
     locks and queues. But they go through the worker's inbox, since a large first message blocks.
@@ -52,28 +60,24 @@ class Setup:
 
     def __init__(self, spec: WorkerSpec, packer: CallPacker) -> None:
         self._call, self._packer = (spec.initializer, spec.initargs), packer
-        self._parcel: Parcel | None = None
+        self.parcel: Parcel | None = None
+        self._descriptors: Descriptors | None = None
 
     def __iter__(self) -> Any:
         """A forked worker has this very object."""
         return iter(self._call)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._descriptors = Descriptors.of_starting_child()
+        """Every worker gets the same message, unless that can be loaded only once."""
+        if self._descriptors is not None:
+            self._descriptors.give_again()
+            return bool, (True,)
         try:
-            self.parcel()
-        except Unanswered:  # For now, it is enough to hand over the descriptors.
-            with spawning_by(self._descriptors):
-                pack_assuming_names(self._call)
-        self._descriptors.child_has_started()
+            with spawning_by(descriptors := Descriptors.of_starting_child()):
+                message = self._packer.pack(self._call)
+        except Unpicklable as unpicklable:
+            raise unpicklable.args[0] from None
+        self.parcel = for_all_workers(message)
+        if descriptors.given or not getattr(message, "loads_once", False):
+            self._descriptors = descriptors
         return bool, (True,)
-
-    def parcel(self) -> Parcel:
-        if self._parcel is None:
-            try:
-                with spawning_by(self._descriptors):
-                    self._parcel = as_parcel(self._packer.pack(self._call))
-            except Unpicklable as unpicklable:
-                raise unpicklable.args[0] from None
-            self._parcel.freeze()
-        return self._parcel

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
@@ -33,9 +33,9 @@ class StreamTask(Task):
     mode = STREAM
     reader: Callable[[], object]
 
-    def __init__(self, manager: Manager, message: Message, timeout: float | None) -> None:
+    def __init__(self, manager: Manager, message: Message) -> None:
         self._dispatcher, self._stopper = manager.dispatcher, manager.stopper
-        super().__init__(next(self._dispatcher.ids), self, message, timeout)
+        super().__init__(next(self._dispatcher.ids), self, message, manager.spec.task_timeout)
         self.items: deque[Any] = deque()
         # For each large item that waits, this has the count up to it, and what more it weighs.
         self._large: deque[tuple[int, int]] = deque()
@@ -134,8 +134,10 @@ class StreamTask(Task):
     def waiting(self) -> int:
         return 0
 
-    def finish_input(self) -> None:
-        pass
+    finish = set_exception
+
+    def finishing_input(self) -> Iterator[Callable[[], object]]:
+        return iter(())
 
     def watch(self, now: float) -> float:
         if self._dispatcher.refusal is not None:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable
-from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from time import monotonic
 
-from .._errors import WorkerDied
 from .._os.worker import handled_signals
-from .definitions import Manifest
+from . import memory
 from .dispatch import Dispatcher
+from .errors import CannotStart, WorkerDied, twin_of
 from .failure import Failure
 from .process import Origins, WorkerProcess
 from .transfer import ring_bytes
@@ -26,23 +24,12 @@ RETRY_SECONDS = 5.0
 _FAILED_EXIT_SECONDS = 5.0  # A worker that could not start has this long to clean up.
 
 
-class CannotStart(WorkerDied, BrokenProcessPool):
-    """Workers have failed to start, again and again."""
-
-
-def twin_of(error: BaseException) -> BaseException:
-    """Each future gets an exception of its own, which will gain a traceback of its own."""
-    twin = copy.copy(error)
-    twin.__cause__ = error.__cause__
-    return twin
-
-
 class _Attempts:
     """How starting one worker has gone lately."""
 
     failures = 0
     next_at = 0.0
-    only_for_work = False
+    only_for_work = is_hopeless = False
     failure: Failure | None = None
 
 
@@ -56,8 +43,6 @@ class Supervisor:
         self.restarts = 0
         self.dismissed = False
         self.exit_seconds = math.inf  # Once work is aborted, workers have only this long to go.
-        self._manifest_is_wanted = False
-        self._last_error: CannotStart | None = None
 
     def start(self) -> None:
         self._origins.lifeline.hold()
@@ -74,39 +59,16 @@ class Supervisor:
     def any_remain(self) -> bool:
         return any(worker.process is not None for worker in self.workers)
 
-    def ask_for_manifest(self) -> Callable[[], bool]:
-        """Return a test of whether it has come, which raises CannotStart if it will not."""
-        self._manifest_is_wanted, earlier = True, self._last_error
-
-        def has_come() -> bool:
-            self._dispatcher.require_open()
-            if self._last_error is not earlier and self._last_error is not None:
-                raise twin_of(self._last_error)
-            return self._origins.catalog.manifest is not None
-
-        return has_come
-
-    def greet(self, worker: WorkerProcess, token: int, manifest: list[list[str]] | None) -> None:
-        worker.token, catalog = token, self._origins.catalog
-        if manifest is not None and catalog.manifest is None:
-            catalog.manifest, self._manifest_is_wanted = Manifest(*map(frozenset, manifest)), False
-            self._dispatcher.lock.notify_all()
-            self._dispatcher.jobs_to_tend.update(self._dispatcher.jobs.copy())
-        try:
-            worker.send_setup()
-        except Exception as error:
-            self.note_failure(worker, Failure.of(error))
-            worker.kill()
-
     def note_ready(self, worker: WorkerProcess, assigned: list[tuple[str, str]]) -> None:
         self._assigned[worker.index] = set(assigned)
         if len(self._assigned) == len(self.workers):
             self._origins.catalog.assigned = set.intersection(*self._assigned.values())
-        worker.note_ready()
+        worker.ready = True
         self._attempts[worker.index] = _Attempts()
 
-    def note_failure(self, worker: WorkerProcess, failure: Failure) -> None:
-        self._attempts[worker.index].failure = failure
+    def note_failure(self, worker: WorkerProcess, failure: Failure, is_lasting: bool) -> None:
+        attempts = self._attempts[worker.index]
+        attempts.failure, attempts.is_hopeless = failure, is_lasting
         worker.leaving_since = monotonic()
         worker.kill_at = worker.leaving_since + _FAILED_EXIT_SECONDS
 
@@ -131,6 +93,9 @@ class Supervisor:
                 self._reap(worker)
             if worker.process is None:
                 continue
+            if worker.memory_limit is not None:
+                worker.memory_limit.enforce(worker.pid)
+                pause = min(pause, memory.WATCH_SECONDS)
             now = monotonic()
             if now >= min(worker.kill_at, worker.leaving_since + self.exit_seconds):
                 self.kill(worker)
@@ -147,9 +112,10 @@ class Supervisor:
         expected, was_ready = worker.retired or self.dismissed, worker.ready
         worker.reap()
         self._dispatcher.words[worker.index].stop_stopwatch()
+        why = "" if worker.memory_limit is None else worker.memory_limit.reason_for_death()
         if expected:
             return
-        died = WorkerDied(worker.pid, worker.status, "while running this task")
+        died = WorkerDied(worker.pid, worker.status, f"while running this task{why}")
         self._dispatcher.recover(worker.index, died)
         if not was_ready:
             self._note_failed_start(worker)
@@ -161,7 +127,7 @@ class Supervisor:
         for worker, attempts in zip(self.workers, self._attempts, strict=True):
             if worker.process is not None or dispatcher.finished:
                 continue
-            if attempts.only_for_work and not (dispatcher.tasks or self._manifest_is_wanted):
+            if attempts.only_for_work and not dispatcher.tasks:
                 continue
             if monotonic() >= attempts.next_at:
                 try:
@@ -176,20 +142,18 @@ class Supervisor:
 
     def _note_failed_start(self, worker: WorkerProcess) -> None:
         attempts = self._attempts[worker.index]
-        attempts.failures += 1
+        attempts.failures = START_ATTEMPTS if attempts.is_hopeless else attempts.failures + 1
         if attempts.failures < START_ATTEMPTS:
             attempts.next_at = monotonic() + FIRST_BACKOFF_SECONDS * 2 ** (attempts.failures - 1)
             return
         attempts.next_at, attempts.only_for_work = monotonic() + RETRY_SECONDS, True
         if any(each.failures < START_ATTEMPTS for each in self._attempts):
-            error = self._cannot_start(worker, f"it has failed {START_ATTEMPTS} times")
+            error = self._cannot_start(worker, "it has been given up")
             return self._dispatcher.fail_waiting(partial(twin_of, error), worker.index)
-        error = self._cannot_start(worker, f"every worker has failed {START_ATTEMPTS} times")
+        error = self._cannot_start(worker, "every worker has been given up")
         for each in self._attempts:  # The next task gives each one more try.
             each.failures, each.next_at = START_ATTEMPTS - 1, 0
-        self._manifest_is_wanted, self._last_error = False, error
         self._dispatcher.fail_waiting(partial(twin_of, error))
-        self._dispatcher.lock.notify_all()
 
     def _cannot_start(self, worker: WorkerProcess, how_often: str) -> CannotStart:
         failure = self._attempts[worker.index].failure

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from .._codec.message import Message, Parcel
@@ -21,6 +22,8 @@ class Sink(Protocol):
 class Job(Protocol):
     """A map or a stream, which keeps the pool open and is looked after by the pool's thread."""
 
+    id: int
+
     def tend(self) -> None:
         """Called soon after Dispatcher.wake."""
 
@@ -30,8 +33,11 @@ class Job(Protocol):
     def stop(self, error: BaseException) -> None:
         """Called in any thread, when its work is cancelled or cannot be done."""
 
-    def finish_input(self) -> None:
-        """Called by a thread that shuts the pool down and is about to wait for it."""
+    def finish(self, error: BaseException) -> None:
+        """Called when the pool's thread has failed, and will not call again."""
+
+    def finishing_input(self) -> Iterator[Callable[[], object]]:
+        """Whoever shuts the pool down waits, on the dispatcher's lock, for what this yields."""
 
     def waiting(self) -> int:
         """How many items it has that have not ended, beyond its tasks that are counted."""
@@ -68,6 +74,9 @@ class Task:
         raise NotImplementedError
 
     def add_records(self, first: int, records: bytes) -> None:
+        raise NotImplementedError
+
+    def function(self) -> Parcel:
         raise NotImplementedError
 
     def interrupt(self) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from .._codec.message import pack
 from .._errors import Closed
 from .._naming import public
-from .._os import greenlets, launch
+from .._os import greenlets, launch, program, usage
 from .._os.folder import own_token
 from .._os.native import core, lib
 from .._os.worker import Ties, exit_at_once, tie_to_parent
@@ -24,6 +24,7 @@ from .board import (
     ABORTING,
     CLAIMED,
     FINISHED,
+    MAPS_ENDED,
     RUNNING,
     TASK_SHIFT,
     WORKER_SHIFT,
@@ -31,7 +32,7 @@ from .board import (
 )
 from .protocol import CALL, CHUNK, NUDGE, RESULT, WHEN_IDLE, Link, Offer
 from .reporter import Reporter, import_while_possible
-from .running import run_chunk, run_stream
+from .running import MapFunctions, run_chunk, run_stream
 from .transfer import Incoming
 
 # A worker that passes a nudge on leaves the others this long to take it. Busy ones never will.
@@ -64,7 +65,7 @@ def _reseed_numpy() -> None:
 
 
 class _Worker:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, inherited_bytes: int) -> None:
         self._link, self.index = link, link.worker
         self._board = link.channels.board
         self._words = WorkerWords(self._board, self.index)
@@ -73,8 +74,11 @@ class _Worker:
         self._running: tuple[int, int] | None = None  # These are the task and its slot.
         self._flag: tuple[int, AbortFlag] | None = None
         self._flag_lock = threading.Lock()
+        self._functions, self._maps_ended = MapFunctions(self._reporter), 0
+        self._memory_limit, self._inherited_bytes = link.memory_limit(), inherited_bytes
+        self._tasks_left = link.max_tasks or sys.maxsize
 
-    def start(self, setup: Any, inherited: dict[str, Any] | None, describe: bool) -> bool:
+    def start(self, setup: Any, inherited: dict[str, Any] | None) -> bool:
         """`setup` is the initializer and its arguments, or True if they come through the inbox."""
         reporter = self._reporter
         try:
@@ -82,19 +86,26 @@ class _Worker:
                 raise launch.import_error
             namespaces.begin(inherited)
             _reseed_numpy()
-            manifest = ([*namespaces.script_definitions], [*sys.modules]) if describe else None
-            reporter.send(protocol.HELLO, 0, pack((own_token(), manifest)))
-            if setup is True:
-                setup = arguments.load(reporter.receive(int(reporter.inbox.get())).content())
-            if setup is not None and lib.at_os_was_root():
-                import_while_possible()
-            assigned = [] if setup is None else namespaces.initialize(*setup)
+            if self._link.thread_variables:
+                usage.limit_loaded_libraries(self._link.thread_variables)
+            reporter.send(protocol.HELLO, 0, pack(own_token()))
+            assigned = [] if setup is None else self._initialize(setup)
         except BaseException as error:
-            reporter.send(protocol.CANNOT_START, 0, reporter.pack_failure(error))
+            is_lasting = isinstance(error, launch.MissingMainGuard)
+            reporter.send(protocol.CANNOT_START, is_lasting, reporter.pack_failure(error))
             return False
         self._tidy()
         reporter.report(protocol.READY, 0, assigned[:_MOST_ASSIGNED])
         return True
+
+    def _initialize(self, setup: Any) -> list[tuple[str, str]]:
+        from . import initializer  # It is slow to import.
+
+        if setup is True:
+            setup = arguments.load(self._reporter.receive_handed_over())
+        if lib.at_os_was_root():
+            import_while_possible()
+        return initializer.run(*setup)
 
     def serve(self) -> None:
         offers, load, addressed = (
@@ -103,20 +114,27 @@ class _Worker:
             self._words.addressed,
         )
         offers._extra_spin_ns = protocol.EXTRA_SPIN_NS
-        tasks_left = self._link.max_tasks or sys.maxsize
-        while tasks_left:
+        while self._tasks_left > 0:
             if load(addressed) and not offers.qsize():
                 self._run_addressed(WHEN_IDLE)
+                if self._tasks_left <= 0:
+                    break
             try:
                 offer = offers.get(True, _IDLE_SECONDS)
             except queue.Empty:
-                continue
+                offer = None
             except Closed:
                 break
+            if self._functions and self._maps_ended != (ended := load(MAPS_ENDED)):
+                self._maps_ended = ended
+                self._functions.drop_ended()
+            if offer is None:
+                continue
             if has_addressed := load(addressed):
                 self._run_addressed(offer[0])
             if offer[2] != NUDGE:
-                tasks_left -= self._attend(*offer)
+                has_run = self._attend(*offer)
+                self._tasks_left -= has_run
             elif not has_addressed:
                 self._pass_on(offer)
         self._reporter.report(protocol.RETIRING)
@@ -160,17 +178,29 @@ class _Worker:
             reporter.report(protocol.STARTED, task, monotonic())
         board.fetch_sub(stopwatch, monotonic_ns())
         self._running = task, slot
+        if self._memory_limit is not None:
+            self._memory_limit.begin_task(task)
         try:
             kind, message = RESULT, reporter.pack(self._run(task, slot, mode, payload))
         except BaseException as error:
             kind, message = protocol.FAILED, reporter.pack_failure(error)
+        if self._memory_limit is not None:
+            self._memory_limit.end_task()
         self._running = self._flag = None
         self._tidy()
         board.fetch_add(stopwatch, monotonic_ns())
         if not board.compare_and_set(slot, ours | RUNNING, ours | FINISHED):
             self._finish_aborted(slot)
         reporter.send(kind, task, message)
+        if self._memory_limit is not None or reporter.reserve is None:
+            del message, payload
+            self._retire_if_too_large()
         return True
+
+    def _retire_if_too_large(self) -> None:
+        size = usage.private_bytes(program.getpid()) - self._inherited_bytes
+        if not self._reporter.renew_reserve() or size > (self._link.max_memory or size):
+            self._tasks_left = 0
 
     def _run(self, task: int, slot: int, mode: int, payload: Any) -> Any:
         if payload is None:
@@ -181,16 +211,20 @@ class _Worker:
             call = core.unpickle(payload)
         else:
             call = arguments.load(payload.content() if type(payload) is Incoming else payload)
+        if mode == CHUNK:
+            key, packed, star, definitions, items = call
+            function = self._functions.find(key, packed, task)
+            try:
+                return run_chunk(
+                    function, star, definitions, items, task, self._words, self._reporter
+                )
+            except BaseException:  # The parent would take all its items for failed.
+                _die_of_error()
         module, function, args, kwargs = call
         if module is not None:
             function = namespaces.find(module, function)
         if mode == CALL:
             return function(*args, **kwargs)
-        if mode == CHUNK:
-            try:
-                return run_chunk(function, args[0], args[1], task, self._words, self._reporter)
-            except BaseException:  # A chunk that fails is sent again, but a dead worker's is not.
-                _die_of_error()
         result = function(*args, **kwargs)
         return run_stream(result, task, slot, self._board, self._words, self._reporter)
 
@@ -250,15 +284,16 @@ def main(
     link: bytearray,
     setup: Any,
     inherited: dict[str, Any] | None,
-    describe: bool,
 ) -> None:
     global _worker
     try:
         if inherited is not None:  # This worker was forked.
             greenlets.leave_behind()
         tie_to_parent(ties, environment)
-        _worker = _Worker(arguments.load(link))
-        if _worker.start(setup, inherited, describe):
+        loaded = arguments.load(link)
+        has_inherited = inherited is not None and loaded.max_memory is not None
+        _worker = _Worker(loaded, usage.private_bytes(program.getpid()) if has_inherited else 0)
+        if _worker.start(setup, inherited):
             return _worker.serve()
     except BaseException:
         _die_of_error()

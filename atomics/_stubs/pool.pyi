@@ -10,9 +10,21 @@ def run_items(
     star: bool,
     journal: Memory,
     first_is_started: bool,
+    definitions: list[Any],
+    load_parcel: Callable[[bytes, list[Any]], object],
     rules: Rules,
     pack_after: Callable[[Any, Exception], object],
     overflow: Callable[[Any], object],
     /,
 ) -> None: ...
 def load_records(records: bytes, offset: int, values: list[Any], /) -> int: ...
+def read_items(
+    source: Iterator[Any],
+    items: list[Any],
+    most: int,
+    seconds: float,
+    rules: Rules,
+    flatten: Callable[[Any], bytes],
+    pack_after: Callable[[Any, Exception], bytes],
+    /,
+) -> tuple[int, bool, bool]: ...

@@ -7,7 +7,7 @@ import signal
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import CancelledError
 from functools import partial
 from itertools import chain, islice, starmap
 from multiprocessing import pool as standard
@@ -15,10 +15,10 @@ from multiprocessing.process import BaseProcess
 from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 from typing import Any
 
-from .._os import cpus
+from .._os import background, cpus
 from .._os.exit import ExitHook
-from .._os.program import getpid
 from .._pool.executor import ProcessPool
+from .._pool.map_results import Callbacks
 from ._mirror import in_module
 from ._results import ApplyResult, Callback, IMapIterator, IMapUnorderedIterator, MapResult
 
@@ -127,9 +127,11 @@ class Pool(standard.Pool):
             self._processes, self._ctx, initializer, initargs,
             max_tasks_per_child=maxtasksperchild, max_queue=sys.maxsize,
         )  # fmt: skip
-        executor._spec = executor._spec._replace(make_process=partial(_make_worker, self.Process))
+        executor._spec = executor._spec._replace(
+            make_process=partial(_make_worker, self.Process), threads=dict
+        )
         executor._start()
-        self._state, self._pid = "RUN", getpid()
+        self._state = "RUN"
         _exit_hook.install()
         _pools.add(self)
 
@@ -162,8 +164,35 @@ class Pool(standard.Pool):
         except TypeError as error:  # The standard library finds this out in the worker.
             result.set_exception(error)
         else:
-            self._executor._post(func, *call, result)
+            self._executor._post((func, *call), result)
         return result
+
+    def _start_map(
+        self,
+        func: Function,
+        items: Iterable[Any],
+        chunksize: int | None,
+        result: MapResult | IMapIterator,
+        reads_now: bool = False,
+    ) -> None:
+        """A thread reads whatever the caller does not, or would have to wait to."""
+
+        def finish(error: BaseException | None) -> None:
+            result.finish(job.source.error if error is None else error)
+
+        def read_rest() -> None:
+            for has_room in job.reading():
+                job.dispatcher.lock.wait_until(has_room)
+
+        job = self._executor._mapping(func, iter(items), False, chunksize)
+        try:
+            job.start(Callbacks(result.deliver, finish))
+            if reads_now and all(has_room() for has_room in job.reading()):
+                return
+            background.start(read_rest)
+        except BaseException:
+            job.stop(CancelledError())
+            raise
 
     def _map_async(
         self,
@@ -180,7 +209,7 @@ class Pool(standard.Pool):
         chunks = [items[start : start + chunksize] for start in range(0, len(items), chunksize)]
         if chunks:
             run = partial(_run_chunk, mapper, func)
-            self._executor._map(run, chunks, False, 1, result.deliver, result.finish)
+            self._start_map(run, chunks, 1, result, reads_now=True)
         else:
             result._end(True, [], None)
         return result
@@ -226,13 +255,12 @@ class Pool(standard.Pool):
         if chunksize < 1:
             raise ValueError(f"chunksize must be at least 1, not {chunksize}")
         if chunksize == 1:  # Quick items travel together, yet each succeeds or fails alone.
-            # The pool pickles each item of an iterator alone, so that no two share an object.
+            # As in the standard library, it is the reading thread that calls iter().
             items = iterable if isinstance(iterable, range) else chain.from_iterable([iterable])
-            size = None if _has_no_state(func) else 1
-            self._executor._map(func, items, False, size, results.deliver, results.finish)
+            self._start_map(func, items, None if _has_no_state(func) else 1, results)
             return results
         run, chunks = partial(_run_chunk, map, func), _chunks_of(iterable, chunksize)
-        self._executor._map(run, chunks, False, 1, results.deliver, results.finish)
+        self._start_map(run, chunks, 1, results)
         return (result for chunk in results for result in chunk)
 
     def imap(self, func: Function, iterable: Iterable[Any], chunksize: Any = 1) -> Any:
@@ -253,9 +281,7 @@ class Pool(standard.Pool):
         """Send the workers SIGTERM, and wait for them to go."""
         self._state = "TERMINATE"
         self._executor._abort_all("the pool was terminated", _TERMINATE_SECONDS)
-        for worker in self._pool if self._pid == getpid() else ():
-            with suppress(ValueError, AttributeError):  # It has ended, and been closed.
-                worker.terminate()
+        self._executor._signal_workers("terminate")
         self._executor.shutdown()
 
     def join(self) -> None:

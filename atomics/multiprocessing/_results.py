@@ -11,8 +11,8 @@ from multiprocessing import TimeoutError
 from multiprocessing import pool as standard
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import WorkerDied
 from .._pool.condition import Condition
+from .._pool.errors import WorkerDied
 from .._pool.failure import RemoteTraceback
 from .._wait.drivers import deadline_for
 from ._mirror import in_module
@@ -114,11 +114,11 @@ class MapResult(ApplyResult, standard.MapResult):  # type: ignore[type-arg]
         if self._error is None:
             self._error = error
 
-    def finish(self, count: int, error: BaseException | None) -> None:
+    def finish(self, error: BaseException | None) -> None:
         chunks, self._chunks = self._chunks, {}
-        self.deliver(count, [], error)
+        self.deliver(0, [], error)
         if self._error is None:
-            self.set_result(list(chain.from_iterable(map(chunks.pop, range(count)))))
+            self.set_result(list(chain.from_iterable(map(chunks.pop, range(len(chunks))))))
         else:
             self.set_exception(self._error)
 
@@ -178,7 +178,7 @@ class IMapIterator(standard.IMapIterator):  # type: ignore[type-arg]
         if values:
             self._hand_over(first, values)
 
-    def finish(self, count: int, error: BaseException | None) -> None:
+    def finish(self, error: BaseException | None) -> None:
         self._add([_Raise(None)] if error is None else [_Raise(error), _Raise(None)])
         self._pool = None
 

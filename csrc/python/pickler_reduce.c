@@ -195,7 +195,26 @@ static bool write_by_own_method(Pickler *self, PyObject *object) {
     return write_owned_reduction(self, object, reduction);
 }
 
+/* A class with a metaclass of its own may be unhashable, and is then left out. */
+static Attempt try_shared(Pickler *self, PyObject *object) {
+    bool is_candidate = PyType_Check(object) || PyCFunction_Check(object) ||
+                        (PyObject *)Py_TYPE(object) == function_type;
+    if (!is_candidate || rule(self, RULE_SHARED) == Py_None ||
+        PyType_GetSlot(Py_TYPE(object), Py_tp_hash) == (void *)PyObject_HashNotImplemented)
+        return DECLINED;
+    PyObject *opcodes = PyObject_GetItem(rule(self, RULE_SHARED), object);
+    Attempt outcome = !opcodes ? FAILED
+                      : PyBytes_Check(opcodes)
+                          ? write_raw(self, PyBytes_AsString(opcodes), (size_t)Py_SIZE(opcodes))
+                          : DECLINED;
+    Py_XDECREF(opcodes);
+    return outcome;
+}
+
 bool write_reducible(Pickler *self, PyObject *object) {
+    Attempt shared = try_shared(self, object);
+    if (shared != DECLINED)
+        return shared;
     PyObject *type = (PyObject *)Py_TYPE(object);
     bool is_definition = type == (PyObject *)&PyType_Type || type == function_type;
     PyObject *reducer = is_definition ? NULL : look_up(copyreg_reducers, type);

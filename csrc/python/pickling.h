@@ -55,6 +55,7 @@ enum {
     OP_ADDITEMS = 0x90,
     OP_FROZENSET = 0x91,
     OP_STACK_GLOBAL = 0x93,
+    OP_BINPERSID = 'Q',
     OP_EXT1 = 0x82,
     OP_EXT2 = 0x83,
     OP_EXT4 = 0x84,
@@ -94,6 +95,9 @@ static inline void release_packed(Packed *packed) {
 /* As pickle.loads, for any pickle. `buffers` is NULL or a list. Python code may run, and `data`
  * has to stay as it is meanwhile. */
 PyObject *unpickle(const char *data, size_t size, PyObject *buffers);
+
+/* The same for a pickle whose persistent ids are places in a list of other pickles. */
+PyObject *unpickle_sharing(const char *data, size_t size, PyObject *buffers, PyObject *shared);
 
 /* What we have stored of the built-in types always loads, given the memory. So this clears any
  * other error, and NULL without an exception then means damage. */

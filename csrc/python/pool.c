@@ -1,4 +1,4 @@
-/* The loops over the items of a map's chunk, which Python would make several times as slow. */
+/* The loops over a map's items, which Python would make several times as slow. */
 #include "pickling.h"
 
 #include "../core/pool_journal.h"
@@ -35,17 +35,30 @@ static bool record(const Recorder *to, PyObject *result) {
     return !PyErr_Occurred();
 }
 
-/* run_items(function, iterator, star, journal, first_is_started, rules, pack_after, overflow):
- * calls the function on each item until the parent cuts the chunk. A result that fails to pack goes
- * to `pack_after` with the error, and a message that is not for the journal to `overflow`. After an
- * exception it can be called again, for the remaining items. */
+/* An item is the bytes of its message, or else stands for itself. This takes over the reference. */
+static PyObject *load_item(PyObject *item, PyObject *definitions, PyObject *load_parcel) {
+    if (!PyBytes_CheckExact(item))
+        return item;
+    const char *data = PyBytes_AsString(item);
+    PyObject *loaded = (uint8_t)*data == OP_PROTO
+                           ? unpickle_sharing(data, (size_t)Py_SIZE(item), NULL, definitions)
+                           : PyObject_CallFunctionObjArgs(load_parcel, item, definitions, NULL);
+    Py_DECREF(item);
+    return loaded;
+}
+
+/* run_items(function, iterator, star, journal, first_is_started, definitions, load_parcel, rules,
+ * pack_after, overflow): calls the function on each item until the parent cuts the chunk. A result
+ * that fails to pack goes to `pack_after` with the error, and a message that is not for the journal
+ * to `overflow`. After an exception it can be called again, for the remaining items. */
 static PyObject *run_items(PyObject *module, PyObject *args) {
-    PyObject *function, *iterator, *item;
+    PyObject *function, *iterator, *item, *definitions, *load_parcel;
     Memory *memory;
     int star, is_started;
     Recorder to;
-    if (!PyArg_ParseTuple(args, "OOpO!pOOO", &function, &iterator, &star, memory_type, &memory,
-                          &is_started, &to.rules, &to.pack_after, &to.overflow))
+    if (!PyArg_ParseTuple(args, "OOpO!pOOOOO", &function, &iterator, &star, memory_type, &memory,
+                          &is_started, &definitions, &load_parcel, &to.rules, &to.pack_after,
+                          &to.overflow))
         return NULL;
     if (!PyIter_Check(iterator) || !memory->writable || (size_t)memory->size < sizeof(at_journal))
         return PyErr_Format(PyExc_TypeError, "run_items needs an iterator and a journal");
@@ -53,14 +66,65 @@ static PyObject *run_items(PyObject *module, PyObject *args) {
     to.capacity = (size_t)memory->size - sizeof(at_journal);
     for (bool go_on = true; go_on && (item = PyIter_Next(iterator)); is_started = false) {
         PyObject *result = NULL;
-        if (is_started || at_journal_start_item(to.journal))
+        if ((is_started || at_journal_start_item(to.journal)) &&
+            (item = load_item(item, definitions, load_parcel)))
             result = star ? PyObject_CallObject(function, item)
                           : PyObject_CallFunctionObjArgs(function, item, NULL);
         go_on = result && record(&to, result);
         Py_XDECREF(result);
-        Py_DECREF(item);
+        Py_XDECREF(item);
     }
     return PyErr_Occurred() ? NULL : NONE();
+}
+
+/* What load_item takes. `flatten` is given a Parcel, and `pack_after` an item and its error. */
+static PyObject *keep_item(PyObject *item, PyObject *rules, PyObject *flatten,
+                           PyObject *pack_after) {
+    if (PyLong_CheckExact(item) || PyUnicode_CheckExact(item) || PyFloat_CheckExact(item))
+        return Py_NewRef(item);
+    Packed packed;
+    if (!pack(&packed, rules, item))
+        return PyErr_ExceptionMatches(PyExc_Exception)
+                   ? PyObject_CallFunction(pack_after, "ON", item, take_error())
+                   : NULL;
+    PyObject *kept = packed.parcel ? PyObject_CallFunctionObjArgs(flatten, packed.parcel, NULL)
+                                   : packed_message(&packed);
+    release_packed(&packed);
+    return kept;
+}
+
+/* read_items(iterator, list, most, seconds, rules, flatten, pack_after) appends items to the list,
+ * and gives (their bytes, whether the iterator has ended, whether time is up). */
+static PyObject *read_items(PyObject *module, PyObject *args) {
+    PyObject *iterator, *list, *rules, *flatten, *pack_after, *item = Py_None;
+    Py_ssize_t most, bytes = 0;
+    double seconds;
+    if (!PyArg_ParseTuple(args, "OO!ndOOO", &iterator, &PyList_Type, &list, &most, &seconds, &rules,
+                          &flatten, &pack_after))
+        return NULL;
+    if (!PyIter_Check(iterator))
+        return PyErr_Format(PyExc_TypeError, "read_items needs an iterator");
+    /* Reading the clock would take as long as reading one of these. */
+    bool is_quick =
+        Py_IS_TYPE(iterator, &PyListIter_Type) || Py_IS_TYPE(iterator, &PyRangeIter_Type);
+    uint64_t deadline = at_os_now_ns() + (uint64_t)(seconds * 1e9);
+    bool is_late = false;
+    for (Py_ssize_t i = 1; i <= most && !is_late && (item = PyIter_Next(iterator)); i++) {
+        PyObject *kept = keep_item(item, rules, flatten, pack_after);
+        Py_DECREF(item);
+        if (!kept)
+            return NULL;
+        Py_ssize_t size = PyBytes_Check(kept)          ? Py_SIZE(kept)
+                          : PyUnicode_CheckExact(kept) ? PyUnicode_GetLength(kept)
+                                                       : 0;
+        int failed = PyList_Append(list, kept);
+        Py_DECREF(kept);
+        if (failed)
+            return NULL;
+        bytes += size;
+        is_late = (!is_quick || size > 256 || i % 32 == 0) && at_os_now_ns() > deadline;
+    }
+    return PyErr_Occurred() ? NULL : Py_BuildValue("nNN", bytes, BOOL(!item), BOOL(is_late));
 }
 
 /* load_records(records, offset, values) -> the offset of the next record: appends the results from
@@ -94,6 +158,7 @@ static PyObject *load_records(PyObject *module, PyObject *args) {
 
 static PyMethodDef functions[] = {
     METHOD("run_items", run_items, METH_VARARGS, NULL),
+    METHOD("read_items", read_items, METH_VARARGS, NULL),
     METHOD("load_records", load_records, METH_VARARGS, NULL),
     {0},
 };

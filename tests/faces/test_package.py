@@ -9,7 +9,7 @@ from support import run_python
 
 import atomics
 
-ERRORS = "Aborted Closed Corrupt OwnerDied PeerLost RoleTaken TaskTimeout WorkerDied"
+ERRORS = "Aborted Closed Corrupt OwnerDied PeerLost RoleTaken TaskTimeout WorkerDied CannotStart"
 PUBLIC = f"""
     Atomic AtomicArray SharedArray Counter AbortFlag WaitResult Ring Producer Consumer
     Queue Lock Event Semaphore Barrier ProcessPool TaskFuture PoolStatistics task_flag
@@ -47,7 +47,9 @@ def test_type_information_ships():
 
 @pytest.mark.parametrize("error_name", ERRORS.split())
 def test_errors_share_a_base_and_travel(error_name):
-    error = getattr(atomics, error_name)(123 if error_name == "WorkerDied" else "why")
+    error = getattr(atomics, error_name)(
+        123 if error_name in ("WorkerDied", "CannotStart") else "why"
+    )
     copy = pickle.loads(pickle.dumps(error))
     assert isinstance(error, atomics.AtomicsError)
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
