@@ -27,14 +27,14 @@ if TYPE_CHECKING:
     from ._channels.broadcast.publisher import Publisher as Publisher
     from ._channels.broadcast.subscriber import Subscriber as Subscriber
     from ._channels.queue.queue import Queue as Queue
-    from ._pool.errors import CannotStart as CannotStart
-    from ._pool.errors import WorkerDied as WorkerDied
     from ._pool.executor import ProcessPool as ProcessPool
-    from ._pool.future import TaskFuture as TaskFuture
-    from ._pool.statistics import PoolStatistics as PoolStatistics
-    from ._pool.stream import TaskStream as TaskStream
-    from ._pool.worker import task_flag as task_flag
-    from ._pool.worker import worker_index as worker_index
+    from ._pool.parent.stream import TaskStream as TaskStream
+    from ._pool.shared.errors import CannotStart as CannotStart
+    from ._pool.shared.errors import WorkerDied as WorkerDied
+    from ._pool.tasks.future import TaskFuture as TaskFuture
+    from ._pool.tasks.statistics import PoolStatistics as PoolStatistics
+    from ._pool.worker.serving import task_flag as task_flag
+    from ._pool.worker.serving import worker_index as worker_index
     from ._sync.barrier import Barrier as Barrier
     from ._sync.condition import Condition as Condition
     from ._sync.event import Event as Event
@@ -51,19 +51,19 @@ if TYPE_CHECKING:
 else:
     _LAZY = {
         **_KINDS,
-        "CannotStart": "_pool.errors",
-        "WorkerDied": "_pool.errors",
-        "PoolStatistics": "_pool.statistics",
+        "CannotStart": "_pool.shared.errors",
+        "WorkerDied": "_pool.shared.errors",
+        "PoolStatistics": "_pool.tasks.statistics",
         "ProcessPool": "_pool.executor",
-        "TaskFuture": "_pool.future",
-        "task_flag": "_pool.worker",
+        "TaskFuture": "_pool.tasks.future",
+        "task_flag": "_pool.worker.serving",
         "DictStatistics": "_values.dict.atomic_dict",
         "Publisher": "_channels.broadcast.publisher",
         "Subscriber": "_channels.broadcast.subscriber",
         "wait": "_wait.many",
         "wait_async": "_wait.many",
-        "worker_index": "_pool.worker",
-        "TaskStream": "_pool.stream",
+        "worker_index": "_pool.worker.serving",
+        "TaskStream": "_pool.parent.stream",
     }
     __all__ = sorted(
         {name for name, value in globals().items() if getattr(value, "__module__", "") == __name__}

@@ -73,8 +73,9 @@ def state_of(pid):
 
 
 def is_running(pid):
+    """The main thread is a zombie while the others, which keep its files open, are still ending."""
     try:
-        return state_of(pid) not in "ZX"
+        return state_of(pid) not in "ZX" or len(os.listdir(f"/proc/{pid}/task")) > 1
     except (FileNotFoundError, ProcessLookupError):
         return False
 

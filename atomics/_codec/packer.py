@@ -6,7 +6,7 @@ import copyreg
 import io
 import pickle
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from types import MethodDescriptorType, MethodType, WrapperDescriptorType
 from typing import Any, ClassVar, NamedTuple
@@ -59,8 +59,8 @@ class Rules(NamedTuple):
     # Classes and functions, by id, that `reduce` need not see while their modules still have them.
     by_name: dict[int, object]
     spell: Callable[..., bytes] = _spell
-    # If this gives bytes for a class or a function, those are the opcodes to write for it.
-    shared: Mapping[Any, bytes | None] | None = None
+    # This is a Recurring of the pool's, which has the opcodes for some objects.
+    recurring: dict[int, bytes | None] | None = None
 
 
 def remember(table: dict[Any, Any], definition: Any, key: object, value: object) -> None:

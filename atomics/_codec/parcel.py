@@ -125,9 +125,9 @@ def take_over_pins(sections: Sequence[Any], home: pins.Folder) -> list[Segment]:
     return take_over(home, nonce, identities)
 
 
-def load_sections(sections: Sequence[Any]) -> Any:
+def load_sections(sections: Sequence[Any], by_id: Any = None) -> Any:
     """The caller holds the shared objects inside, or something else keeps them."""
-    return core.unpickle(sections[1], list(sections[2:]))
+    return core.unpickle(sections[1], list(sections[2:]), by_id)
 
 
 class Delivery:
@@ -137,5 +137,5 @@ class Delivery:
         self._sections = split(content)
         self._held = take_over_pins(self._sections, home)
 
-    def unpack(self) -> Any:
-        return load_sections(self._sections)
+    def unpack(self, by_id: Any = None) -> Any:
+        return load_sections(self._sections, by_id)

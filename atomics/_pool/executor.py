@@ -25,18 +25,18 @@ from .._os.program import getpid
 from .._values.abort import AbortFlag
 from .._wait import watcher
 from .._wait.drivers import deadline_for, require_flag, seconds
-from . import ending
-from .board import MOST_WORKERS
-from .calls import Unpicklable
-from .future import TaskFuture
-from .manager import Manager
-from .map_input import iterator_over
-from .map_results import Results
-from .mapping import Mapping as MapJob
-from .spec import WorkerSpec
-from .statistics import PoolStatistics
-from .stream import StreamTask, TaskStream
-from .task import Sink, Task
+from .functions.calls import Unpicklable
+from .maps.input import iterator_over
+from .maps.job import MapJob
+from .maps.results import Results
+from .parent import ending
+from .parent.manager import Manager
+from .parent.spec import WorkerSpec
+from .parent.stream import StreamTask, TaskStream
+from .shared.board import MOST_WORKERS
+from .tasks.future import TaskFuture
+from .tasks.statistics import PoolStatistics
+from .tasks.task import Sink, Task
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -50,6 +50,8 @@ def _checked_task_timeout(task_timeout: float | None) -> float | None:
 
 
 def _checked_count(value: int | None, name: str) -> int | None:
+    if isinstance(value, bool):  # True would be taken for "on", and mean 1.
+        raise TypeError(f"{name} must be an integer or None, not {value}")
     return None if value is None else whole_number(value, name, 1, sys.maxsize)
 
 
@@ -313,10 +315,10 @@ class ProcessPool(Executor):
         if buffersize is not None:
             window = min(whole_number(buffersize, "buffersize", 1) * (chunksize or 1), sys.maxsize)
         items = iterator_over(iterables, is_read_at_once=window is None)
-        job = self._mapping(fn, items, len(iterables) != 1, chunksize)
+        job = self._map_job(fn, items, len(iterables) != 1, chunksize)
         return Results(job, window, deadline, ordered, return_exceptions).start()
 
-    def _mapping(
+    def _map_job(
         self, fn: object, items: Iterator[Any], star: bool, chunksize: int | None
     ) -> MapJob:
         return MapJob(self, self._start(), fn, items, star, chunksize)

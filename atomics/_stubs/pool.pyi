@@ -10,14 +10,14 @@ def run_items(
     star: bool,
     journal: Memory,
     first_is_started: bool,
-    definitions: list[Any],
-    load_parcel: Callable[[bytes, list[Any]], object],
+    by_id: Any,
+    load_parcel: Callable[[bytes, Any], object],
     rules: Rules,
     pack_after: Callable[[Any, Exception], object],
     overflow: Callable[[Any], object],
     /,
 ) -> None: ...
-def load_records(records: bytes, offset: int, values: list[Any], /) -> int: ...
+def load_records(records: bytes, offset: int, values: list[Any], by_id: Any, /) -> int: ...
 def read_items(
     source: Iterator[Any],
     items: list[Any],

@@ -18,7 +18,7 @@ from typing import Any
 from .._os import background, cpus
 from .._os.exit import ExitHook
 from .._pool.executor import ProcessPool
-from .._pool.map_results import Callbacks
+from .._pool.maps.results import Callbacks
 from ._mirror import in_module
 from ._results import ApplyResult, Callback, IMapIterator, IMapUnorderedIterator, MapResult
 
@@ -184,7 +184,7 @@ class Pool(standard.Pool):
             for has_room in job.reading():
                 job.dispatcher.lock.wait_until(has_room)
 
-        job = self._executor._mapping(func, iter(items), False, chunksize)
+        job = self._executor._map_job(func, iter(items), False, chunksize)
         try:
             job.start(Callbacks(result.deliver, finish))
             if reads_now and all(has_room() for has_room in job.reading()):

@@ -11,9 +11,9 @@ from multiprocessing import TimeoutError
 from multiprocessing import pool as standard
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._pool.condition import Condition
-from .._pool.errors import WorkerDied
-from .._pool.failure import RemoteTraceback
+from .._pool.shared.errors import WorkerDied
+from .._pool.shared.failure import RemoteTraceback
+from .._pool.tasks.condition import Condition
 from .._wait.drivers import deadline_for
 from ._mirror import in_module
 

@@ -11,6 +11,10 @@ def echo(value: Any) -> Any:
     return value
 
 
+def nothing(_: Any) -> None:
+    return None
+
+
 @dataclass
 class Job:
     name: str

@@ -8,7 +8,7 @@
  * The parent takes back the rest of a chunk by setting the cut bit. An item begins by a
  * compare-exchange that fails once the bit is set, so no item both runs and is taken back.
  *
- * _pool/board.py has the parent's side, and empties the journal. */
+ * _pool/shared/board.py has the parent's side, and empties the journal. */
 #pragma once
 
 #include <stdatomic.h>

@@ -12,7 +12,7 @@ enum {
     RULE_BY_REFERENCE,
     RULE_BY_NAME,
     RULE_SPELL,
-    RULE_SHARED,
+    RULE_RECURRING,
     RULE_COUNT
 };
 

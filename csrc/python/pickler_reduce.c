@@ -195,14 +195,21 @@ static bool write_by_own_method(Pickler *self, PyObject *object) {
     return write_owned_reduction(self, object, reduction);
 }
 
-/* A class with a metaclass of its own may be unhashable, and is then left out. */
-static Attempt try_shared(Pickler *self, PyObject *object) {
-    bool is_candidate = PyType_Check(object) || PyCFunction_Check(object) ||
-                        (PyObject *)Py_TYPE(object) == function_type;
-    if (!is_candidate || rule(self, RULE_SHARED) == Py_None ||
-        PyType_GetSlot(Py_TYPE(object), Py_tp_hash) == (void *)PyObject_HashNotImplemented)
+/* An object with fewer references than this is unlikely to be in any other message. */
+#define LEAST_RECURRING_REFERENCES 5
+#define MOST_OFFERS 512
+
+static Attempt try_recurring(Pickler *self, PyObject *object, PyObject *table) {
+    if (Py_REFCNT(object) < LEAST_RECURRING_REFERENCES && !PyCFunction_Check(object) &&
+        (PyObject *)Py_TYPE(object) != function_type)
         return DECLINED;
-    PyObject *opcodes = PyObject_GetItem(rule(self, RULE_SHARED), object);
+    PyObject *id = PyLong_FromVoidPtr(object);
+    PyObject *opcodes = id ? look_up(table, id) : NULL;
+    Py_XDECREF(id);
+    if (!opcodes && !PyErr_Occurred())
+        opcodes = PyDict_Size(table) < MOST_OFFERS
+                      ? PyObject_CallMethod(table, "offer", "(O)", object)
+                      : NONE();
     Attempt outcome = !opcodes ? FAILED
                       : PyBytes_Check(opcodes)
                           ? write_raw(self, PyBytes_AsString(opcodes), (size_t)Py_SIZE(opcodes))
@@ -212,9 +219,10 @@ static Attempt try_shared(Pickler *self, PyObject *object) {
 }
 
 bool write_reducible(Pickler *self, PyObject *object) {
-    Attempt shared = try_shared(self, object);
-    if (shared != DECLINED)
-        return shared;
+    PyObject *table = rule(self, RULE_RECURRING);
+    Attempt recurring = table == Py_None ? DECLINED : try_recurring(self, object, table);
+    if (recurring != DECLINED)
+        return recurring;
     PyObject *type = (PyObject *)Py_TYPE(object);
     bool is_definition = type == (PyObject *)&PyType_Type || type == function_type;
     PyObject *reducer = is_definition ? NULL : look_up(copyreg_reducers, type);

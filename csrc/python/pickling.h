@@ -96,8 +96,8 @@ static inline void release_packed(Packed *packed) {
  * has to stay as it is meanwhile. */
 PyObject *unpickle(const char *data, size_t size, PyObject *buffers);
 
-/* The same for a pickle whose persistent ids are places in a list of other pickles. */
-PyObject *unpickle_sharing(const char *data, size_t size, PyObject *buffers, PyObject *shared);
+/* The same for a pickle with persistent ids, whose objects this mapping gives. */
+PyObject *unpickle_with_ids(const char *data, size_t size, PyObject *buffers, PyObject *by_id);
 
 /* What we have stored of the built-in types always loads, given the memory. So this clears any
  * other error, and NULL without an exception then means damage. */

@@ -36,28 +36,28 @@ static bool record(const Recorder *to, PyObject *result) {
 }
 
 /* An item is the bytes of its message, or else stands for itself. This takes over the reference. */
-static PyObject *load_item(PyObject *item, PyObject *definitions, PyObject *load_parcel) {
+static PyObject *load_item(PyObject *item, PyObject *by_id, PyObject *load_parcel) {
     if (!PyBytes_CheckExact(item))
         return item;
     const char *data = PyBytes_AsString(item);
     PyObject *loaded = (uint8_t)*data == OP_PROTO
-                           ? unpickle_sharing(data, (size_t)Py_SIZE(item), NULL, definitions)
-                           : PyObject_CallFunctionObjArgs(load_parcel, item, definitions, NULL);
+                           ? unpickle_with_ids(data, (size_t)Py_SIZE(item), NULL, by_id)
+                           : PyObject_CallFunctionObjArgs(load_parcel, item, by_id, NULL);
     Py_DECREF(item);
     return loaded;
 }
 
-/* run_items(function, iterator, star, journal, first_is_started, definitions, load_parcel, rules,
+/* run_items(function, iterator, star, journal, first_is_started, by_id, load_parcel, rules,
  * pack_after, overflow): calls the function on each item until the parent cuts the chunk. A result
  * that fails to pack goes to `pack_after` with the error, and a message that is not for the journal
  * to `overflow`. After an exception it can be called again, for the remaining items. */
 static PyObject *run_items(PyObject *module, PyObject *args) {
-    PyObject *function, *iterator, *item, *definitions, *load_parcel;
+    PyObject *function, *iterator, *item, *by_id, *load_parcel;
     Memory *memory;
     int star, is_started;
     Recorder to;
     if (!PyArg_ParseTuple(args, "OOpO!pOOOOO", &function, &iterator, &star, memory_type, &memory,
-                          &is_started, &definitions, &load_parcel, &to.rules, &to.pack_after,
+                          &is_started, &by_id, &load_parcel, &to.rules, &to.pack_after,
                           &to.overflow))
         return NULL;
     if (!PyIter_Check(iterator) || !memory->writable || (size_t)memory->size < sizeof(at_journal))
@@ -67,7 +67,7 @@ static PyObject *run_items(PyObject *module, PyObject *args) {
     for (bool go_on = true; go_on && (item = PyIter_Next(iterator)); is_started = false) {
         PyObject *result = NULL;
         if ((is_started || at_journal_start_item(to.journal)) &&
-            (item = load_item(item, definitions, load_parcel)))
+            (item = load_item(item, by_id, load_parcel)))
             result = star ? PyObject_CallObject(function, item)
                           : PyObject_CallFunctionObjArgs(function, item, NULL);
         go_on = result && record(&to, result);
@@ -127,13 +127,14 @@ static PyObject *read_items(PyObject *module, PyObject *args) {
     return PyErr_Occurred() ? NULL : Py_BuildValue("nNN", bytes, BOOL(!item), BOOL(is_late));
 }
 
-/* load_records(records, offset, values) -> the offset of the next record: appends the results from
- * this offset on to the list. If one cannot be loaded, it stops after appending the exception, and
- * returns the offset negated. */
+/* load_records(records, offset, values, by_id) -> the offset of the next record: appends the
+ * results from this offset on to the list. If one cannot be loaded, it stops after appending the
+ * exception, and returns the offset negated. */
 static PyObject *load_records(PyObject *module, PyObject *args) {
-    PyObject *records, *values;
+    PyObject *records, *values, *by_id;
     Py_ssize_t at;
-    if (!PyArg_ParseTuple(args, "O!nO!", &PyBytes_Type, &records, &at, &PyList_Type, &values))
+    if (!PyArg_ParseTuple(args, "O!nO!O", &PyBytes_Type, &records, &at, &PyList_Type, &values,
+                          &by_id))
         return NULL;
     const char *data = PyBytes_AsString(records);
     Py_ssize_t size = PyBytes_Size(records);
@@ -142,7 +143,7 @@ static PyObject *load_records(PyObject *module, PyObject *args) {
         at += (Py_ssize_t)sizeof length;
         if (length > size - at)
             return PyErr_Format(PyExc_ValueError, "a worker's journal is damaged");
-        PyObject *value = unpickle(data + at, length, NULL);
+        PyObject *value = unpickle_with_ids(data + at, length, NULL, by_id);
         at += length;
         if (!value) {
             value = take_error();

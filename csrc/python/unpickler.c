@@ -9,7 +9,7 @@ static PyObject *standard_loads, *audit, *find_class_event, *from_bytes;
 
 typedef struct {
     const char *opcode, *next, *end;
-    PyObject *buffers, *shared;
+    PyObject *buffers, *by_id;
     Py_ssize_t buffers_used;
     bool names_classes; /* It may, by what has been read so far. */
     size_t floor;       /* The objects since the last mark start here. */
@@ -278,19 +278,6 @@ static bool load_global(Input *in, PyObject **operands) {
     return replace(in, 2, found);
 }
 
-/* An entry of the table is a pickle until it is first needed. */
-static bool load_shared(Input *in, PyObject *number) {
-    PyObject *entry = PyObject_GetItem(in->shared, number);
-    if (entry && PyBytes_CheckExact(entry)) {
-        PyObject *pickle = entry;
-        entry = unpickle(PyBytes_AsString(pickle), (size_t)Py_SIZE(pickle), NULL);
-        Py_DECREF(pickle);
-        if (entry && PyObject_SetItem(in->shared, number, entry) < 0)
-            Py_CLEAR(entry);
-    }
-    return replace(in, 1, entry);
-}
-
 /* The operands are a class, its arguments, and perhaps its keywords. */
 static bool load_new(Input *in, size_t count) {
     PyObject **operands = top(in, count);
@@ -427,7 +414,8 @@ static inline bool step(Input *in, int opcode) {
         in->names_classes = true;
         return (operands = top(in, 2)) && load_global(in, operands);
     case OP_BINPERSID:
-        return in->shared && (operands = top(in, 1)) && load_shared(in, *operands);
+        return in->by_id && (operands = top(in, 1)) &&
+               replace(in, 1, PyObject_GetItem(in->by_id, *operands));
     case OP_EXT1:
     case OP_EXT2:
     case OP_EXT4:
@@ -446,7 +434,7 @@ static inline bool step(Input *in, int opcode) {
     }
 }
 
-static PyObject *load_natively(const char *data, size_t size, PyObject *buffers, PyObject *shared,
+static PyObject *load_natively(const char *data, size_t size, PyObject *buffers, PyObject *by_id,
                                bool *names_classes) {
     if (size < 2 || (uint8_t)data[0] != OP_PROTO || data[1] != 5)
         return NULL;
@@ -454,7 +442,7 @@ static PyObject *load_natively(const char *data, size_t size, PyObject *buffers,
     in.next = data + 2;
     in.end = data + size;
     in.buffers = buffers;
-    in.shared = shared;
+    in.by_id = by_id;
     in.buffers_used = 0;
     in.floor = 0;
     in.names_classes = false;
@@ -477,9 +465,9 @@ static PyObject *load_natively(const char *data, size_t size, PyObject *buffers,
     return result;
 }
 
-static inline PyObject *load(const char *data, size_t size, PyObject *buffers, PyObject *shared,
+static inline PyObject *load(const char *data, size_t size, PyObject *buffers, PyObject *by_id,
                              bool *names_classes) {
-    PyObject *object = load_natively(data, size, buffers, shared, names_classes);
+    PyObject *object = load_natively(data, size, buffers, by_id, names_classes);
     if (object || PyErr_Occurred())
         return object;
     PyObject *pickle = PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
@@ -492,8 +480,8 @@ PyObject *unpickle(const char *data, size_t size, PyObject *buffers) {
     return load(data, size, buffers, NULL, &(bool){false});
 }
 
-PyObject *unpickle_sharing(const char *data, size_t size, PyObject *buffers, PyObject *shared) {
-    return load(data, size, buffers, shared, &(bool){false});
+PyObject *unpickle_with_ids(const char *data, size_t size, PyObject *buffers, PyObject *by_id) {
+    return load(data, size, buffers, by_id, &(bool){false});
 }
 
 PyObject *unpickle_stored(const char *data, size_t size) {
@@ -502,7 +490,7 @@ PyObject *unpickle_stored(const char *data, size_t size) {
     return names_classes ? object : unless_nonsense(object);
 }
 
-/* unpickle(data, buffers=None, shared=None) */
+/* unpickle(data, buffers=None, by_id=None) */
 static PyObject *unpickle_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
     Py_buffer data;
     PyObject *buffers = nargs > 1 ? args[1] : NULL;
@@ -510,8 +498,8 @@ static PyObject *unpickle_function(PyObject *module, PyObject *const *args, Py_s
         return PyErr_Format(PyExc_TypeError, "unpickle() takes a pickle and a list of buffers");
     if (PyObject_GetBuffer(args[0], &data, PyBUF_SIMPLE) < 0)
         return NULL;
-    PyObject *object = unpickle_sharing(data.buf, (size_t)data.len, buffers,
-                                        nargs > 2 && args[2] != Py_None ? args[2] : NULL);
+    PyObject *object = unpickle_with_ids(data.buf, (size_t)data.len, buffers,
+                                         nargs > 2 && args[2] != Py_None ? args[2] : NULL);
     PyBuffer_Release(&data);
     return object;
 }

@@ -9,8 +9,8 @@ from contextlib import suppress
 from support import PATIENCE, eventually
 
 from atomics import Aborted, ProcessPool, TaskFuture
-from atomics._pool.chunk import Chunk
-from atomics._pool.dispatch import Dispatcher
+from atomics._pool.maps.chunk import Chunk
+from atomics._pool.tasks.dispatch import Dispatcher
 
 from . import Interrupted
 
@@ -52,6 +52,7 @@ def stop_tasks(pool):
 def map_items(pool):
     assert sum(pool.map(abs, range(100))) == sum(pool.map(lambda n: n, iter(range(100)))) == 4950
     assert sum(pool.map(abs, range(5), buffersize=2, ordered=False)) == 10
+    assert next(pool.map(abs, range(100))) == 0  # The rest is dropped.
 
 
 def stream_items(pool):
@@ -86,11 +87,13 @@ def awaiting():
     return case._replace(close=lambda: (case.close(), loop.close()))
 
 
-def shutting_down():
+def shutting_down(*ways):
     pools = []
 
     def work():
         for pool in pools:
+            for way in ways:
+                way(pool)
             pool.shutdown(cancel_futures=True)
 
     def check():
@@ -112,6 +115,7 @@ INTERRUPTED = {
     "pool: stream": on_a_pool(stream_items, trials=40),
     "pool: run": awaiting,
     "pool: shutdown": shutting_down,
+    "pool: kill": lambda: shutting_down(ProcessPool.terminate_workers, ProcessPool.kill_workers),
 }
 
 SABOTAGE = {

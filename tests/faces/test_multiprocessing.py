@@ -312,6 +312,17 @@ def test_stop_iteration_does_not_shorten_a_map():
         pool.map(next, [iter([1]), iter([])])
 
 
+def test_a_pool_returns_an_instance_of_a_class_that_travelled_as_a_copy():
+    class Local:
+        pass
+
+    with FORK.Pool(1) as pool:
+        found = pool.apply(Local), *pool.map(copy.copy, [Local()]), *pool.imap(copy.copy, [Local()])
+        assert [*map(type, found)] == [Local] * 3
+        with pytest.raises(multiprocessing.pool.MaybeEncodingError):
+            pool.apply(threading.Lock)
+
+
 def test_imap_gives_each_item_its_own_objects():
     with FORK.Pool(1) as pool:
         assert set(pool.imap(list.pop, [[1]] * 300)) == set(pool.imap([1].pop, [0] * 300)) == {1}

@@ -21,7 +21,7 @@ from atomics import (
     TaskTimeout,
     task_flag,
 )
-from atomics._pool.reporter import Reporter
+from atomics._pool.worker.reporter import Reporter
 
 
 def cooperate(notes):

@@ -11,13 +11,16 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import BrokenExecutor, wait
+from functools import partial
 
 import pytest
 from pool_support import echo, fail, forked_pool, occupy, wait_for_workers, worker_pids
 from support import PATIENCE, die, eventually, shm_files
 
 from atomics import AtomicArray, Counter, ProcessPool, Queue, WorkerDied, task_flag
-from atomics._pool import supervisor, transfer, worker
+from atomics._pool.parent import supervisor
+from atomics._pool.shared import transfer
+from atomics._pool.worker import serving as worker
 
 LARGE = bytes(range(256)) * 8192
 
@@ -211,3 +214,29 @@ def test_memory_is_flat_over_many_tasks():
     finally:
         tracemalloc.stop()
     assert all(new - old < 3000 * 8 for old, new in zip(before, after, strict=True))
+
+
+def test_if_the_pools_thread_fails_every_future_and_iterator_gets_the_error(monkeypatch):
+    with ProcessPool(1, "fork") as pool:
+        _, futures = occupy(pool)
+        futures.append(pool.submit(int))
+        iterators = pool.map(abs, range(9)), pool.map(abs, [1], buffersize=1), pool.stream(range, 9)
+        monkeypatch.setattr(pool._manager, "_watch", lambda: fail(KeyError, "a fault"))
+        steps = [*(partial(each.result, PATIENCE) for each in futures), lambda: pool.submit(int)]
+        for step in *steps, *(each.__next__ for each in iterators):
+            with pytest.raises(BrokenExecutor, match="a fault"):
+                step()
+
+
+@pytest.mark.parametrize(("method", "number"), [("terminate", 15), ("kill", 9)])
+def test_terminate_workers_and_kill_workers(method, number):
+    with ProcessPool(2, "fork") as pool:
+        _, running = occupy(pool, 2)
+        waiting = pool.submit(int)
+        getattr(pool, f"{method}_workers")()
+        assert [each.exception(PATIENCE).signal for each in running] == [number] * 2
+        assert waiting.cancelled()
+        with pytest.raises(RuntimeError, match="after shutdown"):
+            pool.submit(int)
+    pool.kill_workers()
+    assert not worker_pids()

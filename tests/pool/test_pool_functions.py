@@ -1,6 +1,7 @@
 """Which functions a worker imports, which travel as copies, and the globals that each sees."""
 
 import importlib.util
+import multiprocessing
 import sys
 import textwrap
 import xml.dom.minidom
@@ -146,11 +147,17 @@ def test_a_script_that_is_run_as_a_module_with_flags(tmp_path):
 
 def test_submit_waits_for_no_import_and_a_copy_is_as_of_submit(tmp_path):
     source = """
-        import os, time, atomics
-        limit = 1
+        import dataclasses, os, time, atomics
+        limit, table = 1, {}
 
         def imported():
             return limit
+
+        if table is not None:
+            @dataclasses.dataclass
+            class Job:
+                def run(self):
+                    return table, limit
 
         if __name__ == "__main__":
             def copied():
@@ -160,13 +167,14 @@ def test_submit_waits_for_no_import_and_a_copy_is_as_of_submit(tmp_path):
                 futures = []
                 for limit in 2, 3:
                     futures += pool.submit(imported), pool.submit(copied)
+                futures.append(pool.schedule(Job.run, [Job()], timeout=0))
                 open("go", "w").close()
                 print([each.result() for each in futures])
         else:
             while not os.path.exists("go"):
                 time.sleep(0.01)
     """
-    assert run_quietly(script(tmp_path, source), cwd=tmp_path) == "[1, 2, 1, 3]\n"
+    assert run_quietly(script(tmp_path, source), cwd=tmp_path) == "[1, 2, 1, 3, ({}, 1)]\n"
 
 
 def test_the_script_may_be_edited_while_its_pool_runs(tmp_path):
@@ -246,6 +254,85 @@ def test_what_a_notebooks_initializer_and_tasks_assign_stays():
             print(pool.submit(lambda: (mode, cache, Holder.model, limits)).result())
     """
     assert run_python(source) == "[1, 2, 3, 4] 5\n('a', {'model': 7}, 7, {'most': 2})\n"
+
+
+FILLED = """
+    import sys, types, atomics, numpy as np
+
+    def nest(depth):
+        return [nest(depth - 1)] if depth else types.SimpleNamespace(value=0)
+
+    def bottom(nested):
+        return bottom(nested[0]) if type(nested) is list else nested
+
+    array, table, deep, spare = np.zeros(300_000), dict.fromkeys(range(5000), 0), nest(100), [0]
+
+    def fill():
+        array[-1] = table[4999] = bottom(deep).value = 7
+
+    def start():
+        fill()
+        assert spare == [0]
+
+    if __name__ == "__main__":
+        with atomics.ProcessPool(1, sys.argv[1] or None, start) as pool:
+            pool.submit(int).result()
+            spare[0] = 1
+            look = lambda: (int(array[-1]), table[4999], bottom(deep).value, spare)
+            print(pool.submit(look).result())
+"""
+
+
+@pytest.mark.parametrize("context", ["", "fork"])
+@pytest.mark.parametrize("has_file", [True, False])
+def test_a_global_of_any_size_that_the_initializer_fills_is_the_workers(
+    tmp_path, context, has_file
+):
+    inline = [sys.executable, "-c", textwrap.dedent(FILLED)]
+    command = script(tmp_path, FILLED) if has_file else inline
+    assert run_quietly([*command, context]) == "(7, 7, 7, [1])\n"
+
+
+def test_an_initializer_costs_nothing_for_globals_that_no_copy_reads(tmp_path):
+    source = """
+        import atomics
+
+        class Costly:
+            def __reduce__(self):
+                print("looked at")
+                return int, ()
+
+        model, notes = Costly(), []
+
+        def start():
+            notes.append(type(model).__name__)
+
+        if __name__ == "__main__":
+            with atomics.ProcessPool(1, initializer=start) as pool:
+                print(pool.submit(lambda: notes).result())
+    """
+    assert run_quietly(script(tmp_path, source)) == "['Costly']\n"
+
+
+def test_each_of_two_maps_keeps_the_globals_that_it_began_with():
+    source = """
+        import time, atomics
+        with atomics.ProcessPool(2) as pool:
+            maps = []
+            for scale in 1, 2:
+                maps.append(pool.map(lambda _: time.sleep(0.002) or scale, range(100)))
+            print([*map(set, maps)])
+    """
+    assert run_python(source) == "[{1}, {2}]\n"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_a_copy_whose_annotations_cannot_be_evaluated():
+    def work(queue: multiprocessing.Queue[int]):
+        return 1
+
+    with ProcessPool(1) as pool:
+        assert pool.submit(work, None).result() == 1
 
 
 def test_a_forked_worker_uses_its_own_notebook_function_if_no_copy_can_be_made():

@@ -7,7 +7,8 @@ from pool_support import forked_pool
 from support import FOLDER, PATIENCE
 
 from atomics import AbortFlag
-from atomics._pool.board import RUNNING, Board, WorkerWords
+from atomics._pool.shared.board import RUNNING, Board, WorkerWords
+from atomics._pool.shared.memory import MemoryLimit
 
 
 def test_the_words_of_the_board():
@@ -16,6 +17,8 @@ def test_the_words_of_the_board():
     board.note_handled_signals(1 << 15)
     board.post(8, 5)
     board.claim(8, 5, 1, RUNNING)
+    MemoryLimit(board, 1, 1).begin_task(9)
+    assert board.exchange(8 + 1024 + 2048 + 2047, 0) >> 40 == 9
     words.grant(6, 300)
     words.begin_chunk(7)
     words.clear_records(7, 2)

@@ -1,13 +1,19 @@
 """map: its chunks, its failures, and who reads its input."""
 
+import enum
 import gc
 import itertools
 import os
+import signal
 import sqlite3
 import threading
 import time
 import weakref
 from concurrent.futures import CancelledError
+from concurrent.futures.process import BrokenProcessPool
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,7 +30,8 @@ from atomics import (
     WorkerDied,
     task_flag,
 )
-from atomics._pool import map_input, map_results
+from atomics._pool.maps import input as map_input
+from atomics._pool.maps import results as map_results
 
 
 def until_it_raises(results, error_type):
@@ -183,13 +190,18 @@ def test_everything_runs_though_it_is_never_read(wait):
 
 
 @pytest.mark.usefixtures("long_input")
-def test_an_unread_iterator_goes_on_while_the_pool_is_open(monkeypatch, caplog):
-    monkeypatch.setattr(map_results, "_UNREAD_SECONDS", 0)
-    runs = Counter()
-    with forked_pool() as pool:
-        pool.map(runs.increment, (1 // (9 - n) or 1 for n in range(10)))
-        assert runs.wait_at_least(9, PATIENCE)
-    eventually(lambda: "ZeroDivisionError" in caplog.text)
+def test_whoever_shuts_down_reads_what_nobody_has_and_its_error_is_logged(caplog):
+    def numbers():
+        for number in range(10):
+            readers.add(threading.current_thread())
+            yield 1 // (9 - number) or 1
+
+    runs, readers = Counter(), set()
+    with ProcessPool(1, "fork") as pool:
+        pool.map(runs.increment, numbers())
+        assert runs.wait_at_least(1, PATIENCE) and not runs.wait_at_least(2, 0.2)
+    assert (runs, readers) == (9, {threading.current_thread()})
+    assert "ZeroDivisionError" in caplog.text
 
 
 @pytest.mark.usefixtures("long_input")
@@ -319,3 +331,84 @@ def test_many_threads_map_at_once():
         for step in threading.Thread.start, threading.Thread.join:
             list(map(step, threads))
     assert sums == {n: sum(range(n)) for n in range(0, 8000, 1000)}
+
+
+def test_a_range_too_long_to_have_a_length():
+    with forked_pool(2) as pool:
+        assert next(pool.map(abs, range(2**64))) == 0
+
+
+def test_an_endless_map_that_is_read_late_has_read_no_more_meanwhile(monkeypatch):
+    monkeypatch.setattr(map_results, "FIRST_READ_ITEMS", 100)
+    with forked_pool(2) as pool:
+        results = pool.map(pow, numbers := itertools.count(), itertools.repeat(1))
+        eventually(lambda: pool.statistics().completed == 100)
+        time.sleep(0.3)
+        assert (repr(numbers), next(results)) == ("count(100)", 0)
+        results.close()
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_with_return_exceptions_a_failed_item_gives_its_error_and_the_map_goes_on(ordered):
+    acts = {40: lambda: 1 / 0, 50: die, 60: stick_in_c, 70: RefusesPickling}
+    items = [*range(100), RefusesPickling(), 101]
+    with forked_pool(2, task_timeout=0.3, grace=0) as pool:
+        work = lambda n: acts[n]() if n in acts else n  # noqa: E731
+        results = list(pool.map(work, items, ordered=ordered, return_exceptions=True))
+    errors = {at: each for at, each in enumerate(results) if type(each) is not int}
+    expected = {40: ZeroDivisionError, 50: WorkerDied, 60: TaskTimeout, 70: OSError, 100: OSError}
+    assert {*results} - {*errors.values()} == {*range(102)} - {*expected}
+    assert sorted(map(str, map(type, errors.values()))) == sorted(map(str, expected.values()))
+    assert not ordered or {at: type(each) for at, each in errors.items()} == expected
+    [death] = (each for each in errors.values() if isinstance(each, BrokenProcessPool))
+    assert death.index == 50 and "item 50" in str(death)
+
+
+class Counted:
+    def __init__(self):
+        self.pickled = 0
+
+    def __reduce__(self):
+        self.pickled += 1
+        return int, ()
+
+
+def test_each_item_is_pickled_once_though_its_chunk_is_cut_and_a_worker_dies():
+    def work(number, _):
+        return die() if number == 700 else time.sleep(0.08) if number == 300 else None
+
+    items = [Counted() for _ in range(1000)]
+    with forked_pool(2) as pool:
+        results = list(pool.map(work, range(1000), items, return_exceptions=True))
+    assert (results.count(None), {each.pickled for each in items}) == (999, {1})
+
+
+def test_items_and_results_share_only_what_cannot_change():
+    class Row:
+        def __init__(self, *fields):
+            self.fields = fields
+
+    def work(row):
+        row.fields[0].append(1)
+        row.fields[1].calls = getattr(row.fields[1], "calls", 0) + 1
+        return Row(*row.fields, bytes(30_000 * (row.fields[2] % 50 == 0)))
+
+    kind = enum.Enum("Kind", "A")
+    common = signal.SIGINT, kind.A, datetime.now(UTC), timezone(timedelta(0), "Z"), Decimal("1.0")
+    notes, state = [], SimpleNamespace()
+    with ProcessPool(2) as pool:
+        rows = list(pool.map(work, [Row(notes, state, n, *common) for n in range(600)]))
+    for number, row in enumerate(rows):
+        assert type(row) is Row and row.fields[4] is kind.A
+        assert repr(row.fields[:-1]) == repr(([1], SimpleNamespace(calls=1), number, *common))
+
+
+def test_an_item_runs_while_its_input_waits_for_the_result_before():
+    def numbers():
+        for number in range(50):
+            yield number
+            assert runs.wait_at_least(number + 1, PATIENCE)
+
+    runs = Counter()
+    with forked_pool(2) as pool:
+        assert list(pool.map(lambda _: runs.increment(), numbers())) == list(range(1, 51))

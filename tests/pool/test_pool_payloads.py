@@ -11,8 +11,8 @@ from pool_support import echo, fail, forked_pool, occupy
 from support import PATIENCE, eventually, python_command, run_quietly, shm_files, with_own_shm
 
 from atomics import Counter, ProcessPool, SharedArray
-from atomics._pool.protocol import INLINE_BYTES
-from atomics._pool.transfer import PIECE_BYTES, RING_BYTES
+from atomics._pool.shared.protocol import INLINE_BYTES
+from atomics._pool.shared.transfer import PIECE_BYTES, RING_BYTES
 
 
 def test_every_size_around_each_limit():

@@ -23,7 +23,8 @@ from support import (
 
 from atomics import Counter, ProcessPool, SharedArray, WorkerDied
 from atomics._os import control_groups
-from atomics._pool import supervisor, transfer
+from atomics._pool.parent import supervisor
+from atomics._pool.shared import transfer
 
 
 def surroundings():
@@ -93,7 +94,7 @@ def test_workers_are_replaced_after_the_temporary_and_working_folders_have_gone(
 @pytest.mark.parametrize("context", [None, "spawn"])
 def test_a_missing_script_is_named_and_the_pool_heals_when_it_is_back(tmp_path, context):
     source = f"""
-        import os, atomics, atomics._pool.supervisor as supervisor
+        import os, atomics, atomics._pool.parent.supervisor as supervisor
         supervisor.START_ATTEMPTS, table = 2, {{}}
 
         def look():
@@ -112,13 +113,15 @@ def test_a_missing_script_is_named_and_the_pool_heals_when_it_is_back(tmp_path, 
     assert result == "{}"
 
 
-def test_a_script_without_a_main_guard_is_told_so(tmp_path):
+def test_a_script_without_a_main_guard_is_told_so_after_one_attempt(tmp_path):
     source = """
-        import atomics, atomics._pool.supervisor as supervisor
-        supervisor.START_ATTEMPTS = 1
-        print(atomics.ProcessPool(1).submit(int).exception())
+        import atomics
+        print("top level", flush=True)
+        error = atomics.ProcessPool(1).submit(int).exception()
+        print(type(error) is atomics.CannotStart and error)
     """
-    assert 'under if __name__ == "__main__"' in run_quietly(script(tmp_path, source))
+    output = run_quietly(script(tmp_path, source))
+    assert output.count("top level\n") == 2 and 'under if __name__ == "__main__"' in output
 
 
 def test_a_pool_heals_once_its_initializer_works(monkeypatch):

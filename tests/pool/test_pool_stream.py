@@ -22,9 +22,9 @@ from atomics import (
     task_flag,
     worker_index,
 )
-from atomics._pool import stream as streams
-from atomics._pool import supervisor
-from atomics._pool.protocol import STREAM_WINDOW
+from atomics._pool.parent import stream as streams
+from atomics._pool.parent import supervisor
+from atomics._pool.shared.protocol import STREAM_WINDOW
 
 
 def endless(made, closed, item=None):

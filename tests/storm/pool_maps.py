@@ -38,21 +38,13 @@ def _generate(first):
 
 
 def _check_map(pool, runs, first, draw):
-    """This uses the form that goes on after a failure, so as to account for every item."""
-    fates, done = {}, threading.Event()
-
-    def deliver(index, values, error):
-        for at, fate in enumerate(values if error is None else [*values, error], first + index):
-            fates.setdefault(at, []).append(fate)
-
-    numbers = range(first, first + ITEMS)
-    pool._map(_item, numbers, False, draw.choice([None, None, 400]), deliver, lambda *_: done.set())
-    done.wait()
+    numbers, chunksize = range(first, first + ITEMS), draw.choice([None, None, 400])
+    fates = list(pool.map(_item, numbers, chunksize=chunksize, return_exceptions=True))
+    require(len(fates) == ITEMS, "an item did not end exactly once")
     deaths = []
-    for number in numbers:
+    for number, fate in zip(numbers, fates, strict=True):
         require(runs[number] <= 1, f"rerun: an item of a map, {number}")
-        require(len(fates.get(number, ())) == 1, f"item {number} did not end exactly once")
-        if isinstance(fate := fates[number][0], WorkerDied):
+        if isinstance(fate, WorkerDied):
             deaths.append(fate.pid)
         else:
             require((fate, runs[number]) == (_value(number), 1), f"torn: item {number}")

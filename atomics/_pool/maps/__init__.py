@@ -1,0 +1,1 @@
+"""A map: reading its input, running it in chunks, and giving its results."""

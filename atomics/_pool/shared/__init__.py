@@ -1,0 +1,1 @@
+"""What the parent and its workers both use: the channels, and the messages on them."""
