@@ -1,10 +1,8 @@
 """The memory that a process uses, and the threads that its numerical libraries do."""
 
 import os
-import re
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 from .files import ignoring_failure
 
@@ -21,7 +19,7 @@ _SETTERS = {
     "BLIS_NUM_THREADS": ["bli_thread_set_num_threads"],
 }
 _OTHERS = "NUMBA_NUM_THREADS", "NUMEXPR_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS"
-_LIBRARIES = r"(?m)/.*/lib(?:\w*openblas|mkl_rt|blis|[gi]?omp)[^/\n]*$"
+_LIBRARIES = "openblas", "mkl_rt", "libblis", "libgomp", "libiomp", "libomp"
 
 
 def private_bytes(pid: int) -> int:
@@ -49,10 +47,11 @@ def limit_loaded_libraries(variables: Mapping[str, str]) -> None:
     """A library reads its variable when it is loaded, which in a forked worker has happened."""
     if _OPENMP in variables and (torch := sys.modules.get("torch")) is not None:
         torch.set_num_threads(int(variables[_OPENMP]))
-    paths: set[str] = set()
-    with ignoring_failure:
-        paths.update(re.findall(_LIBRARIES, Path("/proc/self/maps").read_text("latin-1")))
-    for path in paths:
+    maps = ""
+    with ignoring_failure, open("/proc/self/maps", "rb") as file:
+        maps = os.fsdecode(file.read())
+    code = [line[line.find("/") :] for line in maps.splitlines() if " r-x" in line]
+    for path in {path for path in code for name in _LIBRARIES if name in path}:
         import ctypes  # It is slow to import.
 
         with ignoring_failure:

@@ -25,7 +25,7 @@ from .._os.program import getpid
 from .._values.abort import AbortFlag
 from .._wait import watcher
 from .._wait.drivers import deadline_for, require_flag, seconds
-from .functions.calls import Unpicklable
+from .functions.calls import Call, Unpicklable
 from .maps.input import iterator_over
 from .maps.job import MapJob
 from .maps.results import Results
@@ -40,7 +40,6 @@ from .tasks.task import Sink, Task
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
 def _checked_task_timeout(task_timeout: float | None) -> float | None:
@@ -178,7 +177,7 @@ class ProcessPool(Executor):
         if sink is None:
             sink = TaskFuture(manager.stopper, id)
         try:
-            return manager, sink, Task(id, sink, manager.packer.pack_call(*call), task_timeout)
+            return manager, sink, Task(id, sink, manager.packer.pack_call(call), task_timeout)
         except Unpicklable as unpicklable:
             manager.dispatcher.reject(sink, unpicklable.args[0])
             return manager, sink, None
@@ -285,7 +284,7 @@ class ProcessPool(Executor):
         """Run a generator in a worker, which pauses when it is far enough ahead of the reader."""
         manager = self._start()
         try:
-            message = manager.packer.pack_call(fn, args, kwargs)
+            message = manager.packer.pack_call((fn, args, kwargs))
         except Unpicklable as unpicklable:
             raise unpicklable.args[0] from None
         task = StreamTask(manager, message)

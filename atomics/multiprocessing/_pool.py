@@ -160,11 +160,11 @@ class Pool(standard.Pool):
         self._check_running()
         result = ApplyResult(self, callback, error_callback)
         try:
-            call = tuple(args), {**kwds}
+            call = func, tuple(args), {**kwds}
         except TypeError as error:  # The standard library finds this out in the worker.
             result.set_exception(error)
         else:
-            self._executor._post((func, *call), result)
+            self._executor._post(call, result)
         return result
 
     def _start_map(

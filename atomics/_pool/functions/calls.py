@@ -17,6 +17,8 @@ from .definitions import MAIN
 from .namespaces import Hint, Unsent
 from .packing import Receiver, packing_for, rules_for
 
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
+
 _MOST_REMEMBERED = 1024
 _PLACEHOLDER = id(getattr(functools, "Placeholder", functools))  # It is new in Python 3.14.
 _CHEAP_TO_COPY = {
@@ -126,13 +128,18 @@ class CallPacker:
         """None unless it is a class, or a function that workers find by name."""
         return self.pack(obj) if issubclass(type(obj), type) or self.name(obj) else None
 
-    def pack_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
+    def pack_call(self, call: Call) -> Message:
         """With the function's name in its place, no Python code has to look at the function."""
+        function, args, kwargs = call
         if type(function) is partial and _PLACEHOLDER not in map(id, function.args):
             args, kwargs = function.args + args, function.keywords | kwargs
             function = function.func
         named = self._named.get(id(function)) or self.name(function) or (None, function)
-        return self.pack((named[0], named[1], args, kwargs))
+        sent = named[0], named[1], args, kwargs
+        try:  # This is `pack`, whose call would be 2% of a submit.
+            return core.pack(self.rules(), sent)
+        except Exception as error:
+            return self.pack_after(sent, error)
 
     def name(self, function: Any) -> tuple[str, str, object] | None:
         """The module and name by which workers find it, if they are known to."""

@@ -311,5 +311,6 @@ class Dispatcher:
     def close(self) -> None:
         with self.lock:
             self.tally.close()
+            self.jobs_to_tend.clear()
             for channel in self._channels:
                 channel.close()
