@@ -15,7 +15,7 @@ demo: $(VENV)/.built
 	$(BIN)/python -m atomics demo
 
 test: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-integrations
-	$(BIN)/python -m pytest
+	sh tests/halves.sh $(BIN)/python -m pytest -q
 
 lint: $(VENV)/.built $(VENV)/.group-lint
 	$(MAKE) lint-python lint-types lint-layers lint-c

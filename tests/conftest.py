@@ -36,6 +36,16 @@ if os.geteuid() != 0:
     HOST_LACKS.add("users")  # Only root can act as another user.
 
 
+def pytest_addoption(parser):
+    parser.addoption("--half", type=int, choices=[0, 1], help="run only every other test")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if (half := config.getoption("half")) is not None:
+        items[:] = items[half::2]
+
+
 def pytest_collection_finish():
     gc.freeze()  # Otherwise every search for leaks would walk all the tests and their imports.
 

@@ -35,7 +35,7 @@ test-overlay: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-integrations
 	ATOMICS_DIR=$$scratch/merged HOST_LACKS="$(HOST_LACKS) mapping_locks" \
 	unshare --mount $$([ $$(id -u) = 0 ] || echo --map-root-user) sh -c ' \
 		mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work merged && \
-		cd $(CURDIR) && $(BIN)/python -m pytest -q $(TESTS)'
+		cd $(CURDIR) && sh tests/halves.sh $(BIN)/python -m pytest -q $(TESTS)'
 
 # musl-gcc has musl's headers alone, and none of the kernel's.
 test-musl:

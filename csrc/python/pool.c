@@ -77,10 +77,22 @@ static PyObject *run_items(PyObject *module, PyObject *args) {
     return PyErr_Occurred() ? NULL : NONE();
 }
 
+/* The bytes in an object that cannot change, or -1 for any other. */
+static Py_ssize_t plain_size(PyObject *object, bool may_be_tuple) {
+    if (PyLong_CheckExact(object) || PyFloat_CheckExact(object))
+        return 0;
+    if (PyUnicode_CheckExact(object) || PyBytes_CheckExact(object))
+        return PyObject_Size(object);
+    Py_ssize_t total = may_be_tuple && PyTuple_CheckExact(object) ? 0 : -1;
+    for (Py_ssize_t i = 0, size; total >= 0 && i < Py_SIZE(object); i++)
+        total = (size = plain_size(PyTuple_GetItem(object, i), false)) < 0 ? -1 : total + size;
+    return total;
+}
+
 /* What load_item takes. `flatten` is given a Parcel, and `pack_after` an item and its error. */
 static PyObject *keep_item(PyObject *item, PyObject *rules, PyObject *flatten,
                            PyObject *pack_after) {
-    if (PyLong_CheckExact(item) || PyUnicode_CheckExact(item) || PyFloat_CheckExact(item))
+    if (!PyBytes_CheckExact(item) && plain_size(item, true) >= 0)
         return Py_NewRef(item);
     Packed packed;
     if (!pack(&packed, rules, item))
@@ -114,9 +126,7 @@ static PyObject *read_items(PyObject *module, PyObject *args) {
         Py_DECREF(item);
         if (!kept)
             return NULL;
-        Py_ssize_t size = PyBytes_Check(kept)          ? Py_SIZE(kept)
-                          : PyUnicode_CheckExact(kept) ? PyUnicode_GetLength(kept)
-                                                       : 0;
+        Py_ssize_t size = PyBytes_Check(kept) ? Py_SIZE(kept) : plain_size(kept, true);
         int failed = PyList_Append(list, kept);
         Py_DECREF(kept);
         if (failed)

@@ -314,6 +314,67 @@ def test_an_initializer_costs_nothing_for_globals_that_no_copy_reads(tmp_path):
     assert run_quietly(script(tmp_path, source)) == "['Costly']\n"
 
 
+@pytest.mark.parametrize("context", ["", "fork"])
+def test_definitions_behind_objects_declared_global_or_made_again(tmp_path, context):
+    source = """
+        import functools, sys, atomics
+        table, scale = {}, 1
+
+        class Logged:
+            def __init__(self, function):
+                self.function = function
+            def __call__(self):
+                return self.function()
+
+        @Logged
+        def look():
+            return table, scale
+
+        class Config:
+            rate = 1
+
+        def main():
+            global late
+            def late():
+                return "late"
+            return late
+
+        def start():
+            table["filled"] = True
+
+        if __name__ == "__main__":
+            class Config:
+                rate = 5
+                @classmethod
+                def check(cls):
+                    return cls.rate
+                @functools.cached_property
+                def twice(self):
+                    return 2 * self.checks[0]()
+
+            Config.checks = [Config.check]
+            with atomics.ProcessPool(1, sys.argv[1] or None, start) as pool:
+                scale = 2
+                print([pool.submit(f).result() for f in (look, main(), lambda: Config().twice)])
+    """
+    output = run_quietly([*script(tmp_path, source), context])
+    assert output == "[({'filled': True}, 1), 'late', 10]\n"
+
+
+def test_a_filled_global_is_the_workers_under_each_of_its_names(tmp_path):
+    (tmp_path / "state.py").write_text("CACHE = {}\ndef load(): CACHE[1] = 2")
+    (tmp_path / "jobs.py").write_text("from state import CACHE as C\nlook = lambda: C")
+    source = """
+        import atomics, jobs, state
+        from state import CACHE
+        if __name__ == "__main__":
+            with atomics.ProcessPool(1, "fork", state.load) as pool:
+                print([pool.submit(each).result() for each in (jobs.look, lambda: CACHE)])
+    """
+    for command in script(tmp_path, source), [sys.executable, "-c", textwrap.dedent(source)]:
+        assert run_quietly(command, cwd=tmp_path) == "[{1: 2}, {1: 2}]\n"
+
+
 def test_each_of_two_maps_keeps_the_globals_that_it_began_with():
     source = """
         import time, atomics

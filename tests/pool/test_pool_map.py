@@ -412,3 +412,28 @@ def test_an_item_runs_while_its_input_waits_for_the_result_before():
     runs = Counter()
     with forked_pool(2) as pool:
         assert list(pool.map(lambda _: runs.increment(), numbers())) == list(range(1, 51))
+
+
+def test_reading_stops_at_the_bound_on_bytes_though_small_items_came_first(monkeypatch):
+    def items():
+        yield from range(20_000)
+        yield from (bytes(1 << 20) for _ in large)
+
+    monkeypatch.setattr(map_input, "_MOST_BYTES", 1 << 20)
+    large, go = iter(range(500)), AbortFlag()
+    with forked_pool() as pool:
+        with pytest.raises(TimeoutError, match="room"):
+            pool.map(lambda item: type(item) is int or go.wait(), items(), timeout=0.5)
+        go.set()
+    assert next(large) < 250
+
+
+def test_a_repeated_string_travels_once_in_a_chunk():
+    with forked_pool() as pool:
+        ids = pool.map(
+            lambda text, _: kept.append(text) or id(text), ["a" * 999] * 9, range(9), chunksize=9
+        )
+        assert len(set(ids)) == 1
+
+
+kept = []

@@ -130,7 +130,7 @@ def test_large_buffers_exist_once_and_a_workers_writes_stay_its_own(has_room, mo
         found = [each.result() for each in pool.run_on_each(lambda: mark(kept_in_worker()))]
         assert max(size for *_, size in found) < 60 * MIB
         before = shm_files()
-        found += pool.map(partial(mark, table), range(8))
+        found += pool.map(partial(mark, table.view(np.memmap)), range(8))
         for index, start, total, _ in found:
             assert (start, total) == ([[7, 1], [1, 7]][index], len(table) + 6)
         assert (max(size for *_, size in found) < 60 * MIB) == has_room and table[0] == 1

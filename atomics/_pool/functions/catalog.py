@@ -7,6 +7,7 @@ turns goes as a copy with a hint, by which the worker can find its own.
 from __future__ import annotations
 
 import sys
+from ast import Module
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
@@ -43,9 +44,16 @@ class Catalog:
             self.inherited = definitions.table(definitions.name_by_address)
 
     @cached_property
+    def _source(self) -> Module:
+        return (source.parse(self._script) if self.has_script else None) or Module([], [])
+
+    @cached_property
     def _fixed_names(self) -> set[str]:
-        tree = source.parse(self._script) if self.has_script else None
-        return set() if tree is None else source.fixed_names(tree)
+        return source.fixed_names(self._source)
+
+    @cached_property
+    def _guarded_classes(self) -> set[str]:
+        return source.guarded_classes(self._source)
 
     def name_of(self, obj: Any) -> str | None:
         """The name by which a worker finds this function or class in its module, if it can."""
@@ -68,8 +76,8 @@ class Catalog:
             return None
         if look_up(sys.modules["__main__"], name) is obj:
             return name
-        layers = definitions.layers_at(name)
-        return f"{name}#{layers.index(obj)}" if any(each is obj for each in layers) else None
+        layer = definitions.place_in(definitions.layers_at(name), obj)
+        return None if layer < 0 else f"{name}#{layer}"
 
     def hint_for(self, obj: Any) -> Hint | None:
         """How a worker finds its own, if its run of the script has made that."""
@@ -80,7 +88,7 @@ class Catalog:
             home = sys.modules.get(module)
             is_named = look_up(home, name) is obj and hasattr(home, "__file__")
             return (module, name, getattr(home, "__file__", None)) if is_named else None
-        if definitions.is_loose_wrapper(obj):
+        if definitions.is_loose_wrapper(obj) or name.partition(".")[0] in self._guarded_classes:
             return None
         name = definitions.name_by_content(obj)
         # A definition in a loop makes several that look alike, and the name is left to the last.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from types import CodeType, FunctionType, MethodType, NoneType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -22,7 +22,7 @@ _WRAPPERS = staticmethod, classmethod, CachedFunction
 
 def inner(obj: Any) -> Iterator[Any]:
     """What a class or a decorator holds."""
-    if isinstance(obj, type):
+    if issubclass(type(obj), type):
         yield from vars(obj).values()
     elif type(obj) in _WRAPPERS:
         yield obj.__wrapped__
@@ -30,6 +30,15 @@ def inner(obj: Any) -> Iterator[Any]:
         for cell in obj.__closure__ or ():
             with suppress(ValueError):  # The cell is empty.
                 yield cell.cell_contents
+    elif type(obj) is partial:
+        yield obj.func
+    elif callable(obj):
+        with suppress(AttributeError):  # vars() would wake a lazy proxy.
+            yield from [*object.__getattribute__(obj, "__dict__").values()]
+
+
+def _may_wrap(obj: Any) -> bool:
+    return type(obj) in _WRAPPERS or (callable(obj) and not issubclass(type(obj), type))
 
 
 def _is_definition(obj: Any) -> bool:
@@ -47,7 +56,7 @@ def of_script() -> Iterator[Any]:
         if _is_definition(obj) and obj.__module__ in MAIN:
             yield obj
             found += inner(obj)
-        elif type(obj) in (FunctionType, *_WRAPPERS):
+        elif _may_wrap(obj):
             found += inner(obj)
 
 
@@ -72,9 +81,13 @@ def layers(obj: Any) -> list[Any]:
     """A function or wrapper, and whatever it wraps in turn."""
     found = [obj]
     for each in found:
-        wrapped = [held for held in inner(each) if type(held) in (FunctionType, *_WRAPPERS)]
-        found += (held for held in wrapped if held not in found)
+        found += (held for held in inner(each) if _may_wrap(held) and place_in(found, held) < 0)
     return found
+
+
+def place_in(found: list[Any], obj: Any) -> int:
+    """This goes by identity, and gives -1 if it is not there."""
+    return next((place for place, each in enumerate(found) if each is obj), -1)
 
 
 def _function_facts(function: Any) -> Any:
@@ -119,14 +132,15 @@ def is_loose_wrapper(obj: Any) -> bool:
     """Whether it has only borrowed its name, by functools.wraps, and is not what that names."""
     if isinstance(obj, type) or "<" not in obj.__code__.co_qualname:
         return False
-    return obj not in layers_at(obj.__qualname__)
+    return place_in(layers_at(obj.__qualname__), obj) < 0
 
 
 def layers_at(qualified_name: str) -> list[Any]:
-    """What the script has under this name, and whatever that wraps in turn."""
+    """The functions that the script has under this name, within any decorators."""
     bound = look_up(sys.modules["__main__"], qualified_name)
     bound = bound.__func__ if type(bound) is MethodType else bound
-    return layers(bound) if type(bound) in (FunctionType, *_WRAPPERS) else []
+    found = layers(bound) if _may_wrap(bound) else []
+    return [each for each in found if type(each) in (FunctionType, *_WRAPPERS)]
 
 
 def name_by_address(obj: Any) -> str:

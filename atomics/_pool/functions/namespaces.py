@@ -130,6 +130,10 @@ def track_all() -> None:
             _track(name)
 
 
+def tracked() -> dict[str, Namespace]:
+    return _namespaces.copy()
+
+
 def find(module: str, name: str) -> Any:
     """The function or class that Catalog.name_of has named."""
     if module in MAIN and name in script_definitions:

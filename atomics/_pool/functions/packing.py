@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, ClassVar
 
@@ -37,6 +37,11 @@ def _submodules(values: list[Any], names: frozenset[str]) -> list[str]:
     for package in found:
         found += (full for name in names if (full := f"{package}.{name}") in sys.modules)
     return found[packages:]
+
+
+def _is_plain_subclass_of_ndarray(kind: type) -> bool:
+    """NumPy copies the data of these into the pickle, where workers could not share it."""
+    return kind.__name__ in ("memmap", "recarray") and kind.__module__.startswith("numpy")
 
 
 def _unless_own(hint: Hint | None, make: Any, args: Any, state: Any, fill: Any) -> tuple[Any, ...]:
@@ -75,8 +80,9 @@ class _Packer(Packer):
 
     @classmethod
     def handling(cls, kind: type) -> Callable[[Any], Any] | bool:
-        is_code = issubclass(kind, type) or kind in (FunctionType, CachedFunction)
-        return is_code or kind in REDUCERS or super().handling(kind)
+        is_code = issubclass(kind, type) or kind in (FunctionType, CachedFunction, cached_property)
+        is_ours = is_code or kind in REDUCERS or _is_plain_subclass_of_ndarray(kind)
+        return is_ours or super().handling(kind)
 
     def reduce(self, obj: Any) -> Any:
         kind = type(obj)
@@ -84,12 +90,12 @@ class _Packer(Packer):
             return self._reduce_function(obj)
         if issubclass(kind, type):
             return self._reduce_class(obj)
-        if kind is MethodType:
-            # By name if that leads to the same method, and otherwise as cloudpickle does.
-            name = getattr(obj.__func__, "__name__", "")
-            is_same = getattr(obj.__self__, name, None) == obj
-            if is_same:
-                return getattr, (obj.__self__, name)
+        if kind is MethodType and self._finds_by_name(obj):
+            return getattr, (obj.__self__, obj.__func__.__name__)
+        if kind is cached_property:  # It has a lock in Python 3.11.
+            return kind, (obj.func,), {"attrname": obj.attrname}
+        if _is_plain_subclass_of_ndarray(kind):
+            return (plain := sys.modules["numpy"].ndarray).view, (obj.view(plain), kind)
         if kind is CachedFunction and self._is_copied(obj):
             return copies.make_cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is ModuleType and not self.receiver.has_module(obj.__name__):
@@ -98,6 +104,12 @@ class _Packer(Packer):
             return _unless_own(hint, ModuleType, (obj.__name__,), values, copies.fill_module)
         reduced = super().reduce(obj)
         return REDUCERS[kind](obj) if reduced is NotImplemented and kind in REDUCERS else reduced
+
+    def _finds_by_name(self, method: MethodType) -> bool:
+        """A class that is being copied has no attributes yet when its own methods are loaded."""
+        owner = method.__self__
+        is_same = getattr(owner, getattr(method.__func__, "__name__", ""), None) == method
+        return is_same and not (isinstance(owner, type) and self._name_of(owner) is None)
 
     def _name_of(self, obj: Any) -> str | None:
         by_value = cloudpickle.list_registry_pickle_by_value()

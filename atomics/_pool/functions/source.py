@@ -7,7 +7,7 @@ import dis
 import marshal
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
@@ -76,14 +76,29 @@ def _bindings(node: ast.AST) -> Iterator[str]:
 
 def fixed_names(tree: ast.Module) -> set[str]:
     """The globals that every run binds, once and for all, and so mean the same in each."""
-    counts, always = Counter(_bindings(tree)), (*_DEFINITIONS, ast.Assign, ast.AnnAssign)
-    bound = (_bindings(statement) for statement in tree.body if isinstance(statement, always))
-    return {name for names in bound for name in names if counts[name] == 1}
+    bound = {each.name for each in tree.body if isinstance(each, _DEFINITIONS)}
+    assignments = (each for each in tree.body if isinstance(each, ast.Assign | ast.AnnAssign))
+    counts = Counter(_bindings(tree))
+    return {name for name in bound.union(*map(_bindings, assignments)) if counts[name] == 1}
 
 
-def read_by_copies(tree: ast.Module) -> set[str]:
+def guarded_classes(tree: ast.Module) -> set[str]:
+    """The names of the classes that are defined under the main guard."""
+    guards = (
+        each.body
+        for each in tree.body
+        if isinstance(each, ast.If) and "__name__ == '__main__'" in ast.unparse(each.test)
+    )
+    nodes = (node for body in guards for statement in body for node in ast.walk(statement))
+    return {node.name for node in nodes if isinstance(node, ast.ClassDef)}
+
+
+def read_by_copies(tree: ast.Module, goes_by_name: Callable[[str], bool]) -> set[str]:
     """The globals that lambdas, closures and any other functions without a fixed name read."""
-    fixed, found = fixed_names(tree), set[str]()
+    fixed, found = {*filter(goes_by_name, fixed_names(tree))}, set[str]()
+    for call in ast.walk(tree):  # The key of a sort is used on the spot.
+        if isinstance(call, ast.Call) and getattr(call.func, "id", "") in ("sorted", "min", "max"):
+            call.keywords = []
     _, *inner = _with_inner(compile(tree, "", "exec", dont_inherit=True))
     for code in inner:
         name = _COMPREHENSIONS.sub("", code.co_qualname)

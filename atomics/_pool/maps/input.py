@@ -1,6 +1,7 @@
 """The items that a map has read and not yet sent. Each is pickled once, as it is read.
 
-An item is kept as the bytes of its message, or as itself if it is a number or a str.
+An item is kept as the bytes of its message, or as itself if nothing in it can change: a number, a
+str, or a tuple of those and bytes.
 """
 
 from __future__ import annotations
@@ -53,8 +54,8 @@ class Input:
         self._source, self._packer, self._lock = source, packer, Mutex()
         self.recurring: list[bytes] = []
         self._recurring = Recurring(packer.rules, packer.pack_definition, self.recurring)
-        # Each read adds a list of items, with the index of its first. There is always one.
-        self._blocks: deque[tuple[int, list[Any]]] = deque([(0, [])])
+        # Each read adds a list, after how many items and bytes came before. The last one stays.
+        self._blocks: deque[tuple[int, int, list[Any]]] = deque([(0, 0, [])])
         self.taken = self._bytes = 0
         self.is_complete = self.is_slow = self._is_reading = False
         self.error: Exception | None = None
@@ -63,7 +64,7 @@ class Input:
 
     @property
     def count(self) -> int:
-        first, items = self._blocks[-1]
+        first, _, items = self._blocks[-1]
         return first + len(items)
 
     @property
@@ -73,12 +74,13 @@ class Input:
     @property
     def has_room(self) -> bool:
         waiting = self.available
-        return waiting < _MOST_ITEMS and self._bytes * waiting <= _MOST_BYTES * self.count
+        is_light = self._bytes - self._blocks[0][1] <= _MOST_BYTES
+        return not waiting or (waiting < _MOST_ITEMS and is_light)
 
     def take(self, most: int) -> list[Any]:
         taken: list[Any] = []
         while True:
-            is_whole, (first, items) = len(self._blocks) > 1, self._blocks[0]
+            is_whole, (first, _, items) = len(self._blocks) > 1, self._blocks[0]
             start = self.taken - first
             part = items[start : start + most - len(taken)]
             items[start : start + len(part)] = [None] * len(part)
@@ -106,7 +108,7 @@ class Input:
 
     def _read(self, most: int) -> None:
         rules, items = self._recurring.rules(), list[Any]()
-        self._blocks.append((self.count, items))
+        self._blocks.append((self.count, self._bytes, items))
         size, has_ended, is_late = core.read_items(
             self._source, items, most, READ_SECONDS, rules, self._flatten, self._pack_after
         )

@@ -109,15 +109,19 @@ class Manager:
             return
         try:
             self._serve()
-        except BaseException as error:  # Nobody may be left waiting.
-            broken = BrokenProcessPool(f"the pool's thread failed with {summarize(error)}")
-            broken.__cause__ = error
-            self.dispatcher.refuse(partial(twin_of, broken))
-            self.dispatcher.end([(id, twin_of(broken), True) for id in [*self.dispatcher.tasks]])
-            for job in [*self.dispatcher.jobs]:
-                job.finish(twin_of(broken))
+        except BaseException as error:
+            self._fail_all(error)
         finally:
             self._close()
+
+    def _fail_all(self, error: BaseException) -> None:
+        """Nobody may be left waiting."""
+        broken = BrokenProcessPool(f"the pool's thread failed with {summarize(error)}")
+        broken.__cause__ = error
+        self.dispatcher.refuse(partial(twin_of, broken))
+        self.dispatcher.end([(id, twin_of(broken), True) for id in [*self.dispatcher.tasks]])
+        for job in [*self.dispatcher.jobs]:
+            job.finish(twin_of(broken))
 
     def _serve(self) -> None:
         dispatcher, supervisor = self.dispatcher, self.supervisor

@@ -94,15 +94,37 @@ def _module_of(code: Any) -> str:
     return str(code.__name__ if type(code) is ModuleType else code.__module__)
 
 
+def _add_aliases(named: dict[str, set[str]]) -> None:
+    """Other modules may have the same objects, as after `from state import CACHE`."""
+    values = (namespaces.of(module).imported.get(n) for module in named for n in named[module])
+    mutable = {id(value) for value in values if _is_data(value)}
+    for module, namespace in namespaces.tracked().items() if mutable else ():
+        is_own = module in MAIN or not _is_library(module)
+        for name, value in [*namespace.imported.items()] if is_own else ():
+            if id(value) in mutable:
+                named.setdefault(module, set()).add(name)
+
+
+def _is_data(value: object) -> bool:
+    return not issubclass(type(value), _CODE) and type(value) not in definitions.PLAIN
+
+
+def _goes_by_name(scope: dict[str, Any], name: str) -> bool:
+    """A decorator may have put something else in its place."""
+    return issubclass(type(bound := scope.get(name)), _CODE) and bound.__name__ == name  # type: ignore[union-attr]
+
+
 def _concerned(initializer: Any, initargs: tuple[Any, ...]) -> Iterator[tuple[Namespace, str]]:
     function = initializer.func if isinstance(initializer, partial) else initializer
     named = _named_by([initializer, *initargs], getattr(function, "__module__", MAIN[0]))
     named[MAIN[0]] |= named.pop(MAIN[1], set())
+    _add_aliases(named)
     for module, names in named.items():
-        namespace = namespaces.of(module)
+        scope = (namespace := namespaces.of(module)).imported
         # Without a source, any function may come as a copy.
-        tree = source.parse(namespace.imported.get("__file__", "/\0"))
-        yield from ((namespace, name) for name in (source.read_by_copies(tree) if tree else names))
+        if tree := source.parse(scope.get("__file__", "/\0")):
+            names = source.read_by_copies(tree, partial(_goes_by_name, scope))
+        yield from ((namespace, name) for name in names)
 
 
 def run(initializer: Callable[..., object], initargs: tuple[Any, ...]) -> list[tuple[str, str]]:
@@ -113,8 +135,7 @@ def run(initializer: Callable[..., object], initargs: tuple[Any, ...]) -> list[t
         (namespace, values, name, value, _digest(value))
         for namespace, name in concerned
         for values in (namespace.imported, namespace.copied)
-        if not issubclass(type(value := values.get(name)), _CODE)
-        and type(value) not in definitions.PLAIN
+        if _is_data(value := values.get(name))
     ]
     initializer(*initargs)
     for namespace, values, name, value, digest in before:
