@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import multiprocessing
+import multiprocessing.pool
 import multiprocessing.queues
 import multiprocessing.synchronize
 import os
