@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from ._channels.broadcast.broadcast import Broadcast as Broadcast
     from ._channels.broadcast.publisher import Publisher as Publisher
     from ._channels.broadcast.subscriber import Subscriber as Subscriber
+    from ._channels.queue.dead_letters import DeadLetter as DeadLetter
+    from ._channels.queue.dead_letters import DeadLetters as DeadLetters
     from ._channels.queue.queue import Queue as Queue
     from ._pool.executor import ProcessPool as ProcessPool
     from ._pool.parent.stream import TaskStream as TaskStream
@@ -57,6 +59,8 @@ else:
         "ProcessPool": "_pool.executor",
         "TaskFuture": "_pool.tasks.future",
         "task_flag": "_pool.worker.serving",
+        "DeadLetter": "_channels.queue.dead_letters",
+        "DeadLetters": "_channels.queue.dead_letters",
         "DictStatistics": "_values.dict.atomic_dict",
         "Publisher": "_channels.broadcast.publisher",
         "Subscriber": "_channels.broadcast.subscriber",

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 
+from .._errors import AtomicsError
 from . import commands, demo
 
 
@@ -21,10 +22,12 @@ def _parser() -> argparse.ArgumentParser:
     add("demo", demo.run)
     ls, show = add("ls", commands.ls), add("show", commands.show)
     rm, clean = add("rm", commands.rm), add("clean", commands.clean)
+    requeue = add("requeue", commands.requeue)
+    requeue.add_argument("name", metavar="NAME", help="a queue's name")
     show.add_argument("name", metavar="NAME", help="a name, or an unnamed object's segment")
     rm.add_argument("names", metavar="NAME", nargs="+", help="a name, or a quoted pattern")
     rm.add_argument("--force", action="store_true", help="also free names that are in use")
-    for command in ls, show, rm, clean:
+    for command in ls, show, rm, requeue, clean:
         command.add_argument("--json", action="store_true", dest="as_json", help="for scripts")
     return parser
 
@@ -40,7 +43,7 @@ def main() -> int:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, AtomicsError) as error:
         print(f"{parser.prog}: {getattr(error, 'strerror', None) or error}", file=sys.stderr)
         return 1
     return status

@@ -1,4 +1,4 @@
-"""ls, show, rm and clean. Each returns the exit status, and its docstring is its help."""
+"""ls, show, rm, requeue and clean. Each returns the exit status, and its docstring is its help."""
 
 import errno
 import json
@@ -6,6 +6,7 @@ from dataclasses import asdict
 from fnmatch import fnmatchcase
 from typing import Any
 
+from .._channels.queue.queue import Queue
 from .._memory import overflow, paths
 from .._memory.sweep import sweep
 from .._os import files, folder
@@ -118,6 +119,14 @@ def rm(names: list[str], force: bool, as_json: bool) -> int:
         print(*(f"removed {_text(name)}" for name in removed), sep="\n")
     if failures:
         raise ValueError("; ".join(failures))
+    return 0
+
+
+def requeue(name: str, as_json: bool) -> int:
+    """Put a queue's dead letters back, to be delivered again."""
+    with Queue.open(name) as queue:
+        count = queue.dead_letters.requeue()
+    print(json.dumps({"requeued": count}) if as_json else f"requeued {count} message(s)")
     return 0
 
 

@@ -20,7 +20,7 @@ from ._state import TupleState
 _public = in_module("synchronize")
 
 # Entries remove themselves through dict.pop, where no Python code runs that could ignore a Ctrl-C.
-_handles: dict[int, weakref.ref[core.Lock | core.Semaphore]] = {}
+_handles: dict[int, weakref.ref[core.Lock | core.Queue[Any]]] = {}
 
 
 def _disown_all() -> None:
@@ -33,7 +33,7 @@ def _disown_all() -> None:
 _exit_hook = ExitHook(_disown_all, priority=-99)
 
 
-def disown_at_exit(handle: core.Lock | core.Semaphore) -> None:
+def disown_at_exit(handle: core.Lock | core.Queue[Any]) -> None:
     """Keep a normal exit from looking like a death with whatever the handle then holds."""
     _handles[id(handle)] = weakref.ref(handle, partial(_handles.pop, id(handle)))
     _exit_hook.install()

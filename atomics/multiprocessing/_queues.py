@@ -13,7 +13,7 @@ from .._codec.message import pack
 from .._errors import OwnerDied
 from .._memory.header import Traits
 from .._os.program import getpid
-from .._sync.semaphore import Semaphore
+from .._values.atomic import Atomic
 from .._values.counter import Counter
 from ._locks import disown_at_exit
 from ._mirror import in_module
@@ -23,7 +23,6 @@ from ._state import TupleState
 _public = in_module("queues")
 
 _put, _get = SharedQueue.put, SharedQueue.get
-_PLENTY = 2**62
 _LOOK_EVERY_SECONDS = 0.3
 
 
@@ -104,22 +103,6 @@ class Queue(TupleState, SharedQueue, standard.Queue):  # type: ignore[misc, type
 
 
 @_public
-class _TasksInHand(Semaphore):
-    """Each `get` takes a permit as a block would, and `task_done` returns it.
-
-    A process that exits normally may have passed its tasks on, so only a killed one loses them.
-    """
-
-    def __init__(self) -> None:
-        self._create(None, initial=_PLENTY.to_bytes(8, "little"))
-
-    def _configure(self, traits: Traits) -> None:
-        super()._configure(traits)
-        self._disowns = True
-        disown_at_exit(self)
-
-
-@_public
 class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-arg]
     """`join` raises OwnerDied if all that it waits for was taken by processes that were killed."""
 
@@ -128,15 +111,16 @@ class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-a
         # The unfinished tasks are those sent less those done, which no killed sender can falsify.
         self._done = Counter()
         self._known_sent = 0
-        self._in_hand = _TasksInHand()
+        self._losses_made_good = Atomic()
 
-    def get(self, block: bool = True, timeout: float | None = None) -> Any:  # type: ignore[override]
-        """Return the next object, which is this process's task until `task_done`."""
-        if self._closed_in and self._closed:
-            raise ValueError(f"{self!r} is closed")
-        task = _get(self, block, timeout)
-        self._in_hand._take(True)
-        return task
+    def _configure(self, traits: Traits) -> None:
+        """A process that exits normally may have passed its tasks on, and so loses none."""
+        super()._configure(traits)
+        self._counts_tasks = True
+        disown_at_exit(self)
+
+    def _note_burial(self) -> None:
+        self._end_task(True)
 
     def task_done(self) -> None:
         """Count one task as finished."""
@@ -146,26 +130,30 @@ class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-a
             if done_before >= self._known_sent:
                 self._done.increment(-1)
                 raise ValueError("task_done() called too many times")
-        self._in_hand.__exit__()
+        self._end_task(False)
 
     def _lost(self) -> int:
-        """How many tasks are unfinished, if the dead have them all; otherwise 0."""
-        free, of_the_living, of_the_dead = self._in_hand._census()
-        done_for_others = free + of_the_living + of_the_dead - _PLENTY
-        unfinished = self._sent() - self._done.value
-        is_stuck = not of_the_living and not self.qsize()
-        return unfinished if is_stuck and unfinished <= of_the_dead - done_for_others else 0
+        """How many tasks are unfinished, if some were lost and no live process has any."""
+        sent, fill = self._sent(), self._fill()
+        is_stuck = not (fill.messages or fill.borrowed or fill.claims)
+        has_lost = fill.losses > self._losses_made_good.load()
+        return max(sent - self._done.value, 0) if is_stuck and has_lost else 0
 
     def join(self) -> None:
         """Wait until every task that was put is done."""
         lost = 0
-        while self._done.value < (sent := self._sent()):
+        while True:
+            losses = self._fill().losses
+            if self._done.value >= (sent := self._sent()):
+                self._losses_made_good.store(losses)
+                return
             if not self._done.wait_at_least(sent, _LOOK_EVERY_SECONDS):
                 lost, before = self._lost(), lost
                 if lost and lost == before:
                     raise OwnerDied(
                         f"{lost} task(s) will never be done, because the processes that took them "
-                        "have died: call task_done() for each to go on without them"
+                        "have died, or could not unpickle them: call task_done() for each to go on "
+                        "without them"
                     )
 
 

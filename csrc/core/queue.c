@@ -1,17 +1,20 @@
 /* What both sides of a queue do: lock, look at the other side, spin, and commit. */
-#include "queue_chunks.h"
+#include "queue_slots.h"
 
 #define BY_SIDE(first, rest) {offsetof(at_queue, first[0] rest), offsetof(at_queue, first[1] rest)}
 
 const at_queue_layout_facts at_queue_layout = {
     .bytes = sizeof(at_queue),
-    .record_overhead = AT_RECORD_HEADER + 7 + AT_LINK_SPAN,
+    .record_overhead = AT_RECORD_HEADER + 7 + sizeof(uint64_t) + AT_LINK_SPAN,
     .page = AT_CHUNK_PAGE,
     .folders = offsetof(at_queue, folders),
     .moved = BY_SIDE(moved, ),
     .lock_bell = BY_SIDE(side, .lock.bell),
     .old_index = BY_SIDE(end, .old_index),
     .word = BY_SIDE(end, .word),
+    .line = AT_LINE,
+    .ledger_bytes = sizeof(at_ledger),
+    .letters_bytes = sizeof(at_ledger) - offsetof(at_ledger, letters),
 };
 
 /* Growing costs about this many nanoseconds a byte, so a sender waits no longer to avoid it. */
@@ -28,6 +31,10 @@ at_queue_status at_turn_lock(at_turn *turn) {
         return AT_QUEUE_NO_TOKEN;
     if (status == AT_BUSY && at_lock_seize(&side->lock) == AT_BUSY)
         return AT_QUEUE_BUSY;
+    if (status == AT_BUSY && at_intent_settle(turn) != AT_QUEUE_OK) {
+        at_lock_abandon(&side->lock); /* Whoever comes next tries again. */
+        return AT_QUEUE_FAILED;
+    }
     if (RELAXED_LOAD(&side->loose_chunk))
         at_chunk_settle(turn);
     turn->word = at_place_read_own(at_own_end(turn), &turn->place);
@@ -60,7 +67,7 @@ static at_queue_status judge_unlocked(at_turn *turn) {
     uint64_t word = at_place_read(&turn->user->queue->end[AT_PRODUCER], &tail);
     if (turn->side == AT_PRODUCER)
         return word & AT_QUEUE_IS_SHUT ? AT_QUEUE_SHUT : AT_QUEUE_BUSY;
-    if (head.messages != tail.messages)
+    if (head.messages != tail.messages || at_has_slots(turn->user))
         return AT_QUEUE_BUSY;
     turn->peer_word = word;
     return word & AT_QUEUE_IS_SHUT ? AT_QUEUE_SHUT : AT_QUEUE_WAIT;
@@ -116,20 +123,39 @@ at_queue_status at_queue_begin(at_turn *turn) {
     }
 }
 
-at_queue_status at_queue_finish(at_turn *turn) {
-    at_queue *queue = turn->user->queue;
-    if (turn->write_failed) {
-        at_queue_cancel(turn);
-        return AT_QUEUE_FAILED;
-    }
+/* Commits a put that ends a slot or a dead letter. */
+__attribute__((noinline)) static bool commit_move(at_turn *turn) {
+    at_intent_state(turn, turn->subject, turn->subject_state, 0, turn->word);
     bool committed = at_place_commit(at_own_end(turn), &turn->word, &turn->place);
-    at_queue_cancel(turn);
+    at_intent_settle(turn);
+    return committed;
+}
+
+at_queue_status at_queue_finish(at_turn *turn) {
+    if (turn->write_failed || turn->cursor) {
+        at_queue_cancel(turn);
+        return turn->write_failed ? AT_QUEUE_FAILED : AT_QUEUE_OK;
+    }
+    bool committed = turn->held.slot || turn->source.slot ? at_slots_commit_take(turn)
+                     : turn->subject ? commit_move(turn)
+                                     : at_place_commit(at_own_end(turn), &turn->word, &turn->place);
+    if (turn->subject && RELAXED_LOAD(&at_own_side(turn)->intent.subject))
+        at_lock_abandon(&at_own_side(turn)->lock); /* Whoever comes next settles it. */
+    else
+        at_queue_cancel(turn);
     if (!committed)
         return turn->word & AT_QUEUE_IS_SHUT ? AT_QUEUE_SHUT : AT_QUEUE_CORRUPT;
-    /* A receiver that has a chunk to make has put messages back. */
-    bool returned = turn->side == AT_CONSUMER && turn->growth.bytes;
-    at_bell_ring(&queue->moved[returned ? AT_PRODUCER : turn->side]);
+    at_bell_ring(&turn->user->queue->moved[turn->side]);
     return AT_QUEUE_OK;
+}
+
+void at_queue_set_bounds(void *shared, uint64_t capacity, uint64_t max_count) {
+    at_queue *queue = shared;
+    if (capacity)
+        ORDERED_STORE(&queue->side[AT_PRODUCER].capacity, capacity);
+    if (max_count)
+        ORDERED_STORE(&queue->side[AT_PRODUCER].max_count, max_count);
+    at_bell_ring_all(&queue->moved[AT_CONSUMER]);
 }
 
 void at_queue_shut(void *shared) {

@@ -5,6 +5,9 @@
 
 #define RELAXED_LOAD(word) atomic_load_explicit(word, memory_order_relaxed)
 #define RELAXED_STORE(word, value) atomic_store_explicit(word, value, memory_order_relaxed)
+#define RELEASE_STORE(word, value) atomic_store_explicit(word, value, memory_order_release)
+#define ORDERED_LOAD(word) atomic_load_explicit(word, memory_order_seq_cst)
+#define ORDERED_STORE(word, value) atomic_store_explicit(word, value, memory_order_seq_cst)
 
 static inline at_queue_side *at_own_side(const at_turn *turn) {
     return &turn->user->queue->side[turn->side];
@@ -72,7 +75,18 @@ static inline at_queue_status at_link_write(at_turn *turn, char *bytes, at_addre
 /* Makes `turn->growth` as this side's loose chunk. It must hold `least_bytes`. */
 at_queue_status at_chunk_make(at_turn *turn, uint64_t least_bytes, uint64_t *chunk);
 
-/* Removes this side's loose chunk, unless its committed place is in it. */
+typedef struct {
+    char path[AT_OS_PATH_BYTES];
+} at_folder;
+at_folder at_folder_of(const at_queue_user *user, uint64_t chunk);
+
+/* Notes the result of a system call on a chunk's file. */
+at_queue_status at_chunk_outcome(at_turn *turn, uint64_t chunk, int result);
+
+/* It is needed if this side's committed place is in it, or a slot keeps it. True if not. */
+bool at_chunk_remove_unless_needed(at_turn *turn, uint64_t chunk);
+
+/* Does that for this side's loose chunk. */
 void at_chunk_settle(at_turn *turn);
 
 /* The two halves of at_queue_begin, under the lock. */

@@ -1,5 +1,5 @@
 /* A sender's side of queue.h: the bounds, claims, room in the last chunk, and growing. */
-#include "queue_chunks.h"
+#include "queue_slots.h"
 
 /* A sender claims room once it has waited this long. Until then, whoever is quickest goes first. */
 #define CLAIM_AFTER_NS 10000000
@@ -23,7 +23,7 @@ static bool must_yield(at_queue_side *side, uint64_t waiting_since) {
 
 bool at_queue_admits(const at_queue_user *user, const at_place *head, const at_place *tail,
                      uint64_t bytes, uint64_t waiting_since) {
-    const at_queue_shape *shape = &user->shape;
+    at_bounds bounds = at_queue_bounds(user);
     at_queue_side *side = &user->queue->side[AT_PRODUCER];
     uint64_t messages = tail->messages - head->messages + 1;
     bytes += tail->bytes - head->bytes;
@@ -31,8 +31,8 @@ bool at_queue_admits(const at_queue_user *user, const at_place *head, const at_p
         messages++;
         bytes += RELAXED_LOAD(&side->claim_bytes);
     }
-    return (!shape->max_count || messages <= shape->max_count) &&
-           (!shape->capacity || bytes <= shape->capacity);
+    return (!bounds.max_count || messages <= bounds.max_count) &&
+           (!bounds.capacity || bytes <= bounds.capacity);
 }
 
 static void claim(at_turn *turn, uint64_t bytes) {
@@ -62,8 +62,8 @@ static int64_t skip_before(const at_turn *turn, const at_window *window, uint64_
     /* A chunk on disk is written once, so that the queue soon tries shared memory again. */
     if (skip && at.chunk & AT_CHUNK_ON_DISK)
         return -1;
-    uint64_t head = turn->user->view[AT_PRODUCER].peer.at.position;
-    uint64_t used = at.position - (at_ahead(head, at.start) > 0 ? head : at.start);
+    uint64_t floor = turn->user->view[AT_PRODUCER].floor;
+    uint64_t used = at.position - (at_ahead(floor, at.start) > 0 ? floor : at.start);
     return used <= window->size && skip + span <= window->size - used ? (int64_t)skip : -1;
 }
 
@@ -127,9 +127,16 @@ at_queue_status at_queue_find_room(at_turn *turn) {
         return AT_QUEUE_SHUT;
     at_queue_user *user = turn->user;
     const at_place *head = &user->view[AT_PRODUCER].peer;
-    uint64_t span = at_queue_span(turn->length),
-             bytes = at_queue_charge(&user->shape, turn->length);
-    if (user->shape.capacity || user->shape.max_count) {
+    at_bounds bounds = at_queue_bounds(user);
+    uint64_t bytes = at_queue_charge(bounds.capacity, turn->length);
+    bool has_charge = bounds.capacity != user->shape.capacity &&
+                      bytes != at_queue_charge(user->shape.capacity, turn->length);
+    uint64_t span = at_queue_span(turn->length) + has_charge * sizeof bytes;
+    if (turn->subject) { /* A dead letter had its room before, so no bound holds it back. */
+        if (user->queue == user->main &&
+            at_ahead(turn->subject, RELAXED_LOAD(&user->ledger->letters_gone)) <= 0)
+            return AT_QUEUE_OVERTAKEN;
+    } else if (bounds.capacity || bounds.max_count) {
         RELAXED_STORE(&at_own_side(turn)->last_bytes, bytes);
         if (!at_queue_admits(user, head, &turn->place, bytes, turn->waiting_since)) {
             if (turn->pacer)
@@ -150,6 +157,10 @@ at_queue_status at_queue_find_room(at_turn *turn) {
     if (skip < 0) {
         if (!at_turn_look(turn))
             return AT_QUEUE_CORRUPT;
+        uint64_t floor = head->at.position;
+        if ((status = at_slots_find_floor(turn, &floor)) != AT_QUEUE_OK)
+            return status;
+        user->view[AT_PRODUCER].floor = floor;
         skip = skip_before(turn, &window, span + AT_LINK_SPAN);
     }
     if (skip >= 0 && !is_needlessly_large(turn, &window, span))
@@ -158,7 +169,11 @@ at_queue_status at_queue_find_room(at_turn *turn) {
         return status;
     if (window.size > LARGE_CHUNK && span >= window.size / LARGE_SHARE)
         RELAXED_STORE(&at_own_side(turn)->large_at, at_os_now_ns());
-    turn->payload = at_record_start(turn, window.bytes + window.offset, turn->kind, turn->length);
+    char *record = window.bytes + window.offset;
+    at_queue_kind kind = turn->kind | (has_charge ? AT_QUEUE_HAS_CHARGE : 0);
+    turn->payload = at_record_start(turn, record, kind, turn->length);
+    if (has_charge)
+        at_chunk_write(turn, record + span - sizeof bytes, &bytes, sizeof bytes);
     turn->place.messages++;
     turn->place.bytes += bytes;
     turn->place.at.position += span;

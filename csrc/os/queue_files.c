@@ -64,21 +64,31 @@ int at_os_write(int fd, const char *bytes, size_t length, int64_t offset) {
     return 0;
 }
 
-void at_os_chunk_remove(const char *folder, uint64_t chunk) {
-    char path[AT_OS_PATH_BYTES];
-    if (!name_chunk(path, folder, chunk))
-        return;
-    int fd = at_os_open_regular(path);
-    if (fd >= 0) {
-        (void)!ftruncate(fd, 0); /* If this fails, the pages go with the last mapping. */
-        close(fd);
-    }
+static void remove_with_folders(char *path) {
     unlink(path);
     for (int level = 0; level < 2; level++) {
         *strrchr(path, '/') = '\0';
         if (rmdir(path) < 0)
             return;
     }
+}
+
+void at_os_remove_inside(const char *folder, const char *name) {
+    char path[AT_OS_PATH_BYTES];
+    if (snprintf(path, sizeof path, "%s/%s", folder, name) < AT_OS_PATH_BYTES)
+        remove_with_folders(path);
+}
+
+void at_os_chunk_remove(const char *folder, uint64_t chunk, bool truncates) {
+    char path[AT_OS_PATH_BYTES];
+    if (!name_chunk(path, folder, chunk))
+        return;
+    int fd = truncates ? at_os_open_regular(path) : -1;
+    if (fd >= 0) {
+        (void)!ftruncate(fd, 0); /* If this fails, the pages go with the last mapping. */
+        close(fd);
+    }
+    remove_with_folders(path);
 }
 
 void at_os_prefault(char *bytes, size_t length) {

@@ -20,6 +20,8 @@ int at_os_write(int fd, const char *bytes, size_t length, int64_t offset);
  * a time, which takes several times as long as the copy. */
 void at_os_prefault(char *bytes, size_t length);
 
-/* Frees its pages even if idle processes still map them, and removes the folder, and the one around
- * it, if they are empty. */
-void at_os_chunk_remove(const char *folder, uint64_t chunk);
+/* Removes a file, and then the folder and the one around it if they are empty. */
+void at_os_remove_inside(const char *folder, const char *name);
+
+/* The same for a chunk. Truncating it frees its pages even if idle processes still map them. */
+void at_os_chunk_remove(const char *folder, uint64_t chunk, bool truncates);

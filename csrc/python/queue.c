@@ -3,17 +3,60 @@
 
 #include <structmember.h>
 
+PyTypeObject *queue_type;
+
+void end_use(Queue *self) {
+    if (!--self->users && !self->handle.shared)
+        at_queue_leave(&self->user);
+}
+
 Absence release_gil(Queue *self) {
-    self->calls_without_gil++;
-    PyObject *memory = Py_NewRef((PyObject *)self->handle.memory);
+    self->users++;
+    PyObject *memory = Py_XNewRef((PyObject *)self->handle.memory);
     return (Absence){memory, PyEval_SaveThread()};
 }
 
 void restore_gil(Queue *self, Absence absence) {
     PyEval_RestoreThread(absence.thread);
-    if (!--self->calls_without_gil && !self->handle.shared)
-        at_queue_leave(&self->user);
-    Py_DECREF(absence.memory);
+    end_use(self);
+    Py_XDECREF(absence.memory);
+}
+
+void finish_held(Queue *self, const at_held *held, uint64_t messages) {
+    if (self->tasks && !at_held_is_ours(&self->claim))
+        self->tasks = 0; /* They are those of the process that has forked this one. */
+    bool is_counted = self->counts_tasks && self->handle.shared;
+    bool claims = is_counted && !self->tasks;
+    self->tasks += is_counted ? messages : 0;
+    if (claims)
+        self->claim = *held;
+    if (claims ? at_held_claim(&self->user, held) : at_held_finish(&self->user, held)) {
+        Absence absence = release_gil(self);
+        at_held_tidy(&self->user, held);
+        restore_gil(self, absence);
+    }
+}
+
+static void end_tasks(Queue *self, uint64_t count) {
+    if (self->tasks && !(self->tasks -= count) && at_held_is_ours(&self->claim))
+        at_held_finish(&self->user, &self->claim);
+}
+
+/* _end_task(is_lost) */
+static PyObject *queue_end_task(Queue *self, PyObject *is_lost) {
+    HOLD(self);
+    if (!queue_is_usable(self))
+        return NULL;
+    if (is_lost == Py_True)
+        self->user.ledger->losses++;
+    end_tasks(self, 1);
+    return NONE();
+}
+
+static PyObject *queue_disown(Queue *self, PyObject *unused) {
+    HOLD(self);
+    end_tasks(self, self->tasks);
+    return NONE();
 }
 
 PyObject *queue_outcome(Queue *self, const at_turn *turn, at_queue_status status) {
@@ -43,24 +86,37 @@ bool read_growth(PyObject *const *args, at_growth *growth) {
     return !PyErr_Occurred();
 }
 
-/* _shape(home_bytes, capacity, max_count, from_version_1, (stem, stem on disk)) */
+/* _shape(home_bytes, capacity, max_count, from_version_1, (stem, stem on disk), main memory). The
+ * handle is for the dead letters if its own memory is their part of that. */
 static PyObject *queue_shape(Queue *self, PyObject *args) {
+    static at_ledger blank; /* It stands in where an earlier version is only looked at. */
     unsigned long long home_bytes, capacity, max_count;
     int from_version_1;
     const char *stem[2];
     PyObject *folders;
-    if (!PyArg_ParseTuple(args, "KKKpO!", &home_bytes, &capacity, &max_count, &from_version_1,
-                          &PyTuple_Type, &folders) ||
+    Memory *main;
+    if (!PyArg_ParseTuple(args, "KKKpO!O!", &home_bytes, &capacity, &max_count, &from_version_1,
+                          &PyTuple_Type, &folders, memory_type, &main) ||
         !PyArg_ParseTuple(folders, "yy", &stem[0], &stem[1]))
         return NULL;
     HOLD(self);
     if (!shared_or_raise(self))
         return NULL;
-    if (self->folders || sizeof(at_queue) + home_bytes > (size_t)self->handle.memory->size)
+    size_t size = (size_t)main->size, offset = at_ledger_offset(home_bytes);
+    at_ledger *ledger =
+        offset + sizeof blank <= size ? (at_ledger *)(main->start + offset) : &blank;
+    bool is_main = self->handle.shared == main->start;
+    if (self->folders || sizeof(at_queue) + home_bytes > size ||
+        (ledger == &blank && main->writable) ||
+        !(is_main || self->handle.shared == &ledger->letters))
         return PyErr_Format(PyExc_ValueError, "a queue is shaped once, to fit its memory");
     self->user.queue = self->handle.shared;
-    self->user.shape =
-        (at_queue_shape){home_bytes, capacity, max_count, from_version_1, {stem[0], stem[1]}};
+    self->user.main = (at_queue *)main->start;
+    self->user.ledger = ledger;
+    self->user.shape = is_main
+                           ? (at_queue_shape){home_bytes, capacity, max_count, from_version_1, {0}}
+                           : (at_queue_shape){.home_bytes = sizeof ledger->letters_home};
+    memcpy(self->user.shape.stem, stem, sizeof stem);
     self->folders = Py_NewRef(folders);
     return NONE();
 }
@@ -71,28 +127,68 @@ static bool measure(Queue *self, at_queue_fill *fill) {
            (at_queue_measure(&self->user, fill) == AT_QUEUE_OK || raise_status(self, AT_CORRUPT));
 }
 
-/* _measure() -> the fields of a Fill, which is in _channels/queue/chunks.py */
+static bool count_slots(Queue *self, at_census *census) {
+    HOLD(self);
+    at_turn turn = {.user = &self->user};
+    at_queue_status status = queue_is_usable(self) ? at_queue_census(&turn, census) : AT_QUEUE_OK;
+    return status == AT_QUEUE_OK ? self->handle.shared : queue_outcome(self, &turn, status);
+}
+
+typedef unsigned long long K;
+
+static bool has_grown(const at_queue_fill *fill) {
+    return fill->head.at.chunk != AT_CHUNK_HOME || fill->tail.at.chunk != AT_CHUNK_HOME;
+}
+
+/* _measure() -> the fields of a Fill, which is in _channels/queue/fill.py */
 static PyObject *queue_measure(Queue *self, PyObject *unused) {
+    HOLD(self);
     at_queue_fill fill;
-    if (!measure(self, &fill))
+    at_census slots;
+    if (!measure(self, &fill) || !count_slots(self, &slots))
         return NULL;
-    bool grown = fill.head.at.chunk != AT_CHUNK_HOME || fill.tail.at.chunk != AT_CHUNK_HOME;
-    typedef unsigned long long K;
-    return Py_BuildValue("KKKKNN", (K)(fill.tail.messages - fill.head.messages),
-                         (K)(fill.tail.bytes - fill.head.bytes), (K)fill.tail.bytes,
-                         (K)fill.chunk_bytes, BOOL(grown), BOOL(fill.shut));
+    at_bounds bounds = at_queue_bounds(&self->user);
+    return Py_BuildValue(
+        "KKKKNNKKKKKKN", (K)(fill.tail.messages - fill.head.messages + slots.returned),
+        (K)(fill.tail.bytes - fill.head.bytes), (K)fill.tail.bytes, (K)fill.chunk_bytes,
+        BOOL(has_grown(&fill)), BOOL(fill.shut), (K)bounds.max_count, (K)bounds.capacity,
+        (K)slots.borrowed, (K)slots.doomed, (K)slots.claims, (K)slots.losses,
+        BOOL(self->user.ledger->tables[0]));
+}
+
+/* _measure_letters() -> the fields of a LetterFill */
+static PyObject *queue_measure_letters(Queue *self, PyObject *unused) {
+    HOLD(self);
+    at_queue_fill fill;
+    if (!queue_is_usable(self))
+        return NULL;
+    uint64_t gone = self->user.ledger->letters_gone;
+    if (at_queue_measure(&(at_queue_user){.queue = &self->user.ledger->letters}, &fill))
+        return raise_status(self, AT_CORRUPT);
+    gone = at_ahead(gone, fill.head.messages) > 0 ? gone : fill.head.messages;
+    int64_t count = at_ahead(fill.tail.messages, gone);
+    return Py_BuildValue("KKN", (K)(count > 0 ? count : 0), (K)fill.tail.messages,
+                         BOOL(has_grown(&fill) || fill.head.messages != fill.tail.messages));
+}
+
+static bool count_waiting(Queue *self, uint64_t *count) {
+    HOLD(self);
+    at_queue_fill fill;
+    at_census slots = {0};
+    if (!measure(self, &fill) || (self->user.ledger->has_slots && !count_slots(self, &slots)))
+        return false;
+    *count = fill.tail.messages - fill.head.messages + slots.returned;
+    return true;
 }
 
 static PyObject *queue_qsize(Queue *self, PyObject *unused) {
-    at_queue_fill fill;
-    return measure(self, &fill)
-               ? PyLong_FromUnsignedLongLong(fill.tail.messages - fill.head.messages)
-               : NULL;
+    uint64_t count;
+    return count_waiting(self, &count) ? PyLong_FromUnsignedLongLong(count) : NULL;
 }
 
 static PyObject *queue_empty(Queue *self, PyObject *unused) {
-    at_queue_fill fill;
-    return measure(self, &fill) ? BOOL(fill.tail.messages == fill.head.messages) : NULL;
+    uint64_t count;
+    return count_waiting(self, &count) ? BOOL(!count) : NULL;
 }
 
 static PyObject *queue_full(Queue *self, PyObject *unused) {
@@ -118,10 +214,39 @@ static PyObject *queue_shrink(Queue *self, PyObject *mode_object) {
     return PyLong_FromLong(status);
 }
 
+/* _add_table(chunk_bytes, on_disk) -> an at_queue_status */
+static PyObject *queue_add_table(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
+    at_turn turn = {.user = &self->user, .side = AT_CONSUMER};
+    HOLD(self);
+    if (!expect_arguments(nargs, 2) || !read_growth(args, &turn.growth) || !queue_is_usable(self))
+        return NULL;
+    Absence absence = release_gil(self);
+    at_queue_status status = at_queue_add_table(&turn);
+    restore_gil(self, absence);
+    return queue_outcome(self, &turn, status);
+}
+
+static PyObject *queue_next_table_bytes(Queue *self, PyObject *unused) {
+    HOLD(self);
+    return queue_is_usable(self)
+               ? PyLong_FromUnsignedLongLong(at_queue_next_table_bytes(&self->user))
+               : NULL;
+}
+
+/* _dismiss_letters(count) -> an at_queue_status */
+static PyObject *queue_dismiss_letters(Queue *self, PyObject *count_object) {
+    uint64_t count = PyLong_AsUnsignedLongLong(count_object);
+    HOLD(self);
+    if (PyErr_Occurred() || !queue_is_usable(self))
+        return NULL;
+    return queue_outcome(self, &(at_turn){0}, at_queue_dismiss_letters(&self->user, count));
+}
+
 static void let_go(Queue *self) {
+    end_tasks(self, self->tasks);
     if (self->lingering && self->handle.shared && at_token_if_taken())
         at_queue_shrink(&self->user, AT_SHRINK_NOW);
-    if (!self->calls_without_gil)
+    if (!self->users)
         at_queue_leave(&self->user);
     handle_drop_memory(&self->handle);
 }
@@ -133,11 +258,16 @@ static PyObject *queue_let_go(Queue *self, PyObject *unused) {
 }
 
 static void queue_dealloc(Queue *self) {
-    self->calls_without_gil = 0; /* They were those of threads that a fork has left behind. */
+    self->users = 0; /* They were those of threads that a fork has left behind. */
     let_go(self);
     Py_CLEAR(self->folders);
     handle_dealloc((PyObject *)self);
 }
+
+#define BORROW_HELP                                                                                \
+    "($self, timeout=None, max_deliveries=3, *, abort=None)\n--\n\n"                               \
+    "A block, for `with` or `async with`, that gives the next object. Unless the block ends "      \
+    "normally, the message goes back to the front, or after `max_deliveries` to the dead letters."
 
 static PyMethodDef methods[] = {
     METHOD(
@@ -147,6 +277,8 @@ static PyMethodDef methods[] = {
     METHOD("get", queue_get, WITH_KEYWORDS,
            "get($self, block=True, timeout=None, *, abort=None)\n--\n\n"
            "Return the next object. Raises queue.Empty on timeout."),
+    METHOD("borrow", queue_borrow, WITH_KEYWORDS, "borrow" BORROW_HELP),
+    METHOD("borrow_async", queue_borrow, WITH_KEYWORDS, "borrow_async" BORROW_HELP),
     METHOD("qsize", queue_qsize, METH_NOARGS,
            "qsize($self, /)\n--\n\nHow many messages wait. This is a snapshot."),
     METHOD("empty", queue_empty, METH_NOARGS,
@@ -159,7 +291,13 @@ static PyMethodDef methods[] = {
     METHOD("_sent", queue_sent, METH_NOARGS, NULL),
     METHOD("_try_put", queue_try_put, METH_FASTCALL, NULL),
     METHOD("_offer", queue_offer, METH_FASTCALL, NULL),
-    METHOD("_prepend", queue_prepend, METH_FASTCALL, NULL),
+    METHOD("_measure_letters", queue_measure_letters, METH_NOARGS, NULL),
+    METHOD("_peek_at", queue_peek, METH_O, NULL),
+    METHOD("_add_table", queue_add_table, METH_FASTCALL, NULL),
+    METHOD("_next_table_bytes", queue_next_table_bytes, METH_NOARGS, NULL),
+    METHOD("_dismiss_letters", queue_dismiss_letters, METH_O, NULL),
+    METHOD("_end_task", queue_end_task, METH_O, NULL),
+    METHOD("_disown", queue_disown, METH_NOARGS, NULL),
     METHOD("_take", queue_take, METH_FASTCALL, NULL),
     METHOD("_take_into", queue_take_into, METH_FASTCALL, NULL),
     METHOD("_shrink", queue_shrink, METH_O, NULL),
@@ -168,7 +306,11 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyMemberDef members[] = {{"_lingering", T_BOOL, offsetof(Queue, lingering), 0, NULL}, {0}};
+static PyMemberDef members[] = {
+    {"_lingering", T_BOOL, offsetof(Queue, lingering), 0, NULL},
+    {"_counts_tasks", T_BOOL, offsetof(Queue, counts_tasks), 0, NULL},
+    {0},
+};
 
 static PyType_Slot slots[] = {
     {Py_tp_methods, methods},
@@ -179,4 +321,7 @@ static PyType_Slot slots[] = {
 
 static PyType_Spec queue_spec = NATIVE_SPEC("Queue", Queue, slots);
 
-bool install_queue(PyObject *module) { return add_type(module, &queue_spec, handle_type); }
+bool install_queue(PyObject *module) {
+    return (queue_type = add_type(module, &queue_spec, handle_type)) &&
+           (hand_type = add_type(module, &hand_spec, NULL));
+}

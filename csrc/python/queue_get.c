@@ -34,10 +34,9 @@ static at_queue_status begin(Queue *self, at_turn *turn, FastPath path) {
     }
 }
 
-/* Gives back a drained queue's memory. True if that is put off, and Python has to see to it. */
-static bool shrink_or_linger(Queue *self, const at_turn *turn) {
+bool shrink_or_linger(Queue *self) {
     at_queue_fill fill;
-    if (!at_queue_may_shrink(turn) || !self->handle.shared)
+    if (!self->handle.shared)
         return false;
     bool streaming = at_queue_is_streaming(self->user.queue);
     if (streaming && self->lingering)
@@ -54,9 +53,37 @@ static bool shrink_or_linger(Queue *self, const at_turn *turn) {
     return !self->lingering;
 }
 
-/* False with an exception, which can only be an interrupt. */
-static bool after_taking(Queue *self, const at_turn *turn) {
-    if (!shrink_or_linger(self, turn))
+/* One receiver's turn, and where its slot goes. */
+typedef struct {
+    at_turn turn;
+    Hand *hand;
+} Take;
+
+/* False with an exception. */
+static inline bool prepare(Queue *self, Take *take, Hand *hand) {
+    take->hand = hand;
+    if (!hand) {
+        take->turn.limit = self->counts_tasks ? USUAL_MAX_DELIVERIES : 0;
+        return queue_is_usable(self);
+    }
+    take->turn.limit = hand->limit;
+    take->turn.ready_up_to =
+        hand->was_entered || hand->count ? AT_QUEUE_PARCEL_WITH_PINS : AT_QUEUE_PARCEL_ONCE;
+    take->turn.options |= hand->was_entered ? AT_TAKE_BORROWING : 0;
+    return queue_is_usable(self) && hand_make_room(hand);
+}
+
+/* The turn has been committed, with the queue's memory kept. No Python code runs. */
+static inline void note_slot(Queue *self, Take *take, PyObject *memory) {
+    if (take->hand)
+        hand_add(take->hand, &take->turn, memory);
+    else if (take->turn.held.slot)
+        finish_held(self, &take->turn.held, 1);
+}
+
+/* False with an exception, which can only be an interrupt. A hand does this when it ends. */
+static inline bool after_taking(Queue *self, const Take *take) {
+    if (take->hand || !at_queue_may_shrink(&take->turn) || !shrink_or_linger(self))
         return true;
     PyObject *result = PyObject_CallMethod((PyObject *)self, "_shrink_later", NULL);
     Py_XDECREF(result);
@@ -80,8 +107,9 @@ static bool allocate(Piece *piece, const at_section *section) {
 }
 
 /* Copies each section into an object of its own, and ends the turn whatever happens. */
-static bool copy_out(Queue *self, at_turn *turn, const at_section *sections, Piece *pieces,
+static bool copy_out(Queue *self, Take *take, const at_section *sections, Piece *pieces,
                      uint32_t count) {
+    at_turn *turn = &take->turn;
     for (uint32_t i = 0; i < count; i++) {
         if (!allocate(&pieces[i], &sections[i])) {
             at_queue_cancel(turn);
@@ -89,6 +117,8 @@ static bool copy_out(Queue *self, at_turn *turn, const at_section *sections, Pie
         }
     }
     bool large = turn->length >= LARGE_COPY_BYTES;
+    PyObject *memory = Py_NewRef((PyObject *)self->handle.memory);
+    self->users++;
     Absence absence = large ? release_gil(self) : (Absence){0};
     for (uint32_t i = 0; i < count; i++) {
         at_os_prefault(pieces[i].bytes, sections[i].length);
@@ -97,24 +127,30 @@ static bool copy_out(Queue *self, at_turn *turn, const at_section *sections, Pie
     at_queue_status status = at_queue_finish(turn);
     if (large)
         restore_gil(self, absence);
+    if (status == AT_QUEUE_OK)
+        note_slot(self, take, memory);
+    end_use(self);
+    Py_DECREF(memory);
     return status == AT_QUEUE_OK || queue_outcome(self, turn, status);
 }
 
-static PyObject *take_whole(Queue *self, at_turn *turn) {
+static PyObject *take_whole(Queue *self, Take *take) {
+    at_turn *turn = &take->turn;
     Piece piece = {0};
     at_section whole = {0, turn->length, turn->kind != AT_QUEUE_OLD_PARCEL};
-    if (!copy_out(self, turn, &whole, &piece, 1))
+    if (!copy_out(self, take, &whole, &piece, 1))
         Py_CLEAR(piece.object);
     return piece.object;
 }
 
-static PyObject *take_sections(Queue *self, at_turn *turn) {
+static PyObject *take_sections(Queue *self, Take *take) {
+    at_turn *turn = &take->turn;
     uint32_t count;
     at_section *sections = read_sections(turn->payload, turn->length, &count);
     Piece *pieces = sections && count >= 2 ? PyMem_Calloc(count, sizeof *pieces) : NULL;
     PyObject *list = NULL;
     if (pieces) {
-        list = copy_out(self, turn, sections, pieces, count) ? PyList_New(count) : NULL;
+        list = copy_out(self, take, sections, pieces, count) ? PyList_New(count) : NULL;
         for (uint32_t i = 0; i < count; i++) {
             if (list)
                 PyList_SetItem(list, i, pieces[i].object);
@@ -134,93 +170,191 @@ static PyObject *take_sections(Queue *self, at_turn *turn) {
 }
 
 /* Ends the turn. */
-static PyObject *take_record(Queue *self, at_turn *turn) {
-    bool is_parcel = turn->kind >= AT_QUEUE_PARCEL;
-    PyObject *content = is_parcel ? take_sections(self, turn) : take_whole(self, turn);
-    if (!content || turn->kind == AT_QUEUE_PICKLE)
+static PyObject *take_record(Queue *self, Take *take) {
+    at_queue_kind kind = take->turn.kind;
+    PyObject *content =
+        kind >= AT_QUEUE_PARCEL ? take_sections(self, take) : take_whole(self, take);
+    if (!content || kind == AT_QUEUE_PICKLE)
         return content;
-    return Py_BuildValue("iN", (int)turn->kind, content);
+    return Py_BuildValue("iN", (int)kind, content);
 }
 
-static PyObject *take(Queue *self, at_turn *turn, at_queue_status status) {
+static PyObject *record_or_status(Queue *self, Take *take, at_queue_status status) {
     if (status != AT_QUEUE_OK)
-        return queue_outcome(self, turn, status);
-    PyObject *record = take_record(self, turn);
-    if (record && !after_taking(self, turn))
+        return queue_outcome(self, &take->turn, status);
+    PyObject *record = take_record(self, take);
+    if (record && !after_taking(self, take))
         Py_CLEAR(record);
     return record;
 }
 
+static bool is_short(const at_turn *turn) {
+    return turn->kind == AT_QUEUE_PICKLE && turn->length && turn->length <= SHORT_PICKLE_BYTES;
+}
+
 /* Takes a short pickle into `buffer`, and returns its length. Otherwise it returns 0 and sets
  * *other to a record, to an at_queue_status, or to NULL with an exception. */
-static size_t take_short(Queue *self, FastPath path, char *buffer, PyObject **other) {
+static inline size_t take_short(Queue *self, Hand *hand, FastPath path, char *buffer,
+                                PyObject **other) {
     HOLD(self);
     *other = NULL;
-    if (!queue_is_usable(self))
+    Take take = {0};
+    if (!prepare(self, &take, hand))
         return 0;
-    at_turn turn = {0};
-    at_queue_status status = begin(self, &turn, path);
-    if (status == AT_QUEUE_OK && turn.kind == AT_QUEUE_PICKLE && turn.length &&
-        turn.length <= SHORT_PICKLE_BYTES) {
-        memcpy(buffer, turn.payload, turn.length);
-        if ((status = at_queue_finish(&turn)) == AT_QUEUE_OK)
-            return after_taking(self, &turn) ? turn.length : 0;
+    at_queue_status status = begin(self, &take.turn, path);
+    if (status == AT_QUEUE_OK && is_short(&take.turn)) {
+        memcpy(buffer, take.turn.payload, take.turn.length);
+        if ((status = at_queue_finish(&take.turn)) == AT_QUEUE_OK) {
+            note_slot(self, &take, (PyObject *)self->handle.memory);
+            return after_taking(self, &take) ? take.turn.length : 0;
+        }
     }
-    *other = take(self, &turn, status);
+    *other = record_or_status(self, &take, status);
     return 0;
+}
+
+/* Python makes a dead letter of it, and raises the error again. */
+__attribute__((noinline)) static PyObject *refuse(Queue *self, PyObject *hand, const char *pickle,
+                                                  size_t length) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception))
+        return NULL;
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback)
+        PyException_SetTraceback(error, traceback);
+    PyObject *bytes = PyBytes_FromStringAndSize(pickle, (Py_ssize_t)length);
+    PyObject *result =
+        bytes ? PyObject_CallMethod((PyObject *)self, "_refuse", "ONO", hand, bytes, error) : NULL;
+    if (result) {
+        Py_DECREF(result);
+        PyErr_Restore(type, error, traceback);
+    } else {
+        Py_DECREF(type);
+        Py_DECREF(error);
+        Py_XDECREF(traceback);
+    }
+    return NULL;
+}
+
+PyObject *receive(Queue *self, Hand *hand, PyObject *timeout, PyObject *abort) {
+    char pickle[SHORT_PICKLE_BYTES];
+    PyObject *other, *hand_or_none = hand ? (PyObject *)hand : Py_None;
+    size_t length = take_short(self, hand, fast_path_for(timeout, abort), pickle, &other);
+    if (length) {
+        PyObject *object = unpickle(pickle, length, NULL);
+        return object ? object : refuse(self, hand_or_none, pickle, length);
+    }
+    return other ? PyObject_CallMethod((PyObject *)self, "_receive", "NOOO", other, hand_or_none,
+                                       timeout, abort)
+                 : NULL;
 }
 
 PyObject *queue_get(Queue *self, ARGS) {
     static const Signature signature = {"get", 0, 2, {"block", "timeout", "abort"}};
-    PyObject *given[MAX_PARAMETERS] = {Py_True, Py_None, Py_None}, *timeout, *other;
+    PyObject *given[MAX_PARAMETERS] = {Py_True, Py_None, Py_None}, *timeout;
     if (!bind(&signature, args, nargs, kwnames, given) ||
         !(timeout = effective_timeout(given[0], given[1])))
         return NULL;
-    char pickle[SHORT_PICKLE_BYTES];
-    size_t length = take_short(self, fast_path_for(timeout, given[2]), pickle, &other);
-    if (length)
-        return unpickle(pickle, length, NULL);
-    if (!other)
-        return NULL;
-    return PyObject_CallMethod((PyObject *)self, "_get_slowly", "NOO", other, timeout, given[2]);
+    return receive(self, NULL, timeout, given[2]);
 }
 
-/* _take(timeout, ready_up_to) -> a record, or an at_queue_status. The timeout only says whether it
- * may spin. */
+static bool read_hand(Queue *self, PyObject *object, Hand **hand) {
+    *hand = object == Py_None ? NULL : (Hand *)object;
+    return !*hand || (Py_IS_TYPE(object, hand_type) && (*hand)->queue == self) ||
+           PyErr_Format(PyExc_TypeError, "expected a hand of this queue");
+}
+
+/* _take(timeout, hand or None, options) -> a record, or an at_queue_status. The timeout only says
+ * whether it may spin. */
 PyObject *queue_take(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
-    if (!expect_arguments(nargs, 2))
+    Hand *hand;
+    if (!expect_arguments(nargs, 3) || !read_hand(self, args[1], &hand))
         return NULL;
     FastPath path = fast_path_for(args[0], Py_None);
-    at_turn turn = {.ready_up_to = (at_queue_kind)PyLong_AsLong(args[1])};
-    if (PyErr_Occurred())
-        return NULL;
+    Take take = {.turn.options = (at_take_option)PyLong_AsLong(args[2])};
     HOLD(self);
-    return queue_is_usable(self) ? take(self, &turn, begin(self, &turn, path)) : NULL;
+    if (PyErr_Occurred() || !prepare(self, &take, hand))
+        return NULL;
+    return record_or_status(self, &take, begin(self, &take.turn, path));
 }
 
-/* _take_into(list, length) -> an at_queue_status. It appends records until the list has that
- * length. They are in the caller's list, so an interrupt after this call loses none. */
+/* Takes short pickles that follow one another, in one slot. It ends the turn. */
+static bool take_run(Queue *self, Take *take, PyObject *list, Py_ssize_t most) {
+    Py_ssize_t before = PyList_Size(list);
+    bool is_kept;
+    do {
+        PyObject *pickle =
+            PyBytes_FromStringAndSize(take->turn.payload, (Py_ssize_t)take->turn.length);
+        is_kept = pickle && PyList_Append(list, pickle) == 0;
+        Py_XDECREF(pickle);
+    } while (is_kept && --most && at_queue_take_next(&take->turn, SHORT_PICKLE_BYTES));
+    if (!is_kept)
+        at_queue_cancel(&take->turn);
+    if (is_kept && at_queue_finish(&take->turn) == AT_QUEUE_OK)
+        return note_slot(self, take, (PyObject *)self->handle.memory), true;
+    PyErr_Clear();
+    PyList_SetSlice(list, before, PyList_Size(list), NULL);
+    return false;
+}
+
+/* _take_into(hand, list, length) -> an at_queue_status. It appends records until the list has that
+ * length, or one is not short. A message that cannot be taken is still there, and the next call
+ * meets it again. */
 PyObject *queue_take_into(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
-    Py_ssize_t length = expect_arguments(nargs, 2) ? PyLong_AsSsize_t(args[1]) : -1;
-    if (length < 0 || PyList_Size(args[0]) < 0)
+    Hand *hand;
+    Py_ssize_t length = expect_arguments(nargs, 3) ? PyLong_AsSsize_t(args[2]) : -1, lacking;
+    if (length < 0 || !read_hand(self, args[0], &hand) || PyList_Size(args[1]) < 0)
         return NULL;
     HOLD(self);
     at_queue_status status = AT_QUEUE_OK;
-    while (status == AT_QUEUE_OK && PyList_Size(args[0]) < length) {
-        at_turn turn = {0};
-        if (!queue_is_usable(self))
+    while (hand && status == AT_QUEUE_OK && (lacking = length - PyList_Size(args[1])) > 0) {
+        Take take = {0};
+        if (!prepare(self, &take, hand))
             return NULL;
-        if ((status = begin(self, &turn, TRY_ONCE)) != AT_QUEUE_OK)
+        if ((status = begin(self, &take.turn, TRY_ONCE)) != AT_QUEUE_OK)
             break;
-        PyObject *record = take_record(self, &turn);
-        if (!record) { /* The message is still there, and the next call meets it again. */
-            PyErr_Clear();
-            return PyLong_FromLong(AT_QUEUE_FAILED);
+        if (is_short(&take.turn)) {
+            status = take_run(self, &take, args[1], lacking) ? AT_QUEUE_OK : AT_QUEUE_FAILED;
+            continue;
         }
-        bool kept = PyList_Append(args[0], record) == 0;
-        Py_DECREF(record);
-        if (!kept || !after_taking(self, &turn))
-            return NULL;
+        PyObject *record = take_record(self, &take);
+        if (!record || PyList_Append(args[1], record) < 0) {
+            PyErr_Clear();
+            status = AT_QUEUE_FAILED;
+        }
+        Py_XDECREF(record);
+        break;
     }
     return PyLong_FromLong(status);
+}
+
+/* _peek_at(where) -> (a record, its count among the dead letters, the next cursor), or an
+ * at_queue_status. `where` is a hand, or for dead letters a cursor, which is b"" at first. */
+PyObject *queue_peek(Queue *self, PyObject *where) {
+    at_place cursor = {0};
+    Hand *hand = NULL;
+    HOLD(self);
+    if (!queue_is_usable(self))
+        return NULL;
+    if (self->user.queue != self->user.main) {
+        if (PyBytes_Size(where) == sizeof cursor)
+            memcpy(&cursor, PyBytes_AsString(where), sizeof cursor);
+    } else if (read_hand(self, where, &hand) && hand && hand_is_ours(hand))
+        cursor.at = hand->held->at;
+    else if (!PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError, "this hand has no message");
+    if (PyErr_Occurred())
+        return NULL;
+    Take take = {.turn = {.user = &self->user,
+                          .side = AT_CONSUMER,
+                          .may_be_slow = true,
+                          .ready_up_to = AT_QUEUE_PARCEL_ONCE,
+                          .cursor = &cursor}};
+    at_queue_status status = at_queue_begin(&take.turn);
+    if (status != AT_QUEUE_OK)
+        return queue_outcome(self, &take.turn, status);
+    PyObject *record = take_record(self, &take);
+    PyObject *next = PyBytes_FromStringAndSize((char *)&take.turn.place, sizeof cursor);
+    return Py_BuildValue("NKN", record, (unsigned long long)take.turn.place.messages, next);
 }

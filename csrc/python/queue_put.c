@@ -1,4 +1,4 @@
-/* Records into a queue: at the tail, or back at the head. */
+/* Records into a queue. */
 #include "pickling.h"
 #include "queue.h"
 
@@ -122,67 +122,51 @@ PyObject *queue_try_put(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
     return result;
 }
 
-/* _offer(record, tally, timeout, abort, waiting_since, chunk_bytes, on_disk) -> an at_queue_status.
- * The timeout only says whether it may wait briefly. */
+/* The origin is None, a Hand with one message, or the count of dead letters up to this one. */
+static bool read_origin(PyObject *origin, at_turn *turn) {
+    Hand *hand = (Hand *)origin;
+    if (origin == Py_None)
+        return true;
+    if (!Py_IS_TYPE(origin, hand_type))
+        return (turn->subject = PyLong_AsUnsignedLongLong(origin)), !PyErr_Occurred();
+    if (hand->count != 1 || !hand_is_ours(hand))
+        return PyErr_Format(PyExc_ValueError, "this hand has no message to bury");
+    turn->subject = hand->held->number + 1;
+    turn->subject_state = hand->held->state;
+    return true;
+}
+
+static void note_burial(Hand *hand) {
+    Queue *queue = hand->queue;
+    HOLD(queue);
+    at_held held = *hand->held;
+    if (at_held_forget(&queue->user, &held))
+        at_held_tidy(&queue->user, &held);
+    hand_empty(hand);
+}
+
+/* _offer(record, origin, tally, timeout, abort, waiting_since, chunk_bytes, on_disk) -> an
+ * at_queue_status. The timeout only says whether it may wait briefly. */
 PyObject *queue_offer(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
     at_turn turn = {0};
-    if (!expect_arguments(nargs, 7))
+    if (!expect_arguments(nargs, 8) || !read_origin(args[1], &turn))
         return NULL;
-    turn.waiting_since = PyLong_AsUnsignedLongLongMask(args[4]);
-    if (!read_growth(args + 5, &turn.growth))
+    turn.waiting_since = PyLong_AsUnsignedLongLongMask(args[5]);
+    if (!read_growth(args + 6, &turn.growth))
         return NULL;
     Record record;
     PyObject *result = NULL;
     if (read_record(args[0], &record)) {
-        FastPath path = fast_path_for(args[2], args[3]);
+        FastPath path = fast_path_for(args[3], args[4]);
         HOLD(self);
         if (queue_is_usable(self)) {
             at_queue_status status = offer(self, &turn, &record, path);
-            if (status != AT_QUEUE_OK || raise_tally(args[1]))
+            if (status == AT_QUEUE_OK && turn.subject_state)
+                note_burial((Hand *)args[1]);
+            if (status != AT_QUEUE_OK || raise_tally(args[2]))
                 result = queue_outcome(self, &turn, status);
         }
     }
     release_record(&record);
-    return result;
-}
-
-static at_queue_status prepend(at_turn *turn, const Record *records, Py_ssize_t count) {
-    uint64_t spans = 0, bytes = 0;
-    for (const Record *record = records; record < records + count; record++) {
-        spans += at_queue_span(record->length);
-        bytes += at_queue_charge(&turn->user->shape, record->length);
-    }
-    at_queue_status status = at_queue_begin_return(turn, (uint64_t)count, spans, bytes);
-    if (status != AT_QUEUE_OK)
-        return status;
-    for (const Record *record = records; record < records + count; record++)
-        copy_parts(turn, at_queue_add_returned(turn, record->kind, record->length), record);
-    return at_queue_finish(turn);
-}
-
-/* _prepend(a tuple of records, tally, chunk_bytes, on_disk) -> an at_queue_status */
-PyObject *queue_prepend(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
-    at_turn turn = {.user = &self->user, .side = AT_CONSUMER, .may_be_slow = true};
-    Py_ssize_t count, read = 0;
-    if (!expect_arguments(nargs, 4) || !read_growth(args + 2, &turn.growth) ||
-        (count = PyTuple_Size(args[0])) < 0)
-        return NULL;
-    Record *records = PyMem_Calloc((size_t)count, sizeof *records);
-    if (!records)
-        return PyErr_NoMemory();
-    while (read < count && read_record(PyTuple_GetItem(args[0], read), &records[read]))
-        read++;
-    PyObject *result = NULL;
-    HOLD(self);
-    if (read == count && queue_is_usable(self)) {
-        Absence absence = release_gil(self);
-        at_queue_status status = prepend(&turn, records, count);
-        restore_gil(self, absence);
-        if (status != AT_QUEUE_OK || raise_tally(args[1]))
-            result = queue_outcome(self, &turn, status);
-    }
-    while (count--)
-        release_record(&records[count]);
-    PyMem_Free(records);
     return result;
 }

@@ -7,7 +7,6 @@
 typedef struct {
     Handle handle;
     at_permits own;
-    bool disowns; /* It returns its permits when it is dropped. */
     Memory *kept; /* Blocks that are open keep the memory, so that they can end after close(). */
 } Semaphore;
 
@@ -90,19 +89,7 @@ static PyObject *census(Semaphore *self, PyObject *unused) {
                          (unsigned long long)found.of_the_dead);
 }
 
-static void disown(Semaphore *self) {
-    while (self->disowns && self->own.held)
-        at_permit_return((at_semaphore *)self->kept->start, &self->own);
-}
-
-static PyObject *disown_method(Semaphore *self, PyObject *unused) {
-    HOLD(self);
-    disown(self);
-    return NONE();
-}
-
 static void dealloc(PyObject *self) {
-    disown((Semaphore *)self);
     Py_CLEAR(((Semaphore *)self)->kept);
     handle_dealloc(self);
 }
@@ -116,7 +103,6 @@ static PyMethodDef methods[] = {
     METHOD("__exit__", leave, METH_FASTCALL, NULL),
     METHOD("__aexit__", leave_async, METH_FASTCALL, NULL),
     METHOD("_take", take_once, METH_O, NULL),
-    METHOD("_disown", disown_method, METH_NOARGS, NULL),
     METHOD("_census", census, METH_NOARGS, NULL),
     {0},
 };
@@ -124,7 +110,6 @@ static PyMethodDef methods[] = {
 static PyMemberDef members[] = {
     {"_holders", T_UINT, offsetof(Semaphore, own.holders), 0, NULL},
     {"_returns_once", T_BOOL, offsetof(Semaphore, own.returns_once), 0, NULL},
-    {"_disowns", T_BOOL, offsetof(Semaphore, disowns), 0, NULL},
     {"_bounded", T_BOOL, offsetof(Semaphore, own.bounded), 0, NULL},
     {0},
 };

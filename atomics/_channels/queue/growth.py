@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..._memory import overflow, sweep
+from ..._memory.allocation import require_room
 from ..._os import disk, folder, room
 from ..._os.native import lib
 
@@ -29,10 +30,13 @@ _FOLDER_TRIES = 100
 Attempt = Callable[[int, bool], int]
 
 
-def next_chunk_bytes(last_chunk: int, message_bytes: int) -> int:
+def next_chunk_bytes(last_chunk: int, message_bytes: int, borrowed: int = 0) -> int:
+    """A borrowed message keeps its room, and that of those which are done after it."""
     # Messages that are about as large as this one have to fit as well.
     each = message_bytes + message_bytes // 64 + int(lib.at_queue_layout.record_overhead)
-    largest = max(LARGEST_CHUNK, min(MESSAGES_PER_CHUNK * each, LARGEST_SHARED_CHUNK))
+    largest = max(
+        LARGEST_CHUNK, min((MESSAGES_PER_CHUNK + 2 * borrowed) * each, LARGEST_SHARED_CHUNK)
+    )
     wanted = min(GROWTH * last_chunk, largest)
     return max(wanted // each, 1) * each
 
@@ -113,3 +117,16 @@ def with_new_chunk(
                 raise OSError(-status, disk.describe(-status))
             failures[on_disk] = -status
     raise _cannot_grow(target, least, failures)
+
+
+def add_table(target: Queue) -> bool:
+    """Make more slots for messages in hand. False if another receiver has the lock."""
+    size = target._next_table_bytes()
+    require_room(size, size)
+    if (status := _try_place(target, size, False, target._add_table)) < 0:
+        raise OSError(
+            -status,
+            f"the queue needs {size} more bytes in {folder.path()} to lend more messages at once "
+            f"({disk.describe(-status)}). No message has been taken",
+        )
+    return bool(status == lib.AT_QUEUE_OK)

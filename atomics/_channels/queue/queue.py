@@ -5,11 +5,11 @@ from __future__ import annotations
 import errno
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from ..._codec.message import SharingPacker, import_stable, pack
 from ..._errors import Closed, Corrupt
-from ..._memory import overflow, paths, pins, reclaim
+from ..._memory import overflow, paths, pins
 from ..._memory.header import Header, Traits, map_payload
 from ..._memory.options import integer_from, whole_number
 from ..._memory.segments import prepare_process
@@ -20,10 +20,13 @@ from ..._os import disk, files, folder
 from ..._os.native import core, lib, pointer
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
-from ..._wait.gates import Bell, Gate, LineBell, Steps
+from ..._wait.gates import Bell, Gate, LineBell
 from ..ring.capacity import capacity_rule, checked_capacity
-from . import transit, version_1, version_2
-from .receiving import Taken, load, load_batch, taking
+from . import burial, discarding, receiving, transit, version_1, version_2
+from .dead_letters import DeadLetters
+from .fill import Fill, LetterFill
+from .receiving import deliver, fill_batch, taking
+from .records import Taken
 from .sending import frozen, send, sending, sending_all
 from .shrinking import shrink_later
 
@@ -41,15 +44,6 @@ MIN_CAPACITY = 64
 
 _LAYOUT = lib.at_queue_layout
 _is_capacity = capacity_rule(MIN_CAPACITY)
-
-
-class Fill(NamedTuple):
-    messages: int
-    used_bytes: int
-    sent_bytes: int
-    chunk_bytes: int  # of the last chunk
-    grown: bool
-    shut: bool
 
 
 class _SideLock(Bell):
@@ -71,17 +65,22 @@ def _home_bytes(traits: Traits) -> int:
     return int(traits["capacity_bytes"])
 
 
+def _is_from_a_message(error: Closed) -> bool:
+    """If unpickling has raised it, it has been given a note, and is not the end of the queue."""
+    return hasattr(error, "__notes__")
+
+
 @public
 class Queue(ClosesOnExit, core.Queue[T]):
     """As multiprocessing.Queue, without a feeder thread.
 
-    It has no bound but the `maxsize` and `capacity_bytes` that are stated, or that the named queue
-    has already. It grows and shrinks with its backlog, and overflows to disk.
+    It has no bound but the `maxsize` and `capacity_bytes` that are stated, or were last stated for
+    its name. It grows and shrinks with its backlog, and overflows to disk.
     """
 
     __slots__ = ()
     _kind = "Queue"
-    _version = 3
+    _version = 4
     _trait_rules: ClassVar = {
         "maxsize": integer_from(0, sys.maxsize),
         "capacity_bytes": lambda value: value is None or _is_capacity(value),
@@ -103,19 +102,30 @@ class Queue(ClosesOnExit, core.Queue[T]):
         if capacity_bytes is not None:
             stated["capacity_bytes"] = checked_capacity(capacity_bytes, MIN_CAPACITY)
         defaults = {"maxsize": 0, "capacity_bytes": None, "overflow_prefix": overflow.new_prefix()}
-        self._create(name, persist, stated, defaults)
+        self._create(name, persist, defaults=defaults | stated)
+        if stated and not self.created:
+            bounds = stated.get("capacity_bytes", 0), stated.get("maxsize", 0)
+            lib.at_queue_set_bounds(pointer(self), *bounds)
         if overflow.needs_early_record(self._overflow_stem):
             overflow.record(self._overflow_stem, self._folder())
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(_LAYOUT.bytes) + _home_bytes(traits)
+        lines = -(-_home_bytes(traits) // _LAYOUT.line)
+        return int(_LAYOUT.bytes + lines * _LAYOUT.line + _LAYOUT.ledger_bytes)
+
+    @classmethod
+    def _stored_size(cls, header: Header) -> int:
+        if header.version < cls._version:
+            return int(_LAYOUT.bytes) + _home_bytes(header.traits)
+        return cls._size(header.traits)
 
     @classmethod
     def _migrate(cls, payload: core.Memory, old: Header) -> list[files.Parts]:
         if old.version == 1:
             version_1.migrate(payload, _home_bytes(old.traits))
-        return version_2.link_files(cls.__new__(cls)._bind_to(payload, Origin(old.traits, old)))
+        queue = cls.__new__(cls)._bind_to(payload, Origin(old.traits, old))
+        return version_2.link_files(queue) if old.version <= 2 else []
 
     def _configure(self, traits: Traits) -> None:
         import_stable()
@@ -123,17 +133,33 @@ class Queue(ClosesOnExit, core.Queue[T]):
         bounds = traits.get("capacity_bytes") or 0, traits["maxsize"]
         old = _is_from_version_1(traits)
         self._rules = SharingPacker.rules
-        self._shape(_home_bytes(traits), *bounds, old, stems)
+        self._shape(_home_bytes(traits), *bounds, old, stems, self._main_memory)
+
+    @property
+    def _main_memory(self) -> core.Memory:
+        return self._memory
+
+    def _letters(self) -> Queue:
+        """A new handle on the queue that has the dead letters."""
+        letters, size = _Letters.__new__(_Letters), _LAYOUT.letters_bytes
+        letters._main_memory = self._memory
+        memory = core.Memory(self._memory, self._size(self._origin.traits) - size, size)
+        return letters._bind_to(memory, self._origin)
+
+    @property
+    def dead_letters(self) -> DeadLetters[T]:
+        """The messages that have failed too often, or could not be unpickled."""
+        return DeadLetters(self)
 
     @property
     def maxsize(self) -> int:
         """The most messages that may wait, or 0 for no bound."""
-        return int(self._origin.traits["maxsize"])
+        return self._fill().maxsize
 
     @property
     def capacity_bytes(self) -> int | None:
         """The most bytes that may wait, or None for no bound."""
-        return self._origin.traits.get("capacity_bytes")
+        return self._fill().capacity_bytes or None
 
     @property
     def _overflow_stem(self) -> str:
@@ -142,7 +168,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
     def _folder(self, disk_stem: str = "") -> SharedFolder:
         """Where its pins and chunks are."""
-        names = core.Memory(self._memory, _LAYOUT.folders, NAMES_BYTES)
+        names = core.Memory(self._main_memory, _LAYOUT.folders, NAMES_BYTES)
         return SharedFolder(self._id, names, disk_stem)
 
     def _folder_on_disk(self) -> SharedFolder:
@@ -150,6 +176,9 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
     def _fill(self) -> Fill:
         return Fill(*self._measure())
+
+    def _letter_fill(self) -> LetterFill:
+        return LetterFill(*self._measure_letters())
 
     def _error(self, status: int) -> Exception:
         if status == lib.AT_CLOSED:
@@ -167,7 +196,8 @@ class Queue(ClosesOnExit, core.Queue[T]):
             return OSError(
                 number,
                 f"part of the queue is in {'its overflow' if on_disk else 'a'} folder that this "
-                f"process cannot use ({reason}): give it access. No message has been taken",
+                f"process cannot use ({reason}). No message has been taken. Give it access, or "
+                "if the files are gone for good, discard all that waits with clear()",
                 place.stem,
             )
         return Corrupt(f"part of the queue is damaged or gone ({reason}): see {place.stem}.*")
@@ -227,10 +257,36 @@ class Queue(ClosesOnExit, core.Queue[T]):
             error.sent = tally[0]  # type: ignore[attr-defined]
             raise
 
-    def _get_slowly(
-        self, taken: Taken | int, timeout: float | None, abort: AbortFlag | None
-    ) -> Any:
-        return load(run(taking(self), timeout, abort) if isinstance(taken, int) else taken)
+    _refuse, _fail = receiving.refuse, burial.fail
+
+    def _note_burial(self) -> None:
+        """A subclass may count these."""
+
+    def _receive(self, taken: Taken | int, block: core.Hand | None, timeout: Any, abort: Any) -> T:
+        """The rest of a `get`, or with a block of a `borrow`, after the first try."""
+        if not isinstance(taken, int):
+            return deliver(self, block, taken)  # type: ignore[no-any-return]
+        hand = block or core.Hand(self)
+        try:
+            obj: T = deliver(self, hand, run(taking(self, hand, bool(block)), timeout, abort))
+        except BaseException:
+            hand._kept = 0
+            raise
+        if not block:
+            hand._kept = 1
+        return obj
+
+    async def _receive_async(self, block: core.Hand | None, timeout: Any, abort: Any) -> T:
+        hand = block or core.Hand(self)
+        try:
+            taken = await run_async(taking(self, hand, bool(block)), timeout, abort)
+            obj: T = deliver(self, hand, taken)
+        except BaseException:
+            hand._kept = 0
+            raise
+        if not block:
+            hand._kept = 1
+        return obj
 
     def get_nowait(self) -> T:
         """Return the next object, or raise queue.Empty."""
@@ -240,8 +296,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         self, block: bool = True, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> T:
         """As `get`."""
-        obj: T = load(await run_async(taking(self), timeout if block else 0, abort))
-        return obj
+        return await self._receive_async(None, timeout if block else 0, abort)
 
     def get_many(
         self, limit: int, timeout: float | None = None, *, abort: AbortFlag | None = None
@@ -250,50 +305,55 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
         A batch ends before a message that cannot be unpickled, so the next get raises that error.
         """
-        limit = whole_number(limit, "limit", 1)
-        return load_batch(self, run(taking(self, spin=True), timeout, abort), limit)
+        limit, hand = whole_number(limit, "limit", 1), core.Hand(self)
+        try:
+            first = run(taking(self, hand, True, spin=True), timeout, abort)
+            hand._kept = len(objects := fill_batch(self, hand, first, limit))
+            return objects
+        finally:
+            hand._kept = 0
 
     async def get_many_async(
         self, limit: int, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> list[T]:
         """As `get_many`."""
-        limit = whole_number(limit, "limit", 1)
-        return load_batch(self, await run_async(taking(self), timeout, abort), limit)
+        limit, hand = whole_number(limit, "limit", 1), core.Hand(self)
+        try:
+            first = await run_async(taking(self, hand, True), timeout, abort)
+            hand._kept = len(objects := fill_batch(self, hand, first, limit))
+            return objects
+        finally:
+            hand._kept = 0
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
         try:
-            if isinstance(taken := self._take(None, 0), int):
-                taken = run(taking(self), None, None)
-        except Closed:
-            raise StopIteration from None
-        try:
-            obj: T = load(taken)
+            return core.Queue.get(self)
+        except Closed as error:
+            if _is_from_a_message(error):
+                raise
         except StopIteration as error:  # It would pass for the end of the queue.
             raise RuntimeError("unpickling a message raised StopIteration") from error
-        return obj
+        raise StopIteration
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
         try:
-            taken = await run_async(taking(self), None, None)
-        except Closed:
-            raise StopAsyncIteration from None
-        try:
-            obj: T = load(taken)
+            return await self._receive_async(None, None, None)
+        except Closed as error:
+            if _is_from_a_message(error):
+                raise
         except StopAsyncIteration as error:
             raise RuntimeError("unpickling a message raised StopAsyncIteration") from error
-        return obj
+        raise StopAsyncIteration
 
-    def _discarding(self) -> Steps[None]:
-        side_to_await = {lib.AT_QUEUE_BUSY: lib.AT_CONSUMER, lib.AT_QUEUE_WAIT: lib.AT_PRODUCER}
-        locks = {status: self._gates(side)[1] for status, side in side_to_await.items()}
-        while (status := self._shrink(lib.AT_SHRINK_DISCARDING)) in locks:
-            yield locks[status]
+    def clear(self) -> int:
+        """Discard the messages that wait, and return how many. The queue stays open."""
+        return discarding.clear(self)
 
     def shutdown(self, immediate: bool = False) -> None:
         """Make every put raise Closed, and every get once the queue is empty.
@@ -302,8 +362,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         """
         lib.at_queue_shut(pointer(self))
         if immediate:
-            run(self._discarding(), None, None)
-            reclaim.drop(transit.strays(self, is_held=True))
+            discarding.clear(self)
 
     def close(self) -> None:
         """End this handle. The queue lasts as long as another handle, a pickle or its name."""
@@ -330,16 +389,25 @@ class Queue(ClosesOnExit, core.Queue[T]):
         if (header := self._origin.header) is None or header.version > 1:
             return self._fill()
         old = version_1.read_indices(self._memory, _home_bytes(header.traits))
-        return Fill(old.messages, old.used_bytes, 0, 0, False, old.shut)
+        return Fill(
+            old.messages,
+            old.used_bytes,
+            shut=old.shut,
+            maxsize=header.traits["maxsize"],
+            capacity_bytes=_home_bytes(header.traits),
+        )
 
     def _is_drained(self) -> bool:
-        fill = self._stored_fill()
-        return not (fill.messages or fill.grown)
+        return not (self._stored_fill().needs_files or self._letter_fill().needs_files)
 
     def _state(self) -> State:
         fill = self._stored_fill()
         return {
+            "maxsize": fill.maxsize,
+            "capacity_bytes": fill.capacity_bytes or None,
             "messages": fill.messages,
+            "borrowed": fill.borrowed,
+            "dead_letters": fill.doomed + self._letter_fill().letters,
             "used_bytes": fill.used_bytes,
             "disk_bytes": overflow.used_bytes(self._overflow_stem, self._id),
             "shut_down": fill.shut,
@@ -347,3 +415,10 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
     def _summary(self) -> str:
         return f"maxsize={self.maxsize} capacity_bytes={self.capacity_bytes}"
+
+
+class _Letters(Queue):
+    """Its files lie among those of the main queue."""
+
+    __slots__ = ("_main_memory",)
+    _main_memory: core.Memory

@@ -1,116 +1,73 @@
-"""Taking messages from a queue and loading them, one at a time or in a batch."""
+"""Taking messages from a queue and loading them, one at a time or in a batch.
+
+Whoever makes a Hand ends it in a `finally`, by assigning to `_kept`.
+"""
 
 from __future__ import annotations
 
-import errno
 import queue
-import warnings
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..._codec.message import Message
-from ..._codec.parcel import Parcel, load_sections, take_over_pins
-from ..._errors import Closed
-from ..._os import files, folder
+from ..._errors import Corrupt, summarize
+from ..._os import folder
 from ..._os.native import core, lib
-from ..._wait.drivers import run
 from ..._wait.gates import Steps
 from ..batch import MESSAGES_PER_TURN
-from . import transit, version_1
-from .sending import putting_back
+from .burial import bury, bury_doomed
+from .growth import add_table
+from .records import Taken, is_for_once, load, with_files
 
 if TYPE_CHECKING:
     from .queue import Queue
 
-# A pickle; or a parcel's kind, its sections, and then any shared objects that it holds.
-Taken = bytes | tuple[Any, ...]
-
-# Attaching to a shared object, or fetching a connection, has up to this many files open at once.
+# Fetching a connection has up to this many files open at once.
 _DESCRIPTORS_TO_LOAD = 3
-
-_unpickle = core.unpickle
-
-
-def load(taken: Taken) -> Any:
-    return _unpickle(taken) if type(taken) is bytes else load_sections(taken[1])  # type: ignore[arg-type]
+# These errors are the receiver's own, so the message stays for another.
+_NOT_THE_MESSAGES = {*folder.SHORTAGES, *folder.REFUSALS}
 
 
-def _take_with_files(source: Queue, ready_up_to: int) -> Taken | int:
-    """If descriptors are short, this raises before the message is taken."""
-    home = source._folder()
-    with folder.opened() as fd:
-        transit.announce(source, fd)
-        with ExitStack() as spare:
-            for _ in range(_DESCRIPTORS_TO_LOAD):
-                spare.enter_context(folder.opened())
-        taken: Taken | int = source._take(0, ready_up_to)
-        if not isinstance(taken, tuple):
-            return taken
-        kind, sections = taken
-        if kind < lib.AT_QUEUE_SKIP:
-            kind, sections = lib.AT_QUEUE_PARCEL, version_1.sections(home, *taken)
-        try:
-            return kind, sections, *take_over_pins(sections, home)
-        except PermissionError as error:
-            if _put_back(source, [(kind, sections)], 0):
-                error.add_note("The message stays in the queue, for a receiver that may open it.")
-            raise
-
-
-def taking(source: Queue, spin: bool = False) -> Steps[Taken]:
-    gates = None
+def taking(source: Queue, hand: core.Hand, always: bool, spin: bool = False) -> Steps[Taken]:
+    """Unless it is to be `always`, only a message that needs files is taken in hand."""
+    gates, options, into = None, 0, hand if always else None
     while True:
-        taken: Taken | int = source._take(0, 0)
-        if isinstance(taken, int) and taken == lib.AT_QUEUE_UNPREPARED:
-            taken = _take_with_files(source, lib.AT_QUEUE_PARCEL_ONCE)
+        taken: Taken | int = source._take(0, into, options)
         if not isinstance(taken, int):
             return taken
-        message, lock = gates = gates or source._gates(lib.AT_CONSUMER, spin)
-        if not (yield lock if taken == lib.AT_QUEUE_BUSY else message):
-            raise queue.Empty
+        if taken == lib.AT_QUEUE_UNPREPARED:
+            if into is not None:
+                raise TypeError(
+                    "the next message has a connection, a socket or a shared tensor, which can be "
+                    "loaded only once and so cannot be borrowed: it stays, for get()"
+                )
+            into = hand
+        elif taken == lib.AT_QUEUE_DOOMED:
+            with suppress(OSError, Corrupt):  # They stay, for a later try.
+                bury_doomed(source)
+            options |= lib.AT_TAKE_PAST_DOOMED
+        elif taken != lib.AT_QUEUE_NO_ROOM or not add_table(source):
+            if options & lib.AT_TAKE_REVIEWING:
+                raise queue.Empty
+            message, lock = gates = gates or source._gates(lib.AT_CONSUMER, spin)
+            has_time = yield message if taken == lib.AT_QUEUE_WAIT else lock
+            # The last look never misses what a dead process had.
+            options = 0 if has_time else lib.AT_TAKE_REVIEWING
 
 
-def _take_more(source: Queue, batch: list[Taken], length: int) -> None:
-    while source._take_into(batch, length) == lib.AT_QUEUE_UNPREPARED:
-        try:
-            taken = _take_with_files(source, lib.AT_QUEUE_PARCEL_WITH_PINS)
-        except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE, errno.EACCES):
-                return  # The next call meets it again.
-            raise
-        except Closed:
-            return
-        if isinstance(taken, int):
-            return
-        batch.append(taken)
+def _require_descriptors() -> None:
+    with ExitStack() as spare:
+        for _ in range(_DESCRIPTORS_TO_LOAD):
+            spare.enter_context(folder.opened())
 
 
-def _repack(taken: Taken) -> Message:
-    if isinstance(taken, bytes):
-        return taken
-    kind, (references, pickle, *buffers), *held = taken
-    # If its shared objects are not held, their pins are still there.
-    return Parcel(pickle, buffers, held, kind == lib.AT_QUEUE_PARCEL_ONCE, bytes(references))
-
-
-def _put_back(source: Queue, batch: list[Taken], start: int) -> bool:
-    """Return the batch's messages from `start` on to the queue. False if there is no room."""
-    tally = [0]
-    try:
-        with files.ignoring_failure:
-            run(putting_back(source, [*map(_repack, batch[start:])], tally), None, None)
-    finally:
-        if tally[0]:
-            del batch[start:]
-    return bool(tally[0])
-
-
-def _require_unloadable(taken: Taken, error: Exception) -> None:
+def _require_repeatable(attempt: Callable[[], object], error: Exception) -> None:
     """Raise what a signal handler has raised, if anything. Only a message's own error repeats."""
     errors = [error]
     while len(set(map(type, errors))) == len(errors):
         try:
-            load(taken)
+            attempt()
         except Exception as again:
             errors.append(again)
         else:
@@ -120,50 +77,85 @@ def _require_unloadable(taken: Taken, error: Exception) -> None:
             raise earlier
 
 
-def _load_rest(source: Queue, batch: list[Taken], objects: list[Any]) -> bool:
-    """False if a message cannot be loaded. It goes back to the queue, and so do those after it."""
-    while len(objects) < len(batch):
+def _give_up(source: Queue, hand: core.Hand | None, taken: Taken, error: Exception) -> None:
+    try:
+        bury(source, hand, taken, f"it could not be unpickled: {summarize(error)}")
+        note = "The message is now among the queue's dead_letters."
+    except OSError as problem:
+        if problem.errno is None:  # A signal handler has raised it.
+            raise
+        fate = "is lost" if hand is None else "goes back to the queue"
+        note = f"The message {fate}, since no dead letter could be stored: {problem}"
+        if hand is not None:
+            hand._has_failed = True
+    with suppress(Exception):  # It may be a frozen dataclass.
+        error.add_note(note)
+
+
+def refuse(source: Queue, hand: core.Hand | None, taken: Taken, error: Exception) -> None:
+    """Make a dead letter of a message that has failed to load."""
+    hand = hand if hand is not None and hand._deliveries else None
+    if hand is not None and not is_for_once(taken):
+        _require_repeatable(partial(load, taken), error)
+    _give_up(source, hand, taken, error)
+
+
+def deliver(source: Queue, hand: core.Hand | None, taken: Taken) -> Any:
+    """Load the first message. If that fails, it becomes a dead letter, or stays in the hand."""
+    if hand is not None and type(taken) is not bytes and taken[0] != lib.AT_QUEUE_PARCEL:
         try:
-            for taken in batch[len(objects) :]:
-                objects.append(load(taken))
+            if is_for_once(taken):
+                _require_descriptors()
+            taken = with_files(source, hand, 0, taken)
         except Exception as error:
-            if len(objects) == len(batch):
-                raise
-            _require_unloadable(batch[len(objects)], error)
-            if _put_back(source, batch, len(objects)):
-                return False
-            del batch[len(objects)]
-            warnings.warn(f"a message could not be unpickled: {error!r}", RuntimeWarning, 4)
+            if getattr(error, "errno", None) in _NOT_THE_MESSAGES:
+                error.add_note("The message stays in the queue, for a receiver that can open it.")
+            else:
+                _require_repeatable(partial(with_files, source, hand, 0, taken), error)
+                _give_up(source, hand, taken, error)
+            raise
+    try:
+        return load(taken)
+    except Exception as error:
+        refuse(source, hand, taken, error)
+        raise
+
+
+def _load_more(source: Queue, hand: core.Hand, batch: list[Taken], objects: list[Any]) -> bool:
+    """False if a message cannot be loaded."""
+
+    def load_next() -> Any:
+        return load(with_files(source, hand, len(objects), batch[len(objects) - start]))
+
+    start, unpickle = len(objects), core.unpickle
+    try:
+        for taken in batch:
+            objects += (unpickle(taken) if type(taken) is bytes else load_next(),)
+    except Exception as error:
+        if len(objects) - start == len(batch):
+            raise
+        _require_repeatable(load_next, error)
+        return False
     return True
 
 
-def _fill_batch(source: Queue, batch: list[Taken], objects: list[Any], limit: int) -> None:
-    while len(batch) < limit:
-        length = min(limit, len(batch) + MESSAGES_PER_TURN)
-        _take_more(source, batch, length)
-        if not _load_rest(source, batch, objects) or len(batch) < length:
-            return
+def fill_batch(source: Queue, hand: core.Hand, first: Taken, limit: int) -> list[Any]:
+    """The hand may end up with more messages than this gives."""
+    objects = [deliver(source, hand, first)]
+    while len(objects) < limit and not is_for_once(first):
+        batch: list[Taken] = []
+        status = source._take_into(hand, batch, min(limit - len(objects), MESSAGES_PER_TURN))
+        if not _load_more(source, hand, batch, objects):
+            break
+        if status != lib.AT_QUEUE_OK and not (status == lib.AT_QUEUE_NO_ROOM and _grows(source)):
+            break
+    return objects
 
 
-def _can_put_back(first: Taken) -> bool:
-    """That takes a descriptor, and a message that can be loaded a second time."""
-    if isinstance(first, tuple) and first[0] == lib.AT_QUEUE_PARCEL_ONCE:
-        return False
-    with files.ignoring_failure, folder.opened():
-        return True
-    return False
-
-
-def load_batch(source: Queue, first: Taken, limit: int) -> list[Any]:
-    """Whatever this has taken and does not return goes back to the front of the queue."""
-    objects, batch = [load(first)], [first]
-    if limit == 1 or source.empty() or not _can_put_back(first):
-        return objects
+def _grows(source: Queue) -> bool:
     try:
-        # On Python 3.13, an interrupt at the end of a loop written here would skip the handler.
-        _fill_batch(source, batch, objects, limit)
-        return objects
-    except BaseException as error:
-        if not source.closed and not _put_back(source, batch, 0):
-            error.add_note(f"{len(batch)} messages could not be returned to the queue")
-        raise
+        return add_table(source)
+    except OSError as error:
+        if error.errno is None:  # A signal handler has raised it.
+            raise
+        return False

@@ -1,10 +1,10 @@
-"""Getting messages into a queue when they do not go in at once, and back into it."""
+"""Getting messages into a queue when they do not go in at once."""
 
 from __future__ import annotations
 
 import math
 import queue
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from time import monotonic_ns
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._codec.message import Message, Parcel
 from ..._os import folder
-from ..._os.native import lib, pointer
+from ..._os.native import core, lib, pointer
 from ..._wait.drivers import run, seconds
 from ..._wait.gates import TURN, Bell, Steps
 from ..batch import MESSAGES_PER_TURN
@@ -25,8 +25,11 @@ if TYPE_CHECKING:
 Record = tuple[int, tuple[Any, ...]]
 # A list of one int. Native code raises it along with a put, so no interrupt makes it wrong.
 Tally = list[int]
+# What the put also ends: a hand's message, or the dead letter that has this count.
+Origin = core.Hand | int | None
 
 _OK, _PICKLE, _PARCEL = lib.AT_QUEUE_OK, lib.AT_QUEUE_PICKLE, lib.AT_QUEUE_PARCEL
+_ENDINGS = _OK, lib.AT_QUEUE_OVERTAKEN
 
 
 class _LockWithoutTimeout(Bell):
@@ -52,46 +55,43 @@ def _offer_once(target: Queue, message: Message, tally: Tally, timeout: Any, abo
     """Try once, unless it has shared objects. With a timeout, it may wait for a moment."""
     if type(message) is Parcel and message.segments:
         return False
-    return bool(target._offer(_record(message), tally, timeout, abort, 0, 0, False) == _OK)
+    return bool(target._offer(_record(message), None, tally, timeout, abort, 0, 0, False) == _OK)
 
 
-def _with_pins(
-    target: Queue, messages: Sequence[Message], tally: Tally, attempt: Callable[[], int]
-) -> int:
+def _with_pins(target: Queue, message: Message, tally: Tally, attempt: Callable[[], int]) -> int:
     """Pin only for the attempt, so that a sender killed while it waits leaves the queue nothing."""
-    parcels = [each for each in messages if isinstance(each, Parcel) and each.segments]
-    if not parcels:
+    if not isinstance(message, Parcel) or not message.segments:
         return attempt()
     before, home = tally[0], target._folder()
     with folder.opened() as fd:
         transit.announce(target, fd)
         try:
-            for parcel in parcels:
-                parcel.pin(home)
+            message.pin(home)
             return attempt()
         finally:
             if tally[0] == before:
-                for parcel in parcels:
-                    parcel.unpin(home)
+                message.unpin(home)
 
 
-def _append(target: Queue, message: Message, tally: Tally, waiting_since: int) -> int:
-    attempt = partial(target._offer, _record(message), tally, 0, None, waiting_since)
+def _append(target: Queue, message: Message, origin: Origin, tally: Tally, since: int) -> int:
+    attempt = partial(target._offer, _record(message), origin, tally, 0, None, since)
     if (status := attempt(0, False)) != lib.AT_QUEUE_NO_ROOM:
         return status
     fill, size = target._fill(), _size(message)
-    preferred = next_chunk_bytes(fill.chunk_bytes, size)
+    preferred = next_chunk_bytes(fill.chunk_bytes, size, fill.borrowed)
     return with_new_chunk(target, size, preferred, fill.used_bytes, attempt)
 
 
-def sending(target: Queue, message: Message, tally: Tally, timeout: Any) -> Steps[None]:
+def sending(
+    target: Queue, message: Message, tally: Tally, timeout: Any, origin: Origin = None
+) -> Steps[None]:
     since = monotonic_ns()
-    append = partial(_append, target, message, tally, since)
+    append = partial(_append, target, message, origin, tally, since)
     room, lock = target._gates(lib.AT_PRODUCER)
     if seconds(timeout) <= 0:
         lock = _LockWithoutTimeout(target, lib.at_queue_layout.lock_bell[lib.AT_PRODUCER], True)
     try:
-        while (status := _with_pins(target, [message], tally, append)) != _OK:
+        while (status := _with_pins(target, message, tally, append)) not in _ENDINGS:
             if not (yield lock if status == lib.AT_QUEUE_BUSY else room):
                 raise queue.Full
     finally:
@@ -125,13 +125,3 @@ def sending_all(
             yield from sending(target, message if in_thread else frozen(message), tally, timeout)
         until_turn = MESSAGES_PER_TURN
         yield TURN
-
-
-def putting_back(target: Queue, messages: Sequence[Message], tally: Tally) -> Steps[None]:
-    """Put messages that have been taken in front of all others. The tally goes up by one."""
-    attempt = partial(target._prepend, tuple(map(_record, messages)), tally)
-    size = sum(map(_size, messages)) + len(messages) * lib.at_queue_layout.record_overhead
-    prepend = partial(with_new_chunk, target, size, size, 0, attempt)
-    _, lock = target._gates(lib.AT_CONSUMER)
-    while _with_pins(target, messages, tally, prepend) != _OK:
-        yield lock

@@ -1,9 +1,8 @@
 """Finding the files that a killed sender or receiver has left with a queue.
 
-A message's pins are made just before it is put and removed just after it is taken. Whoever is in
-the middle of either has a shared lock on the queue's byte of the folder of all segments. So a pin
-is a stray if it was there before the queue was seen empty, with nobody in the middle before or
-after that.
+A message's pins are made just before it is put, by a sender that has a shared lock on the queue's
+byte of the folder of all segments. So a file is a stray if it was there before the queue was seen
+with no message waiting, in hand or dead, and with no such sender before or after that.
 """
 
 from __future__ import annotations
@@ -42,8 +41,13 @@ def strays(target: Queue, is_held: bool) -> list[pins.Pin]:
     earlier = [pin for pin in found if pin.target != overflow.TARGET]
     on_disk = overflow.contents(target._overflow_stem, target._id) if found != earlier else []
     quiet_before = _is_quiet(target)
+    with target._letters() as letters:
+        has_no_letters = letters._shrink(lib.AT_SHRINK_NOW) == lib.AT_QUEUE_OK
+    letters_before = target._letter_fill()
     mode = lib.AT_SHRINK_UNLESS_STREAMING if is_held else lib.AT_SHRINK_NOW
-    if target._shrink(mode) != lib.AT_QUEUE_OK:
+    if target._shrink(mode) != lib.AT_QUEUE_OK or target._fill().needs_files:
+        return []
+    if not has_no_letters or letters_before.needs_files or letters_before != target._letter_fill():
         return []
     for parts in on_disk:
         files.remove_below(parts)

@@ -64,14 +64,18 @@ def migrate(payload: core.Memory, capacity: int) -> None:
     _END.pack_into(payload, head, 0, 0, 0, 0, 0, start)
 
 
+def filename(record: bytes) -> str:
+    """That of a large message."""
+    return pins.filename(int.from_bytes(record[: _WORD.size], "little"), pins.MESSAGE)
+
+
 def _read_file(home: pins.Folder, record: bytes) -> bytearray:
-    name = pins.filename(int.from_bytes(record[: _WORD.size], "little"), pins.MESSAGE)
+    name = filename(record)
     try:
         descriptor = files.open_own(f"{home.path()}/{name}", False, maker=0)
     except FileNotFoundError:
         raise Corrupt(f"the file of a large message has been removed: {name}") from None
     with descriptor as fd, open(fd, "rb", closefd=False) as file:
-        pins.remove(home, name)
         content = core.blank(files.fstat(fd).st_size)
         file.readinto(content)
     return content
