@@ -104,6 +104,8 @@ class _NameWithFirstSteps(str):
 
 
 _prepare = spawn.prepare
+# A child loads these with its other settings, before it imports the main script.
+extra_settings: dict[str, Any] = {}
 
 
 def _prepare_or_note_error(settings: dict[str, Any]) -> None:
@@ -170,6 +172,7 @@ class _FreshPopen(popen_spawn_posix.Popen):
             "orig_dir": ORIGINAL_DIR,
             "start_method": multiprocessing.get_start_method(allow_none=True),
             **snapshot.main,
+            **extra_settings,
         }
         directory = None
         if snapshot.directory and os.path.isdir(snapshot.directory):

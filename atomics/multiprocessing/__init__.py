@@ -9,6 +9,8 @@ object. Type checkers are shown the standard library's types, of which ours are 
 import multiprocessing as _standard
 from typing import TYPE_CHECKING
 
+from ._install import install as install
+
 if TYPE_CHECKING:
     from multiprocessing import *  # noqa: F403
 

@@ -12,14 +12,19 @@ from multiprocessing import context as standard
 from typing import Any
 
 from .._os import cpython
-from ._mirror import in_module
+from ._mirror import Namesake, in_module
 
 # These take a SimpleQueue apart, and wait on its pipe together with their workers' exits.
 _NEED_A_PIPE = {"concurrent.futures.process", "multiprocessing.pool"}
+_standard_simple_queue = standard.BaseContext.SimpleQueue
 
 
-class Context(standard.BaseContext):
-    """Whatever this class does not define is the standard library's."""
+class Context(standard.BaseContext, metaclass=Namesake):
+    """Whatever this class does not define is the standard library's.
+
+    `install` gives these factories to the standard contexts. As there, asking for the context fixes
+    the start method.
+    """
 
     def get_context(self, method: str | None = None) -> Any:
         """The context of that start method, or else the one in use."""
@@ -31,13 +36,13 @@ class Context(standard.BaseContext):
         """A lock that any process or thread may release."""
         from .synchronize import Lock
 
-        return Lock(ctx=self)
+        return Lock(ctx=self.get_context())
 
     def RLock(self) -> Any:
         """A lock that the thread which holds it can take again."""
         from .synchronize import RLock
 
-        return RLock(ctx=self)
+        return RLock(ctx=self.get_context())
 
     def Condition(self, lock: Any = None) -> Any:
         """A condition variable, on the given lock or on an RLock of its own."""
@@ -48,25 +53,25 @@ class Context(standard.BaseContext):
 
         # Only the standard library's Condition can wait on one of the standard library's locks.
         is_ours = lock is None or isinstance(lock, BaseLock)
-        return (Condition if is_ours else theirs.Condition)(lock, ctx=self)
+        return (Condition if is_ours else theirs.Condition)(lock, ctx=self.get_context())
 
     def Semaphore(self, value: int = 1) -> Any:
         """A semaphore. A permit taken by `with` comes back if its process dies."""
         from .synchronize import Semaphore
 
-        return Semaphore(value, ctx=self)
+        return Semaphore(value, ctx=self.get_context())
 
     def BoundedSemaphore(self, value: int = 1) -> Any:
         """A semaphore that cannot be released beyond its first value."""
         from .synchronize import BoundedSemaphore
 
-        return BoundedSemaphore(value, ctx=self)
+        return BoundedSemaphore(value, ctx=self.get_context())
 
     def Event(self) -> Any:
         """An event."""
         from .synchronize import Event
 
-        return Event(ctx=self)
+        return Event(ctx=self.get_context())
 
     def Barrier(
         self,
@@ -77,27 +82,27 @@ class Context(standard.BaseContext):
         """A barrier."""
         from .synchronize import Barrier
 
-        return Barrier(parties, action, timeout, ctx=self)
+        return Barrier(parties, action, timeout, ctx=self.get_context())
 
     def Queue(self, maxsize: int = 0) -> Any:
         """A queue."""
         from .queues import Queue
 
-        return Queue(maxsize, ctx=self)
+        return Queue(maxsize, ctx=self.get_context())
 
     def JoinableQueue(self, maxsize: int = 0) -> Any:
         """A queue with `task_done` and `join`."""
         from .queues import JoinableQueue
 
-        return JoinableQueue(maxsize, ctx=self)
+        return JoinableQueue(maxsize, ctx=self.get_context())
 
     def SimpleQueue(self) -> Any:
         """A queue with only `put`, `get`, `empty` and `close`."""
         if cpython.callers_module() in _NEED_A_PIPE:
-            return super().SimpleQueue()
+            return _standard_simple_queue(self)
         from .queues import SimpleQueue
 
-        return SimpleQueue(ctx=self)
+        return SimpleQueue(ctx=self.get_context())
 
     def Pool(
         self,
@@ -127,13 +132,13 @@ class Context(standard.BaseContext):
         """A ctypes object in shared memory, behind a lock."""
         from .sharedctypes import Value
 
-        return Value(typecode_or_type, *args, lock=lock)
+        return Value(typecode_or_type, *args, lock=lock, ctx=self.get_context())
 
     def Array(self, typecode_or_type: Any, size_or_initializer: Any, *, lock: Any = True) -> Any:
         """A ctypes array in shared memory, behind a lock."""
         from .sharedctypes import Array
 
-        return Array(typecode_or_type, size_or_initializer, lock=lock)
+        return Array(typecode_or_type, size_or_initializer, lock=lock, ctx=self.get_context())
 
 
 @in_module("context")

@@ -14,7 +14,7 @@ from .._os import program
 from .._os.mutex import Mutex
 from .._os.native import core
 from .._sync.claim import Forwarded
-from ._mirror import in_module
+from ._mirror import Namesake, in_module
 from .synchronize import RLock
 
 _public = in_module("sharedctypes")
@@ -131,7 +131,7 @@ def copy(obj: Any) -> Any:
 
 
 @_public
-class SynchronizedBase(core.Synchronized, standard.SynchronizedBase):  # type: ignore[type-arg]
+class SynchronizedBase(core.Synchronized, standard.SynchronizedBase, metaclass=Namesake):  # type: ignore[type-arg]
     """A ctypes object and the lock that guards it."""
 
     __enter__: Any = Forwarded("_lock.__enter__")

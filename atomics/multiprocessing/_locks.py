@@ -47,7 +47,9 @@ class _SemLock:
 
     def _get_value(self) -> int:
         owner = self._owner
-        return owner.get_value() if isinstance(owner, Semaphore) else int(not owner.locked())
+        return (
+            owner.get_value() if isinstance(owner, semaphore.Semaphore) else int(not owner.locked())
+        )
 
     def _is_zero(self) -> bool:
         return not self._get_value()

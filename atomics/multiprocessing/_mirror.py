@@ -2,6 +2,7 @@
 
 import multiprocessing
 import sys
+from abc import ABCMeta
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -21,6 +22,22 @@ def _namesake(module: str) -> ModuleType:
 def alias(module: str) -> None:
     """Make the module that is being imported the standard library's own."""
     sys.modules[module] = _namesake(module)
+
+
+class Namesake(ABCMeta):
+    """Instances of the standard class count as instances of ours, since the two names are mixed.
+
+    It is an ABCMeta so that a subclass can have an abstract base too.
+    """
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        is_ours = cls.__module__.startswith(_PACKAGE)
+        name = cls.__module__.removeprefix("atomics."), cls.__name__
+        standard = (base for base in cls.__mro__ if (base.__module__, base.__name__) == name)
+        return type.__subclasscheck__(next(standard, cls) if is_ours else cls, subclass)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return cls.__subclasscheck__(type(instance)) or cls.__subclasscheck__(instance.__class__)
 
 
 def in_module(name: str) -> Callable[[T], T]:

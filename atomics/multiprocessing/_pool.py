@@ -19,7 +19,7 @@ from .._os import background, cpus
 from .._os.exit import ExitHook
 from .._pool.executor import ProcessPool
 from .._pool.maps.results import Callbacks
-from ._mirror import in_module
+from ._mirror import Namesake, in_module
 from ._results import ApplyResult, Callback, IMapIterator, IMapUnorderedIterator, MapResult
 
 AsyncResult = ApplyResult
@@ -96,8 +96,14 @@ class _Executor(ProcessPool):
     _copies_inherited = False
 
 
+def _terminate(executor: ProcessPool) -> None:
+    """This does not wait, since it also ends a pool that is dropped, in whatever thread."""
+    executor._abort_all("the pool was terminated", _TERMINATE_SECONDS)
+    executor._signal_workers("terminate")
+
+
 @in_module("pool")
-class Pool(standard.Pool):
+class Pool(standard.Pool, metaclass=Namesake):
     """A task whose worker dies raises WorkerDied, and one that `terminate` ends raises Aborted."""
 
     _state = "INIT"
@@ -123,7 +129,7 @@ class Pool(standard.Pool):
         initargs = () if initializer is None else initargs
         if self._ctx.get_start_method() == "fork" and (handlers := _own_handlers()):
             initializer = partial(_start_forked, handlers, initializer)
-        self._executor = executor = _Executor(
+        self._atomics_pool = executor = _Executor(
             self._processes, self._ctx, initializer, initargs,
             max_tasks_per_child=maxtasksperchild, max_queue=sys.maxsize,
         )  # fmt: skip
@@ -132,13 +138,16 @@ class Pool(standard.Pool):
         )
         executor._start()
         self._state = "RUN"
+        # Progress bars look here for the results that are not ready, although it is private.
+        self._cache: dict[int, Any] = {}
+        weakref.finalize(self, _terminate, executor).atexit = False
         _exit_hook.install()
         _pools.add(self)
 
     @property
     def _pool(self) -> list[BaseProcess]:
         """Programs look here for the workers, although it is private."""
-        return self._executor._processes()
+        return self._atomics_pool._processes()
 
     @property
     def _is_terminated(self) -> bool:
@@ -164,7 +173,7 @@ class Pool(standard.Pool):
         except TypeError as error:  # The standard library finds this out in the worker.
             result.set_exception(error)
         else:
-            self._executor._post(call, result)
+            self._atomics_pool._post(call, result)
         return result
 
     def _start_map(
@@ -184,7 +193,7 @@ class Pool(standard.Pool):
             for has_room in job.reading():
                 job.dispatcher.lock.wait_until(has_room)
 
-        job = self._executor._map_job(func, iter(items), False, chunksize)
+        job = self._atomics_pool._map_job(func, iter(items), False, chunksize)
         try:
             job.start(Callbacks(result.deliver, finish))
             if reads_now and all(has_room() for has_room in job.reading()):
@@ -200,13 +209,16 @@ class Pool(standard.Pool):
         iterable: Iterable[Any],
         mapper: Any,
         chunksize: int | None,
-        result: MapResult,
+        *callbacks: Callback,
     ) -> MapResult:
         self._check_running()
         items = iterable if isinstance(iterable, list | tuple | range) else list(iterable)
+        result = MapResult(self, *callbacks)
         if chunksize is None or chunksize < 1:
             chunksize = max(-(-len(items) // (_CHUNKS_PER_WORKER * self._processes)), 1)
         chunks = [items[start : start + chunksize] for start in range(0, len(items), chunksize)]
+        result._chunksize, result._number_left = chunksize if chunks else 0, len(chunks)
+        result._length = len(items)
         if chunks:
             run = partial(_run_chunk, mapper, func)
             self._start_map(run, chunks, 1, result, reads_now=True)
@@ -223,8 +235,7 @@ class Pool(standard.Pool):
         error_callback: Callback = None,
     ) -> MapResult:
         """As `map`, but it returns at once."""
-        result = MapResult(self, callback, error_callback)
-        return self._map_async(func, iterable, map, chunksize, result)
+        return self._map_async(func, iterable, map, chunksize, callback, error_callback)
 
     def starmap_async(
         self,
@@ -235,8 +246,7 @@ class Pool(standard.Pool):
         error_callback: Callback = None,
     ) -> MapResult:
         """As `starmap`, but it returns at once."""
-        result = MapResult(self, callback, error_callback)
-        return self._map_async(func, iterable, starmap, chunksize, result)
+        return self._map_async(func, iterable, starmap, chunksize, callback, error_callback)
 
     def map(self, func: Function, iterable: Iterable[Any], chunksize: int | None = None) -> Any:
         """The list of the function's results for each item."""
@@ -249,11 +259,12 @@ class Pool(standard.Pool):
         return self.starmap_async(func, iterable, chunksize).get()
 
     def _imap(
-        self, func: Function, iterable: Iterable[Any], chunksize: int, results: IMapIterator
+        self, func: Function, iterable: Iterable[Any], chunksize: int, kind: type[IMapIterator]
     ) -> Any:
         self._check_running()
         if chunksize < 1:
             raise ValueError(f"chunksize must be at least 1, not {chunksize}")
+        results = kind(self)
         if chunksize == 1:  # Quick items travel together, yet each succeeds or fails alone.
             # As in the standard library, it is the reading thread that calls iter().
             items = iterable if isinstance(iterable, range) else chain.from_iterable([iterable])
@@ -265,27 +276,26 @@ class Pool(standard.Pool):
 
     def imap(self, func: Function, iterable: Iterable[Any], chunksize: Any = 1) -> Any:
         """An iterator of the results, in order. A thread reads the input meanwhile."""
-        return self._imap(func, iterable, chunksize, IMapIterator(self))
+        return self._imap(func, iterable, chunksize, IMapIterator)
 
     def imap_unordered(self, func: Function, iterable: Iterable[Any], chunksize: Any = 1) -> Any:
         """As `imap`, but the results are given as they come."""
-        return self._imap(func, iterable, chunksize, IMapUnorderedIterator(self))
+        return self._imap(func, iterable, chunksize, IMapUnorderedIterator)
 
     def close(self) -> None:
         """Accept no more tasks. The workers go once the accepted ones have ended."""
         if self._state == "RUN":
             self._state = "CLOSE"
-            self._executor.shutdown(wait=False)
+            self._atomics_pool.shutdown(wait=False)
 
     def terminate(self) -> None:
         """Send the workers SIGTERM, and wait for them to go."""
         self._state = "TERMINATE"
-        self._executor._abort_all("the pool was terminated", _TERMINATE_SECONDS)
-        self._executor._signal_workers("terminate")
-        self._executor.shutdown()
+        _terminate(self._atomics_pool)
+        self._atomics_pool.shutdown()
 
     def join(self) -> None:
         """Wait for the workers to go, after `close` or `terminate`."""
         if self._state == "RUN":
             raise ValueError("Pool is still running")
-        self._executor.shutdown()
+        self._atomics_pool.shutdown()

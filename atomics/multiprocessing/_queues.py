@@ -16,7 +16,7 @@ from .._os.program import getpid
 from .._values.atomic import Atomic
 from .._values.counter import Counter
 from ._locks import disown_at_exit
-from ._mirror import in_module
+from ._mirror import Namesake, in_module
 from ._reader import Reader
 from ._state import TupleState
 
@@ -24,6 +24,7 @@ _public = in_module("queues")
 
 _put, _get = SharedQueue.put, SharedQueue.get
 _LOOK_EVERY_SECONDS = 0.3
+_SIMPLE_QUEUE_BYTES = 1 << 20
 
 
 def _pickling_error(obj: object) -> Exception | None:
@@ -44,6 +45,8 @@ class Queue(TupleState, SharedQueue, standard.Queue):  # type: ignore[misc, type
     # A subclass may use these attributes.
     closed = False
     maxsize = 0
+    # Programs tell a queue from a list of jobs by this.
+    __iter__ = __aiter__ = None  # type: ignore[assignment]
 
     def __init__(self, maxsize: int = 0, *, ctx: object = None) -> None:
         super().__init__(maxsize)
@@ -163,11 +166,11 @@ class _ClosedQueue:
 
 
 @_public
-class SimpleQueue(standard.SimpleQueue):  # type: ignore[type-arg]
-    """An unbounded queue, whose `put` never waits for a receiver."""
+class SimpleQueue(standard.SimpleQueue, metaclass=Namesake):  # type: ignore[type-arg]
+    """`put` waits for a receiver that has fallen behind, as it would for a pipe."""
 
     def __init__(self, *, ctx: object = None) -> None:
-        self._queue: Any = SharedQueue()
+        self._queue: Any = SharedQueue(capacity_bytes=_SIMPLE_QUEUE_BYTES)
 
     def __getstate__(self) -> Any:
         return (self._queue,)

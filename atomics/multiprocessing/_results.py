@@ -15,7 +15,7 @@ from .._pool.shared.errors import WorkerDied
 from .._pool.shared.failure import RemoteTraceback
 from .._pool.tasks.condition import Condition
 from .._wait.drivers import deadline_for
-from ._mirror import in_module
+from ._mirror import Namesake, in_module
 
 if TYPE_CHECKING:
     from ._pool import Pool
@@ -46,7 +46,7 @@ def _as_standard(error: BaseException) -> BaseException:
 
 
 @_public
-class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
+class ApplyResult(standard.ApplyResult, metaclass=Namesake):  # type: ignore[type-arg]
     """The result of `apply_async`. A callback that raises is reported on stderr."""
 
     _is_ready = False
@@ -55,6 +55,8 @@ class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
         self._pool: Any = pool
         self._callback, self._error_callback = callback, error_callback
         self._changed = Condition()
+        self._job = next(standard.job_counter)  # type: ignore[attr-defined]
+        pool._cache[self._job] = self
 
     def ready(self) -> bool:
         """Whether the call has ended."""
@@ -65,7 +67,7 @@ class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
         pool = self._pool
         if self._is_ready or (timeout is not None and timeout <= 0):
             return
-        pool._executor._linger()
+        pool._atomics_pool._linger()
         if not self._is_ready:
             self._changed.wait_until(self.ready, deadline_for(timeout, None))
 
@@ -87,6 +89,7 @@ class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
         except Exception:
             traceback.print_exc()
         finally:
+            del self._pool._cache[self._job]
             self._is_ready = True
             self._pool = None
             if self._changed.bell:
@@ -104,6 +107,9 @@ class ApplyResult(standard.ApplyResult):  # type: ignore[type-arg]
 class MapResult(ApplyResult, standard.MapResult):  # type: ignore[type-arg]
     """The result of `map_async`. It ends when every chunk has, with the first error if any."""
 
+    # Progress bars read these, although they are private.
+    _chunksize = _number_left = _length = 0
+
     def __init__(self, pool: Pool, callback: Callback, error_callback: Callback) -> None:
         super().__init__(pool, callback, error_callback)
         self._chunks: dict[int, list[Any]] = {}
@@ -111,12 +117,14 @@ class MapResult(ApplyResult, standard.MapResult):  # type: ignore[type-arg]
 
     def deliver(self, first: int, chunks: list[Any], error: BaseException | None) -> None:
         self._chunks.update(enumerate(chunks, first))
+        self._number_left -= len(chunks) + (error is not None)
         if self._error is None:
             self._error = error
 
     def finish(self, error: BaseException | None) -> None:
         chunks, self._chunks = self._chunks, {}
         self.deliver(0, [], error)
+        self._number_left = 0
         if self._error is None:
             self.set_result(list(chain.from_iterable(map(chunks.pop, range(len(chunks))))))
         else:
@@ -130,15 +138,19 @@ class _Raise(NamedTuple):
 
 
 @_public
-class IMapIterator(standard.IMapIterator):  # type: ignore[type-arg]
+class IMapIterator(standard.IMapIterator, metaclass=Namesake):  # type: ignore[type-arg]
     """The results of `imap`, in order. It goes on after an item that raises."""
 
     def __init__(self, pool: Pool) -> None:
-        self._pool: Pool | None = pool
+        self._pool: Any = pool
         self._outcomes: deque[Any] = deque()
         self._changed = Condition()
         self._early: dict[int, list[Any]] = {}
-        self._next_index = 0
+        # Progress bars read these, although they are private.
+        self._index = 0
+        self._length: int | None = None
+        self._job = next(standard.job_counter)  # type: ignore[attr-defined]
+        pool._cache[self._job] = self
 
     def next(self, timeout: float | None = None) -> Any:
         """The next result. Raises multiprocessing.TimeoutError."""
@@ -168,8 +180,8 @@ class IMapIterator(standard.IMapIterator):  # type: ignore[type-arg]
 
     def _hand_over(self, first: int, outcomes: list[Any]) -> None:
         self._early[first] = outcomes
-        while due := self._early.pop(self._next_index, None):
-            self._next_index += len(due)
+        while due := self._early.pop(self._index, None):
+            self._index += len(due)
             self._add(due)
 
     def deliver(self, first: int, values: list[Any], error: BaseException | None) -> None:
@@ -179,8 +191,9 @@ class IMapIterator(standard.IMapIterator):  # type: ignore[type-arg]
             self._hand_over(first, values)
 
     def finish(self, error: BaseException | None) -> None:
+        del self._pool._cache[self._job]
+        self._pool, self._length = None, self._index
         self._add([_Raise(None)] if error is None else [_Raise(error), _Raise(None)])
-        self._pool = None
 
 
 @_public
@@ -188,4 +201,4 @@ class IMapUnorderedIterator(IMapIterator, standard.IMapUnorderedIterator):  # ty
     """The results of `imap_unordered`, as they come."""
 
     def _hand_over(self, first: int, outcomes: list[Any]) -> None:
-        super()._hand_over(self._next_index, outcomes)
+        super()._hand_over(self._index, outcomes)

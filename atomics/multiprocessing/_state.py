@@ -3,9 +3,10 @@
 from typing import Any
 
 from .._memory.shared import Shared
+from ._mirror import Namesake
 
 
-class TupleState(Shared):
+class TupleState(Shared, metaclass=Namesake):
     """The state is a tuple, to which a subclass's `__getstate__` may append."""
 
     __slots__ = ()

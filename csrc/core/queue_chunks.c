@@ -75,12 +75,23 @@ at_queue_status at_chunk_make(at_turn *turn, uint64_t least_bytes, uint64_t *chu
         at_os_chunk_create(at_folder_of(turn->user, *chunk).path, *chunk, pages * AT_CHUNK_PAGE));
 }
 
+/* Only damage names a chunk that another end stands in, whose users would then get SIGBUS. */
+static bool has_an_end(const at_queue_user *user, uint64_t chunk) {
+    at_place place;
+    for (int i = 0; i < 4; i++) {
+        at_place_read(&(i < 2 ? user->main : &user->ledger->letters)->end[i % 2], &place);
+        if (place.at.chunk == chunk)
+            return true;
+    }
+    return false;
+}
+
 bool at_chunk_remove_unless_needed(at_turn *turn, uint64_t chunk) {
     at_queue_view *view = &turn->user->view[turn->side];
     at_place committed;
     at_place_read_own(at_own_end(turn), &committed);
     if (chunk == AT_CHUNK_HOME || chunk == committed.at.chunk ||
-        (turn->side == AT_CONSUMER && at_slots_keep(turn, chunk)))
+        (turn->side == AT_CONSUMER && at_slots_keep(turn, chunk)) || has_an_end(turn->user, chunk))
         return false;
     if (view->chunk == chunk)
         at_chunk_unmap(view);

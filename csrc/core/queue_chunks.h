@@ -83,7 +83,7 @@ at_folder at_folder_of(const at_queue_user *user, uint64_t chunk);
 /* Notes the result of a system call on a chunk's file. */
 at_queue_status at_chunk_outcome(at_turn *turn, uint64_t chunk, int result);
 
-/* It is needed if this side's committed place is in it, or a slot keeps it. True if not. */
+/* It is needed if an end is in it, or a slot keeps it. True if not. */
 bool at_chunk_remove_unless_needed(at_turn *turn, uint64_t chunk);
 
 /* Does that for this side's loose chunk. */

@@ -104,6 +104,9 @@ typedef struct {
     uint64_t unused;
 } at_slot;
 
+/* With this for a limit, the messages die with their holder, as those of a plain get do. */
+#define AT_NO_SECOND_DELIVERY UINT64_MAX
+
 #define AT_FIRST_SLOTS 32
 #define AT_SLOT_LEVELS 9
 
@@ -115,7 +118,7 @@ typedef struct {
     _Atomic uint64_t table_made_at, review_due;
     char pad[AT_LINE - 112];
     _Atomic uint64_t handoffs;
-    _Atomic uint64_t losses;       /* the claims whose holders have died */
+    _Atomic uint64_t losses;       /* the claims and plain gets whose holders have died */
     _Atomic uint64_t letters_gone; /* The dead letters before this one are requeued or cleared. */
     char second_pad[AT_LINE - 24];
     at_slot slots[AT_FIRST_SLOTS];

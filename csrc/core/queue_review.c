@@ -74,12 +74,18 @@ static bool may_be_buried(const at_queue_user *user, uint64_t number) {
     return ORDERED_LOAD(subject) == number + 1;
 }
 
-/* The swaps fail if the holder let go of the slot, and only then exited. */
+static bool dies_with_its_holder(at_slot *slot) {
+    uint64_t limit = ORDERED_LOAD(&slot->limit);
+    return !limit || limit == AT_NO_SECOND_DELIVERY;
+}
+
+/* The state has changed if the holder let go of the slot, and only then exited. */
 static void take_back(at_queue_user *user, at_slot *slot, uint64_t number, uint64_t state) {
-    if (ORDERED_LOAD(&slot->limit)) {
-        if (!may_be_buried(user, number))
-            swap(&slot->state, state, state - at_slot_holder(state) + AT_SLOT_FAILED);
-    } else if (ORDERED_LOAD(&slot->state) == state) {
+    if (may_be_buried(user, number))
+        return;
+    if (!dies_with_its_holder(slot))
+        swap(&slot->state, state, state - at_slot_holder(state) + AT_SLOT_FAILED);
+    else if (ORDERED_LOAD(&slot->state) == state) {
         user->ledger->losses++;
         ORDERED_STORE(&slot->state, 0);
     }
@@ -124,8 +130,10 @@ static void count_slot(at_census *census, Answers *answers, at_slot *slot) {
     if (!state)
         return;
     bool is_dead = is_abandoned(answers, state) && state == ORDERED_LOAD(&slot->state);
-    if (!ORDERED_LOAD(&slot->limit))
-        *(is_dead ? &census->losses : &census->claims) += 1;
+    if (is_dead && dies_with_its_holder(slot))
+        census->losses++;
+    else if (!ORDERED_LOAD(&slot->limit))
+        census->claims++;
     else if (!is_dead && !at_slot_is_returned(state))
         census->borrowed += at_slot_left(state);
     else

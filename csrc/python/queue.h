@@ -22,8 +22,6 @@ typedef struct {
     at_held claim;
 } Queue;
 
-#define USUAL_MAX_DELIVERIES 3
-
 /* queue_hand.c describes it. */
 typedef struct {
     PyObject ob_base;

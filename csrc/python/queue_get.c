@@ -63,7 +63,7 @@ typedef struct {
 static inline bool prepare(Queue *self, Take *take, Hand *hand) {
     take->hand = hand;
     if (!hand) {
-        take->turn.limit = self->counts_tasks ? USUAL_MAX_DELIVERIES : 0;
+        take->turn.limit = self->counts_tasks ? AT_NO_SECOND_DELIVERY : 0;
         return queue_is_usable(self);
     }
     take->turn.limit = hand->limit;

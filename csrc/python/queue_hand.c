@@ -1,4 +1,4 @@
-/* Hand(queue, max_deliveries) has the messages that one call has taken and is not yet done with.
+/* Hand(queue, is_for_get=False) has the messages that one call has taken and is not yet done with.
  * What `borrow` gives is a Hand too, which takes its message when it is entered.
  *
  * Ending it runs no Python code that could be interrupted, and returns whatever is not kept. */
@@ -6,6 +6,8 @@
 #include "sync.h"
 
 #include <structmember.h>
+
+#define USUAL_MAX_DELIVERIES 3
 
 PyTypeObject *hand_type;
 
@@ -105,9 +107,13 @@ static Hand *make_hand(Queue *queue, PyObject *max_deliveries) {
 
 static PyObject *hand_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     PyObject *queue;
-    return PyArg_ParseTuple(args, "O!", queue_type, &queue)
-               ? (PyObject *)make_hand((Queue *)queue, NULL)
-               : NULL;
+    int is_for_get = false;
+    Hand *self = PyArg_ParseTuple(args, "O!|p", queue_type, &queue, &is_for_get)
+                     ? make_hand((Queue *)queue, NULL)
+                     : NULL;
+    if (self && is_for_get)
+        self->limit = AT_NO_SECOND_DELIVERY;
+    return (PyObject *)self;
 }
 
 PyObject *queue_borrow(Queue *queue, ARGS) {

@@ -12,12 +12,14 @@ import atomics
 from atomics import Queue
 from atomics._memory import overflow
 
-from . import Blocked, Interrupted, Kind, every_tenth
+from . import Blocked, Claim, Interrupted, Kind, every_tenth
 
 
 def empty_queue(method, args, result):
     q = atomics.Queue(capacity_bytes=1024)
-    return Blocked(q, method, args, partial(q.put, "hello"), result, queue.Empty)
+    return Blocked(
+        q, method, args, partial(q.put, "hello"), result, queue.Empty, method == "borrow"
+    )
 
 
 def full_queue(method, message):
@@ -40,12 +42,24 @@ KINDS = {
     ),
 }
 
+
+def _borrow(q):
+    q.put("job")
+    (block := q.borrow(max_deliveries=9)).__enter__()
+    return block
+
+
+# Nothing waits for as long as its borrower lives.
+CLAIMS = {"Queue": Claim(_borrow, lambda q: q.empty() or not q.get_nowait())}
+
 STATES = {
     "Queue": {
         "maxsize": 5,
         "capacity_bytes": 128,
         "overflow_prefix": overflow.new_prefix(),
         "messages": 1,
+        "borrowed": 0,
+        "dead_letters": 0,
         "used_bytes": 24,
         "disk_bytes": 0,
         "shut_down": False,
@@ -53,6 +67,7 @@ STATES = {
 }
 
 CALLS = {
+    "Queue.borrow": partial(empty_queue, "borrow", (), "hello"),
     "Queue.get": partial(empty_queue, "get", (), "hello"),
     "Queue.get_many": partial(empty_queue, "get_many", (5,), ["hello"]),
     "Queue.put": partial(full_queue, "put", 1),
@@ -150,8 +165,51 @@ def batch_with_a_bad_message():
                 received.append(q.get())
         assert received == sorted(set(received))
         assert len(received) >= max(received, default=0)
+        q.dead_letters.clear()
 
     return Interrupted(work, check, q.close)
+
+
+def borrowing(payload, trials=300):
+    """One job goes round: it fails, is buried, is requeued, and at last makes way for the next."""
+    q, done = Queue(), []
+
+    def work():
+        with suppress(KeyError), q.borrow(0, max_deliveries=1):
+            raise KeyError
+        assert len(q.dead_letters) == len([each.load() for each in q.dead_letters]) == 1
+        assert q.dead_letters.requeue() == 1
+        with suppress(KeyError), q.borrow(0):
+            raise KeyError
+
+    def check():
+        assert q._fill().borrowed == 0
+        q.dead_letters.requeue()
+        assert q.qsize() == 1
+        with q.borrow(0, max_deliveries=10**9) as job:
+            done.append(job[0])
+        assert done == [*range(len(done))] and q.clear() == q.dead_letters.clear() == 0
+        q.put((len(done), payload()))
+
+    q.put((0, payload()))
+    return Interrupted(work, check, q.close, trials)
+
+
+def clearing():
+    q = Queue()
+
+    def work():
+        q.put_many([Unloadable(), 1, atomics.Counter()])
+        with suppress(ValueError):
+            q.get()
+        q.clear(), q.dead_letters.clear()
+
+    def check():
+        assert q._fill().borrowed == 0
+        q.clear(), q.dead_letters.clear()
+        assert q.empty() and not q.dead_letters
+
+    return Interrupted(work, check, q.close, 150)
 
 
 def whole_life():
@@ -172,10 +230,19 @@ INTERRUPTED = {
     "Queue, shared objects": partial(traffic, atomics.Counter, 3, 150),
     "Queue.put_many's sent": exact_sent,
     "Queue.get_many, with a bad message": batch_with_a_bad_message,
+    "Queue.borrow": partial(borrowing, tuple),
+    "Queue.borrow, large and shared": partial(
+        borrowing, lambda: (bytes(99_999), atomics.Counter()), 150
+    ),
+    "Queue.clear": clearing,
     "Queue, from start to shutdown": whole_life,
 }
 
 SABOTAGE = {
+    "lost: job": (
+        "jobs",
+        every_tenth(Queue, "_fail", lambda fail, q, hand, *_: setattr(hand, "_kept", 1)),
+    ),
     "lost": ("queues", every_tenth(Queue, "put", lambda put, *args: None)),
     "doubled": ("queues", every_tenth(Queue, "put", lambda put, *args: (put(*args), put(*args)))),
 }

@@ -160,8 +160,6 @@ def test_messages_in_a_named_queue_wait_with_no_process_holding_it(processes, na
     sweep.sweep()
     with Queue(name=name) as q:
         assert (q.maxsize, q.capacity_bytes, q.get_nowait()[0]) == (3, SMALL, 7)
-    with pytest.raises(ValueError, match="maxsize 3, not 4"):
-        Queue(4, name=name)
 
 
 @either_route
@@ -202,6 +200,7 @@ def test_a_message_that_cannot_be_unpickled_costs_no_other(padding, error):
     with pytest.raises(error):
         q.get_many(9)
     assert q.get_many(9) == [3]
+    assert q.dead_letters.clear() == 2
     gc.collect()
     assert shm_files() == held
 

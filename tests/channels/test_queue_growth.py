@@ -27,7 +27,6 @@ from atomics import Counter, Queue
 from atomics._channels.queue import growth, shrinking
 from atomics._memory import overflow, sweep
 from atomics._os import folder
-from atomics._os.native import lib
 
 IDLE_BYTES = 512 << 10
 LARGE = bytes(1 << 20)
@@ -274,17 +273,14 @@ def test_a_put_that_neither_memory_nor_disk_can_hold_changes_nothing(tmp_path):
     run_quietly(command, env={**os.environ, "TMPDIR": str(tmp_path)})
 
 
-def test_a_sweep_finds_the_pins_of_a_killed_receiver_while_the_queue_is_held(processes):
-    def die_with_a_message_in_hand():
-        q._take(0, lib.AT_QUEUE_PARCEL_ONCE)
-        die()
+def test_a_sweep_finds_the_pins_of_a_killed_sender_while_the_queue_is_held(processes):
+    class Dying(Queue):
+        def _offer(self, *args):
+            die()
 
-    q = Queue()
+    q = Dying()
     before = shm_files()
-    q.put_many([Counter(1), Counter(2)])
-    processes.join(processes.start(die_with_a_message_in_hand), exitcode=-9)
-    sweep.sweep()
-    assert q.get_nowait() == 2
+    processes.join(processes.start(lambda: q.put(Counter(1))), exitcode=-9)
     assert shm_files() != before
     sweep.sweep()
     assert shm_files() == before

@@ -5,6 +5,7 @@ import os
 import pickle
 import struct
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from atomics._memory import overflow
 from atomics._os import folder
 
 HOME, LINK, PICKLE, PARCEL, PARCEL_WITH_PINS = 640, 6, 7, 8, 9
+LEDGER = HOME + (64 << 10)
 SEVEN = b"\x80\x05K\x07."
 
 
@@ -45,7 +47,7 @@ def test_the_header_and_a_small_message():
     header = q._origin.header
     assert (header.kind, header.version, header.traits) == (
         "Queue",
-        3,
+        4,
         {"maxsize": 3, "capacity_bytes": 64, "overflow_prefix": overflow.new_prefix()},
     )
     q.put_many([7, 7])
@@ -59,7 +61,41 @@ def test_the_header_and_a_small_message():
         + box(words(0, 2 << 1 | 1, *(2, 32, 0, 0, 32), *(1, 16, 0, 0, 16)))
         + box(words(0, 1 << 1, *(0, 0, 0, 0, 0), *(1, 16, 0, 0, 16)))
         + (record(PICKLE, SEVEN).ljust(16, b"\0") * 2).ljust(64 << 10, b"\0")
+        + bytes(24 * 128)
     )
+
+
+def test_a_slot_and_a_dead_letter():
+    def word_at(offset, count=1):
+        return struct.unpack_from(f"<{count}Q", q._memory, offset)
+
+    q, slot, letters = Queue(), LEDGER + 256, LEDGER + 256 + 32 * 64
+    q.put_many([7, 7])
+    q.get()
+    for deliveries in 1, 2:
+        with suppress(KeyError), q.borrow(max_deliveries=2):
+            state = 1 << 48 | folder.own_token()
+            assert word_at(slot + 64 * (deliveries - 1), 7) == (state, 0, 0, 16, 1, deliveries, 2)
+            assert (word_at(LEDGER), word_at(128 + 72, 2)) == ((1,), (0, state))
+            raise KeyError
+        assert word_at(slot) == ((1 << 48 | 2) * (2 - deliveries),)
+    assert word_at(LEDGER + 128, 3) == (1, 0, 0)
+    _, chunk, *_ = word_at(letters + 640, 4)
+    table = b"PRCL" + struct.pack("<I", 3) + words(0 << 1 | 1, 5 << 1, 10 << 1 | 1)
+    parcel = table.ljust(64, b"\0") + SEVEN.ljust(64, b"\0") + b"2 KeyError"
+    assert (in_memory(q) / f"{chunk:x}.message").read_bytes().rstrip(b"\0") == record(
+        PARCEL, parcel
+    )
+    assert (q.dead_letters.requeue(), word_at(LEDGER + 144)) == (1, (1,))
+
+
+def test_new_bounds_and_a_record_with_a_charge(name):
+    Queue(capacity_bytes=4096, name=name)
+    q = Queue(9, capacity_bytes=64, name=name)
+    q.put("a" * 66)
+    assert struct.unpack_from("<2Q", q._memory, 104) == (64, 9)
+    (header,), (charge,) = (struct.unpack_from("<Q", q._memory, HOME + at) for at in (0, 80))
+    assert (header, charge) == (72 << 8 | 0x80 | PICKLE, 24)
 
 
 def test_a_chunk_and_a_parcel():
@@ -106,6 +142,6 @@ def test_an_array_names_only_the_stable_module():
     q = Queue()
     for _ in range(2):  # The second goes by the native pickler.
         q.put(np.arange(2, dtype="<i2"))
-        data = q._take(0, 0)
+        data = q._take(0, None, 0)
         assert b"atomics._stable" in data and b"rebuild_array" in data and b"numpy" not in data
         assert pickle.loads(data).tolist() == [0, 1]

@@ -177,25 +177,26 @@ def test_the_error_of_a_batch_is_raised_once_whichever_handle_comes_next(process
     assert (counter, array[-1], last) == (3, 99_998, {4})
 
 
-def test_a_batch_takes_nothing_that_it_could_not_put_back(processes):
+def test_a_batch_goes_back_without_descriptors_and_a_connection_comes_alone(processes):
     def check():
         q = Queue()
-        q.put_many([1, Unloadable(), np.ones(1), *multiprocessing.Pipe(), 2])
+        q.put_many([1, Counter(), *multiprocessing.Pipe(), 2])
         with no_descriptor_left():
             assert q.get_many(9) == [1]
-            with pytest.raises(KeyError):
-                q.get_many(9)
         assert [len(q.get_many(9)) for _ in range(4)] == [1] * 4
 
     processes.join(processes.start(check))
 
 
-def test_a_batch_with_no_room_for_a_bad_message_warns_and_keeps_the_rest(monkeypatch):
+def test_a_batch_needs_no_room_to_go_back(monkeypatch):
     monkeypatch.setattr(growth, "_places", lambda *_: [])
     q = Queue()
     q.put_many([1, Unloadable(), 2])
-    with pytest.warns(RuntimeWarning, match="unloadable"):
-        assert q.get_many(9) == [1, 2]
+    assert q.get_many(9) == [1]
+    with pytest.raises(KeyError) as raised:
+        q.get()
+    assert "no dead letter could be stored" in raised.value.__notes__[-1]
+    assert q.get_many(9) == [2]
 
 
 def test_put_nowait_outwaits_a_slow_sender():

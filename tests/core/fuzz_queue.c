@@ -30,7 +30,7 @@ static void use_record(Script *script, at_turn *turn) {
     at_chunk_write(turn, turn->payload, content, turn->length);
 }
 
-static void end_turn(Script *script, at_turn *turn) {
+static bool end_turn(Script *script, at_turn *turn) {
     uint64_t ending = draw_below(script, 8);
     if (ending == 0)
         scribble_in(script, turn->user->queue->end, sizeof turn->user->queue->end);
@@ -38,32 +38,60 @@ static void end_turn(Script *script, at_turn *turn) {
         scribble_in(script, chunk_of(turn), turn->user->shape.home_bytes);
     if (ending == 2)
         at_queue_cancel(turn);
-    else
-        at_queue_finish(turn);
+    return ending != 2 && at_queue_finish(turn) == AT_QUEUE_OK;
 }
 
-static void take_turn(Script *script, at_queue_user *user, at_side side) {
+static void take_turn(Script *script, at_queue_user *user, at_side side, at_held *held) {
     at_turn turn = {
         .user = user, .side = side, .may_be_slow = true, .ready_up_to = AT_QUEUE_PARCEL_ONCE};
     if (side == AT_PRODUCER) {
-        turn.kind = AT_QUEUE_PARCEL;
+        turn.kind = draw_below(script, 2) ? AT_QUEUE_PARCEL : AT_QUEUE_PICKLE;
         turn.length = draw(script, 1);
         turn.waiting_since = draw_below(script, 3);
         turn.growth = (at_growth){draw_below(script, 4) == 0, draw_below(script, 2)};
+    } else {
+        turn.limit = held->slot ? 0 : draw_below(script, 3);
+        turn.options = turn.limit ? (at_take_option)draw_below(script, 16) : 0;
     }
     if (at_queue_begin(&turn) == AT_QUEUE_OK) {
         use_record(script, &turn);
-        end_turn(script, &turn);
+        if (turn.limit && at_queue_take_next(&turn, 100))
+            use_record(script, &turn);
+        if (end_turn(script, &turn) && turn.limit)
+            *held = turn.held;
     }
 }
 
-static void put_back(Script *script, at_queue_user *user) {
-    at_turn turn = {.user = user, .side = AT_CONSUMER, .may_be_slow = true, .growth.bytes = 1};
-    uint64_t length = draw(script, 1), bytes = at_queue_charge(&user->shape, length);
-    if (at_queue_begin_return(&turn, 1, at_queue_span(length), bytes) == AT_QUEUE_OK) {
-        memset(at_queue_add_returned(&turn, AT_QUEUE_PICKLE, length), 0, length);
-        end_turn(script, &turn);
+/* A slot that has been scribbled on is ended all the same, as a holder would not know of that. */
+static void end_slot(Script *script, at_queue_user *user, at_queue_user *letters, at_held *held) {
+    uint64_t ending = draw_below(script, 6);
+    at_turn turn = {.user = letters,
+                    .may_be_slow = true,
+                    .growth.bytes = 1,
+                    .kind = AT_QUEUE_PICKLE,
+                    .subject = held->number + 1,
+                    .subject_state = held->state};
+    if (ending < 2)
+        at_held_return(user, held, 1, ending);
+    else if (ending == 2 && at_queue_begin(&turn) == AT_QUEUE_OK)
+        at_queue_finish(&turn);
+    else if (ending == 3 ? at_held_claim(user, held) : at_held_finish(user, held))
+        at_held_tidy(user, held);
+    held->slot = NULL;
+}
+
+static void look_at_letters(Script *script, at_queue_user *user, at_queue_user *letters) {
+    at_place cursor = {0};
+    for (int i = 0; i < 3; i++) {
+        at_turn turn = {
+            .user = letters, .side = AT_CONSUMER, .may_be_slow = true, .cursor = &cursor};
+        if (at_queue_begin(&turn) != AT_QUEUE_OK)
+            break;
+        use_record(script, &turn);
+        at_queue_finish(&turn);
+        cursor = turn.place;
     }
+    at_queue_dismiss_letters(user, draw_below(script, 4));
 }
 
 static void fuzz_queue(Script *script) {
@@ -71,16 +99,18 @@ static void fuzz_queue(Script *script) {
     shape.capacity = 64 * draw_below(script, 16);
     shape.max_count = draw_below(script, 32);
     shape.from_version_1 = draw_below(script, 2);
-    at_queue *queue = calloc(1, sizeof *queue + shape.home_bytes);
+    at_queue *queue = calloc(1, queue_bytes(shape.home_bytes));
     at_queue_user user = open_scratch(queue, shape);
+    at_queue_user letters = user_of(queue, user.shape, true);
+    at_held held[2] = {0};
     while (has_more(script)) {
-        uint64_t choice = draw_below(script, 32);
+        uint64_t choice = draw_below(script, 48);
         at_side side = (at_side)(choice % 2);
         at_lock *lock = &queue->side[side].lock;
         if (choice == 0)
             at_queue_shut(queue);
         else if (choice == 1)
-            put_back(script, &user);
+            look_at_letters(script, &user, &letters);
         else if (choice < 4)
             scribble_in(script, &queue->end[side], offsetof(at_queue_end, pad));
         else if (choice < 6)
@@ -94,10 +124,18 @@ static void fuzz_queue(Script *script) {
                 at_lock_seize(lock);
         } else if (choice < 13)
             at_queue_shrink(&user, (at_shrink_mode)(choice - 10));
+        else if (choice < 16)
+            scribble_in(script, user.ledger, offsetof(at_ledger, slots[3]));
+        else if (choice == 16)
+            scribble_in(script, letters.queue, sizeof(at_queue) + letters.shape.home_bytes);
+        else if (choice < 23 && held[side].slot)
+            end_slot(script, &user, &letters, &held[side]);
         else
-            take_turn(script, &user, side);
+            take_turn(script, &user, side, &held[choice / 2 % 2]);
+        at_queue_census(&(at_turn){.user = &user}, &(at_census){0});
         at_queue_measure(&user, &(at_queue_fill){0});
     }
+    at_queue_leave(&letters);
     close_scratch(&user);
     free(queue);
 }

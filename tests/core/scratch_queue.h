@@ -47,10 +47,23 @@ static inline int list_chunks(const char *stem, bool destroy) {
     return count;
 }
 
-/* `memory` is zeroes, with room for the home chunk. */
+static inline size_t queue_bytes(uint64_t home_bytes) {
+    return at_ledger_offset(home_bytes) + sizeof(at_ledger);
+}
+
+/* Another process's view of the same queue, or with `is_letters` of its dead letters. */
+static inline at_queue_user user_of(void *memory, at_queue_shape shape, bool is_letters) {
+    at_ledger *ledger = (at_ledger *)((char *)memory + at_ledger_offset(shape.home_bytes));
+    if (is_letters)
+        shape =
+            (at_queue_shape){sizeof ledger->letters_home, .stem = {shape.stem[0], shape.stem[1]}};
+    return (at_queue_user){is_letters ? &ledger->letters : memory, memory, ledger, .shape = shape};
+}
+
+/* `memory` is queue_bytes of zeroes. */
 static inline at_queue_user open_scratch(void *memory, at_queue_shape shape) {
     shape.stem[0] = shape.stem[1] = make_chunk_folder();
-    return (at_queue_user){.queue = memory, .shape = shape};
+    return user_of(memory, shape, false);
 }
 
 /* Returns how many chunks were left. */

@@ -46,6 +46,11 @@ void await_stop(pid_t child);
 void await_success(pid_t child);
 void kill_child(pid_t child);
 
+/* A child that is about to make the call, or 0 if this system cannot step one. */
+pid_t start_stepping(void (*call)(void *context), void *context);
+/* False when the call has returned, and then the child is gone. */
+bool step(pid_t child);
+
 /* Sleeps on an armed bell. There is no periodic recheck to hide a lost wake-up: it fails. */
 void doze(at_bell *bell, uint32_t armed);
 

@@ -1,11 +1,8 @@
 /* A death at every instruction. A child makes one call, an instruction at a time. Whenever that has
  * changed the dict, a copy of it stands for what a kill would leave, and is put to the test. */
 #include <signal.h>
-#include <stdio.h>
-#include <sys/auxv.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include "dict_support.h"
 #include "support.h"
@@ -100,40 +97,12 @@ static void survive(const at_dict *dict, void *scratch, const Seen *old, const S
     CHECK(audit(&left));
 }
 
-static bool can_step(void) {
-#ifdef __aarch64__ /* A step always breaks a pair of exclusive load and store. */
-    return getauxval(AT_HWCAP) & HWCAP_ATOMICS;
-#else
-    return true;
-#endif
-}
+typedef struct {
+    const at_dict *dict;
+    void (*call)(const at_dict *);
+} Call;
 
-/* A child that is about to make the call, or 0 if this system cannot step one. */
-static pid_t start_stepping(const at_dict *dict, void (*call)(const at_dict *)) {
-    pid_t child = start_child();
-    if (child == 0) {
-        if (!at_token() || !can_step() || ptrace(PTRACE_TRACEME, 0, 0, 0) < 0)
-            _exit(0);
-        stop_here();
-        call(dict);
-        stop_here();
-    }
-    int status;
-    CHECK(waitpid(child, &status, 0) == child);
-    if (!WIFSTOPPED(status))
-        puts("skipped: this system cannot step a process");
-    return WIFSTOPPED(status) ? child : 0;
-}
-
-/* False when the call has returned, and then the child is gone. */
-static bool step(pid_t child) {
-    int status;
-    CHECK(ptrace(PTRACE_SINGLESTEP, child, 0, 0) == 0 && waitpid(child, &status, 0) == child);
-    CHECK(WIFSTOPPED(status) && (WSTOPSIG(status) == SIGTRAP || WSTOPSIG(status) == SIGSTOP));
-    if (WSTOPSIG(status) == SIGSTOP)
-        kill_child(child);
-    return WSTOPSIG(status) == SIGTRAP;
-}
+static void make_call(void *call) { ((Call *)call)->call(((Call *)call)->dict); }
 
 static void die_at_every_instruction(at_dict start, void (*call)(const at_dict *)) {
     const at_dict *dict = &start;
@@ -145,7 +114,7 @@ static void die_at_every_instruction(at_dict start, void (*call)(const at_dict *
     trial = copy_of(dict, scratch, dict->head);
     call(&trial);
     look(&trial, new);
-    pid_t child = start_stepping(dict, call);
+    pid_t child = start_stepping(make_call, &(Call){dict, call});
     while (child && step(child))
         if (memcmp(last, dict->head, bytes) != 0) {
             memcpy(last, dict->head, bytes);
@@ -222,7 +191,7 @@ TEST(dict_reader_notices_that_its_room_was_reused) {
     make_key(&dict, &victim_key, VICTIM);
     for (int steps = 1; !UNDER_THREAD_SANITIZER; steps += 1 + steps / 16) {
         CHECK(put_bytes(&dict, VICTIM, 100, 0) == AT_DICT_OK);
-        pid_t child = start_stepping(&dict, read_victim);
+        pid_t child = start_stepping(make_call, &(Call){&dict, read_victim});
         for (int i = 0; i < steps; i++)
             if (!child || !step(child))
                 return;

@@ -1,88 +1,6 @@
-#include "scratch_queue.h"
-#include "support.h"
+#include "queue_support.h"
 
-enum { HOME = 512, QUEUE_BYTES = sizeof(at_queue) + HOME, LONGEST = 400 };
 enum { PRODUCERS = 3, CONSUMERS = 3, MESSAGES = 1000, ROUNDS = 12 };
-
-static const at_queue_shape UNBOUNDED = {.home_bytes = HOME};
-
-static at_turn turn_for(at_queue_user *user, at_side side) {
-    return (at_turn){.user = user, .side = side, .may_be_slow = true, .kind = AT_QUEUE_PICKLE};
-}
-
-static uint64_t length_of(uint64_t number) { return 8 + scramble(number) % LONGEST; }
-
-static void fill_in(at_turn *turn, char *payload, uint64_t number) {
-    char content[8 + LONGEST];
-    memset(content, (int)(number % 251), sizeof content);
-    memcpy(content, &number, 8);
-    at_chunk_write(turn, payload, content, length_of(number));
-}
-
-static uint64_t number_in(const at_turn *turn) {
-    uint64_t number;
-    memcpy(&number, turn->payload, 8);
-    CHECK(turn->kind == AT_QUEUE_PICKLE && turn->length == length_of(number));
-    for (uint64_t i = 8; i < turn->length; i++)
-        CHECK((uint8_t)turn->payload[i] == number % 251);
-    return number;
-}
-
-/* Waits at whichever bell the last attempt named, as Queue does. */
-static at_queue_status begin(at_turn *turn) {
-    at_queue *queue = turn->user->queue;
-    at_queue_status status = at_queue_begin(turn);
-    while (status == AT_QUEUE_WAIT || status == AT_QUEUE_BUSY) {
-        at_queue_status obstacle = status;
-        bool for_lock = obstacle == AT_QUEUE_BUSY;
-        AWAIT(for_lock ? &queue->side[turn->side].lock.bell : &queue->moved[!turn->side],
-              for_lock || turn->side == AT_CONSUMER ? AT_BELL_ONE : AT_BELL_ALL,
-              (status = at_queue_begin(turn)) != obstacle);
-    }
-    return status;
-}
-
-static at_queue_status begin_put(at_turn *turn, at_queue_user *user, uint64_t number) {
-    *turn = turn_for(user, AT_PRODUCER);
-    turn->length = length_of(number);
-    turn->growth = (at_growth){AT_CHUNK_PAGE, number % 3 == 0};
-    at_queue_status status = begin(turn);
-    if (status == AT_QUEUE_OK)
-        fill_in(turn, turn->payload, number);
-    return status;
-}
-
-static at_queue_status put(at_queue_user *user, uint64_t number) {
-    at_turn turn;
-    at_queue_status status = begin_put(&turn, user, number);
-    return status == AT_QUEUE_OK ? at_queue_finish(&turn) : status;
-}
-
-static at_queue_status get(at_queue_user *user, uint64_t *number) {
-    at_turn turn = turn_for(user, AT_CONSUMER);
-    at_queue_status status = begin(&turn);
-    if (status != AT_QUEUE_OK)
-        return status;
-    *number = number_in(&turn);
-    return at_queue_finish(&turn);
-}
-
-static at_queue_status begin_return(at_turn *turn, at_queue_user *user, uint64_t number) {
-    *turn = turn_for(user, AT_CONSUMER);
-    turn->growth.bytes = 1;
-    uint64_t length = length_of(number);
-    at_queue_status status = at_queue_begin_return(turn, 1, at_queue_span(length),
-                                                   at_queue_charge(&user->shape, length));
-    if (status == AT_QUEUE_OK)
-        fill_in(turn, at_queue_add_returned(turn, AT_QUEUE_PICKLE, length), number);
-    return status;
-}
-
-static bool put_back(at_queue_user *user, uint64_t number) {
-    at_turn turn;
-    return begin_return(&turn, user, number) == AT_QUEUE_OK &&
-           at_queue_finish(&turn) == AT_QUEUE_OK;
-}
 
 static void expect_range(at_queue_user *user, uint64_t first, uint64_t end) {
     for (uint64_t number; first < end; first++)
@@ -146,7 +64,7 @@ ORDERING_TEST(queue_delivers_exactly_what_it_accepted) {
     }
 }
 
-TEST(queue_keeps_order_through_growth_returns_and_shrinking) {
+TEST(queue_keeps_order_through_growth_and_shrinking) {
     at_queue_user user = open_scratch(shared_memory(QUEUE_BYTES), UNBOUNDED);
     for (uint64_t step = 0, sent = 0, taken = 0; step < 20000 * scale; step++) {
         uint64_t choice = scramble(step) % 100, filling = step / 300 % 2 ? 25 : 55;
@@ -155,10 +73,8 @@ TEST(queue_keeps_order_through_growth_returns_and_shrinking) {
         else if (choice < 90 && taken < sent) {
             expect_range(&user, taken, taken + 1);
             taken++;
-        } else if (choice < 95)
+        } else
             CHECK((at_queue_shrink(&user, AT_SHRINK_NOW) == AT_QUEUE_OK) == (taken == sent));
-        else if (taken)
-            CHECK(put_back(&user, --taken));
         at_queue_fill fill;
         CHECK(at_queue_measure(&user, &fill) == AT_QUEUE_OK);
         CHECK(fill.tail.messages == sent && fill.head.messages == taken);
@@ -181,7 +97,7 @@ TEST(queue_refuses_a_put_that_a_shutdown_overtook) {
 
 /* Each backlog leaves the victim at another point of a chunk, so some die while they link one. */
 TEST(queue_goes_on_after_a_death_in_the_middle_of_a_turn) {
-    enum { PUTTING, GETTING, RETURNING, DEEDS };
+    enum { PUTTING, GETTING, DEEDS };
     for (uint64_t trial = 0; trial < 30 * DEEDS; trial++) {
         at_queue_user user = open_scratch(shared_memory(QUEUE_BYTES), UNBOUNDED);
         uint64_t deed = trial % DEEDS, sent = 2 + trial / DEEDS;
@@ -191,9 +107,7 @@ TEST(queue_goes_on_after_a_death_in_the_middle_of_a_turn) {
         pid_t child = start_child();
         at_turn turn = turn_for(&user, deed == PUTTING ? AT_PRODUCER : AT_CONSUMER);
         if (child == 0) {
-            CHECK((deed == PUTTING   ? begin_put(&turn, &user, sent)
-                   : deed == GETTING ? begin(&turn)
-                                     : begin_return(&turn, &user, sent - 2)) == AT_QUEUE_OK);
+            CHECK((deed == PUTTING ? begin_put(&turn, &user, sent) : begin(&turn)) == AT_QUEUE_OK);
             stop_here();
         }
         await_stop(child);

@@ -1,5 +1,6 @@
 """atomics.multiprocessing: its names, and where it does more than the standard library."""
 
+import abc
 import copy
 import ctypes
 import multiprocessing
@@ -14,6 +15,7 @@ import sys
 import textwrap
 import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from importlib import import_module
@@ -63,10 +65,11 @@ def test_importing_changes_nothing_and_the_start_method_is_shared():
         from atomics.multiprocessing import *
         from atomics.multiprocessing.pool import Pool as PoolClass
 
+        assert get_start_method(allow_none=True) is None
+        set_start_method("spawn")
         Value("i"), Queue(), JoinableQueue(), Lock()
         assert before == {name: getattr(multiprocessing, name) for name in before}
-        assert get_start_method(allow_none=True) is None and "numpy" not in sys.modules
-        set_start_method("spawn")
+        assert "numpy" not in sys.modules
         assert get_context() is get_context("spawn") is get_context().get_context()
         assert get_context().Process is multiprocessing.get_context().Process
     """)
@@ -472,3 +475,132 @@ def test_a_typed_program_still_passes_mypy(tmp_path):
     run_quietly(
         [sys.executable, "-m", "mypy", *options, "program.py"], cwd=tmp_path, env=environment
     )
+
+
+class DiesInLoading:
+    def __reduce__(self):
+        return die, ()
+
+
+class FailsInLoading:
+    def __reduce__(self):
+        return int, ("no",)
+
+
+@pytest.mark.parametrize(("task", "status"), [(DiesInLoading(), -9), (FailsInLoading(), 0)])
+@pytest.mark.parametrize("beside", [int, mp.Event])
+def test_join_does_not_wait_for_a_task_that_get_never_gave(processes, task, status, beside):
+    def work():
+        with pytest.raises(ValueError):
+            tasks.get()
+
+    tasks = FORK.JoinableQueue()
+    tasks.put((task, beside()))
+    processes.join(processes.start(work), exitcode=status)
+    with pytest.raises(OwnerDied, match="1 task"):
+        tasks.join()
+    tasks.task_done()
+    tasks.join()
+
+
+def test_a_pool_that_is_dropped_is_terminated():
+    source = """
+        import threading, time, atomics.multiprocessing as mp
+
+        def leave_a_thread():
+            threading.Thread(target=time.sleep, args=[999]).start()
+
+        def main():
+            mp.get_context("fork").Pool(1, time.sleep, [999])
+            mp.get_context("fork").Pool(1).apply(leave_a_thread)
+
+        main()
+        while mp.active_children():
+            time.sleep(0.01)
+    """
+    assert run_python(source) == ""
+
+
+def test_a_simple_queue_holds_back_its_sender():
+    channel = mp.SimpleQueue()
+    sender = threading.Thread(target=lambda: [*map(channel.put, [bytes(1000)] * 4000)])
+    sender.start()
+    sender.join(0.2)
+    assert sender.is_alive()
+    assert {channel.get() for _ in range(4000)} == {bytes(1000)}
+    sender.join()
+
+
+def test_standard_objects_are_instances_of_our_classes():
+    class Mine(mp.queues.Queue, abc.ABC):
+        pass
+
+    context = multiprocessing.get_context("fork")
+    with context.Pool(1) as pool:
+        theirs = [
+            pool,
+            pool.apply_async(int),
+            pool.map_async(int, [1]),
+            pool.imap(int, []),
+            context,
+        ]
+        theirs += context.Value("i"), context.Array("i", 1), context.Barrier(1)
+        theirs += (getattr(context, name)() for name in OURS if "Queue" in name or "Lock" in name)
+        for each in theirs:
+            module = import_module(f"atomics.{type(each).__module__}")
+            assert isinstance(each, getattr(module, type(each).__name__))
+            assert not isinstance(each, Mine | mp.synchronize.Event)
+        theirs[2].wait()
+    assert not isinstance(mp.Queue(), Iterable)
+
+
+def test_what_progress_bars_and_wrappers_expect_of_a_pool():
+    class Wrapper(mp.pool.Pool):
+        _executor = property(lambda _: "its own")
+
+    go = mp.Semaphore(0)
+    with Wrapper(1, context=FORK) as pool:
+        result = pool.map_async(mp.synchronize.Semaphore.acquire, [go] * 5, 2)
+        assert (result._number_left, result._chunksize, pool._cache) == (
+            3,
+            2,
+            {result._job: result},
+        )
+        go.release(), go.release()
+        eventually(lambda: result._number_left == 2)
+        go.release(), go.release(), go.release()
+        assert (result.get(PATIENCE), result._number_left, pool._cache) == ([True] * 5, 0, {})
+
+
+def test_making_a_lock_fixes_the_start_method():
+    source = "import atomics.multiprocessing as mp; mp.Lock(); print(mp.get_start_method(True))"
+    assert run_python(source) == run_python(source.replace("atomics.", ""))
+
+
+def test_install_reaches_every_factory_and_every_kind_of_child(tmp_path):
+    source = """
+        import concurrent.futures, multiprocessing, multiprocessing.pool
+        import atomics, atomics.multiprocessing
+
+        if __name__ == "__main__":
+            assert "atomics" not in type(multiprocessing.Lock()).__module__
+            atomics.multiprocessing.install()
+
+        from multiprocessing import Queue
+
+        def is_installed(_=None):
+            made = Queue(), multiprocessing.Value("i"), multiprocessing.get_context("spawn").Event()
+            return all(type(each).__module__.startswith("atomics") for each in made)
+
+        if __name__ == "__main__":
+            found = [is_installed(), atomics.ProcessPool(1).submit(is_installed).result()]
+            for context in map(multiprocessing.get_context, ["fork", "spawn", "forkserver"]):
+                with context.Pool(1) as pool:
+                    found += pool.apply(is_installed), "atomics" in type(pool).__module__
+                with concurrent.futures.ProcessPoolExecutor(1, context) as executor:
+                    found += executor.map(is_installed, [0])
+            with multiprocessing.pool.ThreadPool(1) as threads:
+                print(found == [True] * 11, threads.apply(is_installed))
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(source))
+    assert run_quietly([sys.executable, tmp_path / "script.py"]) == "True True\n"

@@ -17,6 +17,7 @@ PUBLIC = f"""
     SharedList
     Condition
     AtomicDict
+    DeadLetter DeadLetters
     DictStatistics
     Broadcast
     Publisher

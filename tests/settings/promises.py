@@ -143,6 +143,9 @@ def backlog(setting):
 
     def drain(queue):
         for number in range(count):
+            if number % 20 == 0:
+                with pytest.raises(KeyError), queue.borrow(PATIENCE):
+                    raise KeyError
             got, data, counter = queue.get(timeout=PATIENCE)
             assert (got, data == frame, counter) == (number, True, 7)
             host.charge(setting)
@@ -165,6 +168,29 @@ def backlog(setting):
             atomics.SharedArray(100 << 20, "u1")
     for shared in down, up, inside, sent:
         shared.close()
+    assert not left_behind()
+
+
+def jobs(setting):
+    """What a killed worker has borrowed comes back, and at last becomes a dead letter."""
+    queue, count = Queue(), 40  # These are more than a queue has slots for at first.
+
+    def work():
+        settle(setting)
+        blocks = [queue.borrow(PATIENCE, max_deliveries=2) for _ in range(count)]
+        assert [block.__enter__()[0] for block in blocks] == [*range(count)]
+        die()
+
+    def requeue():
+        settle(setting)
+        assert queue.dead_letters.requeue() == count
+
+    queue.put_many((number, bytes(50_000), Counter(7)) for number in range(count))
+    for _ in range(2):
+        finish(start(work), -signal.SIGKILL)
+    finish(start(requeue))
+    assert [(job[0], job[2]) for job in queue.get_many(99, 0)] == [(n, 7) for n in range(count)]
+    queue.close()
     assert not left_behind()
 
 
@@ -196,7 +222,7 @@ def pools(setting):
             assert together(setting, waits, soon(go.set))[0] == [True]
 
 
-PROMISES = [lifetime, exclusion, deaths, blocking_calls, backlog, pools]
+PROMISES = [lifetime, exclusion, deaths, blocking_calls, backlog, jobs, pools]
 
 
 def check_all(setting):

@@ -46,7 +46,7 @@ class Ledger:
     def note_arrival(self, number):
         require(not self._fates.fetch_add(number, 1) & ~_SENT, f"doubled: message {number}")
 
-    def audit(self, may_be_lost):
+    def audit(self, may_be_lost, what="message"):
         """A message whose put returned may be missing only if it died with its consumer."""
         lost = (self._fates.array[: self._numbers.value] == _SENT).nonzero()[0]
-        require(len(lost) <= may_be_lost, f"lost: {len(lost)} messages, such as {lost[:5]}")
+        require(len(lost) <= may_be_lost, f"lost: {what}s, {len(lost)} of them: {lost[:5]}")

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._codec.parcel import Parcel
-from ..._errors import Corrupt, summarize
+from ..._errors import Corrupt
 from ..._os.native import core, lib
 from ..._wait.drivers import run
 from ..._wait.gates import Steps
@@ -24,6 +24,19 @@ if TYPE_CHECKING:
 _UNKNOWN_REASON = "the process that had it died, or could not store why it failed"
 # These end a block for reasons that are not the message's.
 _CANCELLATIONS = ("asyncio", "CancelledError"), ("greenlet", "GreenletExit"), ("trio", "Cancelled")
+
+
+def describe(error: BaseException) -> str:
+    """The traceback module would swallow a Ctrl-C here."""
+    name = type(error).__name__
+    try:
+        return f"{name}: {error}".removesuffix(": ")
+    except Exception:
+        try:
+            str(error)
+        except Exception:
+            return name
+        raise  # This came from a signal handler.
 
 
 def behind_lock(target: Queue, side: int, attempt: Callable[[], Any]) -> Any:
@@ -79,7 +92,7 @@ def fail(source: Queue, hand: core.Hand, kind: type[BaseException], error: Any) 
     hand._has_failed = not _is_cancellation(kind)
     if not hand._has_failed or hand._deliveries < hand._max_deliveries or source.closed:
         return
-    reason = kind.__name__ if error is None else summarize(error)
+    reason = kind.__name__ if error is None else describe(error)
     try:
         taken = behind_lock(source, lib.AT_CONSUMER, lambda: source._peek_at(hand))[0]
         bury(source, hand, taken, reason)

@@ -266,7 +266,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         """The rest of a `get`, or with a block of a `borrow`, after the first try."""
         if not isinstance(taken, int):
             return deliver(self, block, taken)  # type: ignore[no-any-return]
-        hand = block or core.Hand(self)
+        hand = block or core.Hand(self, True)
         try:
             obj: T = deliver(self, hand, run(taking(self, hand, bool(block)), timeout, abort))
         except BaseException:
@@ -277,7 +277,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         return obj
 
     async def _receive_async(self, block: core.Hand | None, timeout: Any, abort: Any) -> T:
-        hand = block or core.Hand(self)
+        hand = block or core.Hand(self, True)
         try:
             taken = await run_async(taking(self, hand, bool(block)), timeout, abort)
             obj: T = deliver(self, hand, taken)

@@ -6,17 +6,18 @@ Whoever makes a Hand ends it in a `finally`, by assigning to `_kept`.
 from __future__ import annotations
 
 import queue
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..._errors import Corrupt, summarize
-from ..._os import folder
+from ..._errors import Corrupt
+from ..._os import files, folder
 from ..._os.native import core, lib
 from ..._wait.gates import Steps
 from ..batch import MESSAGES_PER_TURN
-from .burial import bury, bury_doomed
+from .burial import bury, bury_doomed, describe
 from .growth import add_table
 from .records import Taken, is_for_once, load, with_files
 
@@ -44,7 +45,7 @@ def taking(source: Queue, hand: core.Hand, always: bool, spin: bool = False) -> 
                 )
             into = hand
         elif taken == lib.AT_QUEUE_DOOMED:
-            with suppress(OSError, Corrupt):  # They stay, for a later try.
+            with files.ignoring_failure, suppress(Corrupt):  # They stay, for a later try.
                 bury_doomed(source)
             options |= lib.AT_TAKE_PAST_DOOMED
         elif taken != lib.AT_QUEUE_NO_ROOM or not add_table(source):
@@ -79,16 +80,17 @@ def _require_repeatable(attempt: Callable[[], object], error: Exception) -> None
 
 def _give_up(source: Queue, hand: core.Hand | None, taken: Taken, error: Exception) -> None:
     try:
-        bury(source, hand, taken, f"it could not be unpickled: {summarize(error)}")
+        bury(source, hand, taken, f"it could not be unpickled: {describe(error)}")
         note = "The message is now among the queue's dead_letters."
     except OSError as problem:
         if problem.errno is None:  # A signal handler has raised it.
             raise
-        fate = "is lost" if hand is None else "goes back to the queue"
+        stays = hand is not None and hand._max_deliveries <= sys.maxsize
+        fate = "goes back to the queue" if stays else "is lost"
         note = f"The message {fate}, since no dead letter could be stored: {problem}"
         if hand is not None:
-            hand._has_failed = True
-    with suppress(Exception):  # It may be a frozen dataclass.
+            hand._has_failed, hand._kept = True, int(not stays)
+    with suppress(AttributeError, TypeError):  # It may be a frozen dataclass.
         error.add_note(note)
 
 
