@@ -136,7 +136,7 @@ at_queue_status at_queue_finish(at_turn *turn) {
         at_queue_cancel(turn);
         return turn->write_failed ? AT_QUEUE_FAILED : AT_QUEUE_OK;
     }
-    bool committed = turn->held.slot || turn->source.slot ? at_slots_commit_take(turn)
+    bool committed = turn->involves_slot ? at_slots_commit_take(turn)
                      : turn->subject ? commit_move(turn)
                                      : at_place_commit(at_own_end(turn), &turn->word, &turn->place);
     if (turn->subject && RELAXED_LOAD(&at_own_side(turn)->intent.subject))

@@ -99,14 +99,17 @@ typedef struct {
 
     int error; /* with AT_QUEUE_FAILED: the errno, and the chunk that it concerns */
     uint64_t failed_chunk;
-    bool write_failed;
+    bool write_failed, worth_waiting, involves_slot;
 
-    uint64_t word, peer_word, known_messages;
+    uint64_t peer_word, word, known_messages;
     at_place place;
-    bool worth_waiting, is_any_held;
+    bool is_any_held;
     uint64_t charge, count; /* A receiver has found so many records. */
-    at_held held, source;
+    at_held held, source;   /* These are set only if it involves a slot. */
 } at_turn;
+
+/* Zeroing all of it would be a twentieth of a small put. */
+static inline void at_turn_clear(at_turn *turn) { memset(turn, 0, offsetof(at_turn, word)); }
 
 /* Finds room for a message, or the next message. The side's lock is held exactly if the result is
  * AT_QUEUE_OK, and then one of the next two must follow. */

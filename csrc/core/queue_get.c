@@ -160,11 +160,13 @@ __attribute__((noinline)) static at_queue_status find_unusually(at_turn *turn) {
     at_queue_status status = at_has_slots(turn->user)         ? find_among_slots(turn)
                              : turn->options & AT_TAKE_DOOMED ? AT_QUEUE_WAIT
                                                               : find_ahead(turn, true);
+    turn->involves_slot = turn->limit || turn->source.slot;
     return status == AT_QUEUE_OK && turn->limit ? at_slots_find_free(turn) : status;
 }
 
 at_queue_status at_queue_find_message(at_turn *turn) {
-    bool is_usual = !(turn->limit || turn->cursor || turn->source.slot || at_has_slots(turn->user));
+    bool is_usual =
+        !(turn->limit || turn->cursor || turn->involves_slot || at_has_slots(turn->user));
     return is_usual ? find_ahead(turn, true) : find_unusually(turn);
 }
 

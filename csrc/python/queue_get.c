@@ -77,7 +77,7 @@ static inline bool prepare(Queue *self, Take *take, Hand *hand) {
 static inline void note_slot(Queue *self, Take *take, PyObject *memory) {
     if (take->hand)
         hand_add(take->hand, &take->turn, memory);
-    else if (take->turn.held.slot)
+    else if (take->turn.limit)
         finish_held(self, &take->turn.held, 1);
 }
 
@@ -198,7 +198,8 @@ static inline size_t take_short(Queue *self, Hand *hand, FastPath path, char *bu
                                 PyObject **other) {
     HOLD(self);
     *other = NULL;
-    Take take = {0};
+    Take take;
+    at_turn_clear(&take.turn);
     if (!prepare(self, &take, hand))
         return 0;
     at_queue_status status = begin(self, &take.turn, path);

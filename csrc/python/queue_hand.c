@@ -106,11 +106,11 @@ static Hand *make_hand(Queue *queue, PyObject *max_deliveries) {
 }
 
 static PyObject *hand_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *queue;
-    int is_for_get = false;
-    Hand *self = PyArg_ParseTuple(args, "O!|p", queue_type, &queue, &is_for_get)
-                     ? make_hand((Queue *)queue, NULL)
-                     : NULL;
+    PyObject *queue = PyTuple_GetItem(args, 0);
+    if (!queue || !PyObject_TypeCheck(queue, queue_type))
+        return queue ? PyErr_Format(PyExc_TypeError, "a hand needs a queue") : NULL;
+    bool is_for_get = Py_SIZE(args) > 1 && PyTuple_GetItem(args, 1) == Py_True;
+    Hand *self = make_hand((Queue *)queue, NULL);
     if (self && is_for_get)
         self->limit = AT_NO_SECOND_DELIVERY;
     return (PyObject *)self;

@@ -81,7 +81,8 @@ static int offer_packed(Queue *self, const Packed *packed, FastPath path) {
     Py_buffer part;
     part.buf = packed->data;
     part.len = (Py_ssize_t)packed->size;
-    at_turn turn = {0};
+    at_turn turn;
+    at_turn_clear(&turn);
     Record record = {AT_QUEUE_PICKLE, packed->size, 1, &part};
     return !packed->parcel && offer(self, &turn, &record, path) == AT_QUEUE_OK;
 }

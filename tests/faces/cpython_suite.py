@@ -2,7 +2,7 @@
 
     python cpython_suite.py START_METHOD [CLASS...]
 
-They reach the module by its name, so this process and its children first replace our names in it.
+They use the standard module, so this process first installs our objects in it.
 """
 
 import multiprocessing
@@ -32,15 +32,9 @@ EXCLUDED = {
 EXCLUDED_HELPERS = {"_TestCondition.check_invariant": "_sleeping_count, _wait_semaphore"}
 
 
-def replace_names():
-    for name in ours.__all__:
-        if name != "get_context":
-            setattr(multiprocessing, name, getattr(ours, name))
-    for name in ours.sharedctypes.__all__:
-        setattr(multiprocessing.sharedctypes, name, getattr(ours.sharedctypes, name))
-
-
-replace_names()
+ours.install()
+for name in ours.sharedctypes.__all__:
+    setattr(multiprocessing.sharedctypes, name, getattr(ours.sharedctypes, name))
 
 from test import _test_multiprocessing as theirs  # noqa: E402
 

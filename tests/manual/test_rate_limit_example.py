@@ -3,18 +3,15 @@
 import json
 import os
 import signal
-import socket
-import subprocess
-import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from http.client import HTTPConnection, HTTPException
 from typing import NamedTuple
 
 import pytest
-from support import PATIENCE, ROOT, eventually
+from serving import uvicorn
+from support import PATIENCE, eventually
 
 pytest.importorskip("uvicorn")
 parser = pytest.importorskip("prometheus_client.parser")
@@ -30,22 +27,6 @@ class Reply(NamedTuple):
     status: int | None = None  # This is None if the worker died over the request.
     worker: int = 0
     body: bytes = b""
-
-
-@contextmanager
-def uvicorn(name):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        options = f"--fd {listener.fileno()} --workers 4 --log-level warning rate_limit:app"
-        with subprocess.Popen(
-            [sys.executable, "-m", "uvicorn", *options.split()],
-            cwd=ROOT / "examples",
-            env=os.environ | {"APP_NAME": name, "RATE_LIMIT": str(LIMIT)},
-            pass_fds=[listener.fileno()],
-        ) as server:
-            try:
-                yield listener.getsockname()
-            finally:
-                server.terminate()
 
 
 def ask(address, path, client=CLIENTS[0]):
@@ -82,7 +63,12 @@ def test_limits_metrics_and_the_cache_stay_exact_while_workers_are_killed(name):
                 os.kill(reply.worker, signal.SIGKILL)
         return reply
 
-    with uvicorn(name) as address, ThreadPoolExecutor(6) as threads:
+    with (
+        uvicorn(
+            "rate_limit:app", 4, os.environ | {"APP_NAME": name, "RATE_LIMIT": str(LIMIT)}
+        ) as address,
+        ThreadPoolExecutor(6) as threads,
+    ):
         scrapes = lambda: threads.map(ask, [address] * 12, ["/metrics"] * 12)  # noqa: E731
         eventually(lambda: workers.update(each.worker for each in scrapes()) or len(workers) == 4)
         outcomes = list(threads.map(ask_and_sometimes_kill, range(REQUESTS)))

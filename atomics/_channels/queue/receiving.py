@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # Fetching a connection has up to this many files open at once.
 _DESCRIPTORS_TO_LOAD = 3
+_OK, _NO_ROOM = lib.AT_QUEUE_OK, lib.AT_QUEUE_NO_ROOM
 # These errors are the receiver's own, so the message stays for another.
 _NOT_THE_MESSAGES = {*folder.SHORTAGES, *folder.REFUSALS}
 
@@ -48,7 +49,7 @@ def taking(source: Queue, hand: core.Hand, always: bool, spin: bool = False) -> 
             with files.ignoring_failure, suppress(Corrupt):  # They stay, for a later try.
                 bury_doomed(source)
             options |= lib.AT_TAKE_PAST_DOOMED
-        elif taken != lib.AT_QUEUE_NO_ROOM or not add_table(source):
+        elif taken != _NO_ROOM or not add_table(source):
             if options & lib.AT_TAKE_REVIEWING:
                 raise queue.Empty
             message, lock = gates = gates or source._gates(lib.AT_CONSUMER, spin)
@@ -117,7 +118,7 @@ def deliver(source: Queue, hand: core.Hand | None, taken: Taken) -> Any:
                 _give_up(source, hand, taken, error)
             raise
     try:
-        return load(taken)
+        return core.unpickle(taken) if type(taken) is bytes else load(taken)
     except Exception as error:
         refuse(source, hand, taken, error)
         raise
@@ -144,12 +145,14 @@ def _load_more(source: Queue, hand: core.Hand, batch: list[Taken], objects: list
 def fill_batch(source: Queue, hand: core.Hand, first: Taken, limit: int) -> list[Any]:
     """The hand may end up with more messages than this gives."""
     objects = [deliver(source, hand, first)]
-    while len(objects) < limit and not is_for_once(first):
+    status = _OK if type(first) is bytes or not is_for_once(first) else lib.AT_QUEUE_WAIT
+    while (lacking := limit - len(objects)) and (
+        status == _OK or (status == _NO_ROOM and _grows(source))
+    ):
         batch: list[Taken] = []
-        status = source._take_into(hand, batch, min(limit - len(objects), MESSAGES_PER_TURN))
-        if not _load_more(source, hand, batch, objects):
-            break
-        if status != lib.AT_QUEUE_OK and not (status == lib.AT_QUEUE_NO_ROOM and _grows(source)):
+        most = lacking if lacking < MESSAGES_PER_TURN else MESSAGES_PER_TURN
+        status = source._take_into(hand, batch, most)
+        if batch and not _load_more(source, hand, batch, objects):
             break
     return objects
 

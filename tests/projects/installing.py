@@ -1,0 +1,5 @@
+"""A plugin for pytest that gives a project our objects before any of it is imported."""
+
+import atomics.multiprocessing
+
+atomics.multiprocessing.install()
