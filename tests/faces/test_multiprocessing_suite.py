@@ -10,24 +10,18 @@ from support import PATIENCE, run_python
 
 SUITE = Path(__file__).with_name("cpython_suite.py")
 
-# These spend their time asleep, so they run side by side. `cpython_suite.py METHOD` runs them all.
-RUNS = [
-    ("fork", "Queue", "Value"),
-    ("fork", "Lock"),
-    ("fork", "Barrier"),
-    ("fork", "Pool"),
-    ("spawn", "Value"),
-]
+# These spend most of their time asleep, so they run side by side.
+GROUPS = ["Queue", "Value", "Barrier"], ["Lock"], ["Pool"]
 
 
 @pytest.mark.needs_sweep
 @pytest.mark.timeout(200)
-def test_cpythons_own_tests_pass(processes):
+def test_cpythons_own_tests_pass(processes, start_method):
     if not (
         importlib.util.find_spec("test") and importlib.util.find_spec("test._test_multiprocessing")
     ):
         pytest.skip("this Python was installed without its tests")
-    for program in [processes.popen([sys.executable, SUITE, *run]) for run in RUNS]:
+    for program in [processes.popen([sys.executable, SUITE, start_method, *g]) for g in GROUPS]:
         output, errors = program.communicate(timeout=9 * PATIENCE)
         assert program.returncode == 0, output + errors
         assert int(re.search(r"Ran (\d+) tests", output)[1]) >= 9

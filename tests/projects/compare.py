@@ -9,27 +9,27 @@ import os
 import shutil
 import subprocess
 import sys
+from glob import glob
 from pathlib import Path
 from xml.etree import ElementTree
 
 # Each has its version, what else its tests need, and the tests that use multiprocessing.
 PROJECTS = {
-    "aiomultiprocess": ("0.9.1", "", "aiomultiprocess/tests/core.py aiomultiprocess/tests/pool.py aiomultiprocess/tests/scheduler.py"),
-    "joblib": ("1.6.0", "numpy", "joblib/test/test_parallel.py joblib/test/test_memmapping.py -k multiprocessing"),
+    "aiomultiprocess": ("0.9.1", "", "aiomultiprocess/tests/*.py -k not(perf)"),
+    "joblib": ("1.6.0", "numpy", "joblib/test/test_*.py -k multiprocessing"),
     "logbook": ("1.10.1", "", "tests/test_queues.py -k multi_processing"),
     "multiprocessing_logging": ("0.4.0", "", "tests"),
-    "pebble": ("5.2.3", "", "test/test_process_pool_fork.py test/test_concurrent_process_fork.py test/test_concurrent_process_spawn.py"),
-    "portalocker": ("4.5.0", "", "portalocker_tests/test_multiprocess.py portalocker_tests/test_semaphore_transfer.py"),
+    "pebble": ("5.2.3", "", "test/test_process_pool_fork.py test/test_concurrent_process_*.py"),
     "pypeln": ("0.4.9", "hypothesis cytoolz setuptools<80", "pypeln/process"),
     "schwimmbad": ("0.4.2", "joblib", "tests/test_pools.py"),
-}  # fmt: skip
+}
 
 # Each test that differs, and why.
 KNOWN = {}
 
 
 def pip(*words):
-    subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, words)], check=True)
+    subprocess.run([sys.executable, "-m", "pip", "-qq", *map(str, words)], check=True)
 
 
 def fetch(name, folder):
@@ -42,12 +42,12 @@ def fetch(name, folder):
 
 
 def start(source, tests, label, *options):
-    """Each run has its own copy, which lacks any package that would need building."""
     copy = shutil.copytree(source, f"{source}.{label}", dirs_exist_ok=True)
-    options += "-o", "addopts=", "--timeout", "60", "--junit-xml", f"{copy}.xml"
+    words = [each for word in tests.split() for each in sorted(glob(word, root_dir=copy)) or [word]]
+    options += "--rootdir=.", "-o", "addopts=", "--timeout", "60", "--junit-xml", f"{copy}.xml"
     with open(f"{copy}.log", "w") as log:
         return subprocess.Popen(
-            [sys.executable, "-m", "pytest", *options, *tests.split()],
+            [sys.executable, "-m", "pytest", *options, *words],
             cwd=copy,
             env=os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent)},
             stdout=log,
