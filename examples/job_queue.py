@@ -49,7 +49,7 @@ def work() -> None:
     while True:
         # A job may run twice, if its worker dies at the very end, so running it must be repeatable.
         with jobs.borrow(max_deliveries=5) as limit:
-            answers[limit] = count_primes(limit)
+            answers.set(limit, count_primes(limit))
 
 
 if __name__ == "__main__":

@@ -122,8 +122,10 @@ class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-a
         self._counts_tasks = True
         disown_at_exit(self)
 
-    def _note_burial(self) -> None:
-        self._end_task(True)
+    def _note_burial(self, was_in_hand: bool) -> None:
+        self._note_loss()
+        if not was_in_hand:
+            self._end_task()
 
     def task_done(self) -> None:
         """Count one task as finished."""
@@ -133,7 +135,7 @@ class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-a
             if done_before >= self._known_sent:
                 self._done.increment(-1)
                 raise ValueError("task_done() called too many times")
-        self._end_task(False)
+        self._end_task()
 
     def _lost(self) -> int:
         """How many tasks are unfinished, if some were lost and no live process has any."""

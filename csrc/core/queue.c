@@ -139,10 +139,7 @@ at_queue_status at_queue_finish(at_turn *turn) {
     bool committed = turn->involves_slot ? at_slots_commit_take(turn)
                      : turn->subject ? commit_move(turn)
                                      : at_place_commit(at_own_end(turn), &turn->word, &turn->place);
-    if (turn->subject && RELAXED_LOAD(&at_own_side(turn)->intent.subject))
-        at_lock_abandon(&at_own_side(turn)->lock); /* Whoever comes next settles it. */
-    else
-        at_queue_cancel(turn);
+    at_queue_cancel(turn);
     if (!committed)
         return turn->word & AT_QUEUE_IS_SHUT ? AT_QUEUE_SHUT : AT_QUEUE_CORRUPT;
     at_bell_ring(&turn->user->queue->moved[turn->side]);
@@ -153,6 +150,7 @@ void at_queue_set_bounds(void *shared, uint64_t capacity, uint64_t max_count) {
     at_queue *queue = shared;
     if (capacity)
         ORDERED_STORE(&queue->side[AT_PRODUCER].capacity, capacity);
+    RELAXED_STORE(&queue->side[AT_PRODUCER].last_bytes, 0);
     if (max_count)
         ORDERED_STORE(&queue->side[AT_PRODUCER].max_count, max_count);
     at_bell_ring_all(&queue->moved[AT_CONSUMER]);

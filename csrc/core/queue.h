@@ -58,6 +58,7 @@ typedef struct {
     at_ledger *ledger;
     at_queue_shape shape;
     at_queue_view view[2]; /* by at_side */
+    uint64_t likely_returned;
     _Atomic uint64_t likely_free, slots_held[AT_SLOT_LEVELS];
 } at_queue_user;
 

@@ -35,6 +35,7 @@ typedef enum {
     AT_SHRINK_UNLESS_STREAMING,
     AT_SHRINK_NOW,
     AT_SHRINK_DISCARDING, /* It first discards every message that waits, without reading it. */
+    AT_SHRINK_DISCARDING_DOOMED, /* It first discards those that wait to be buried, and no other. */
 } at_shrink_mode;
 
 typedef enum {

@@ -231,11 +231,15 @@ static void settle_put_side(at_queue_user *user) {
         at_queue_cancel(&turn);
 }
 
-static at_queue_status discard_returned(at_turn *turn) {
+static at_queue_status discard_returned(at_turn *turn, bool are_doomed) {
+    if (!at_has_slots(turn->user))
+        return AT_QUEUE_OK;
     at_queue_status status = at_slots_review(turn);
-    FOR_EACH_SLOT (slot, number, at_own_tables(turn))
-        if (at_slot_is_returned(ORDERED_LOAD(&slot->state)))
+    FOR_EACH_SLOT (slot, number, at_own_tables(turn)) {
+        uint64_t state = ORDERED_LOAD(&slot->state);
+        if (at_slot_is_returned(state) && at_slot_is_doomed(slot, state) == are_doomed)
             ORDERED_STORE(&slot->state, 0);
+    }
     return status;
 }
 
@@ -249,8 +253,7 @@ static at_queue_status go_home(at_turn *turn, at_shrink_mode mode) {
                                                     has_grown && at_queue_is_streaming(user->queue))
         return AT_QUEUE_WAIT;
     at_queue_status status;
-    if ((discards && at_has_slots(user) && (status = discard_returned(turn))) ||
-        (status = move_head(turn, tail)))
+    if ((discards && (status = discard_returned(turn, false))) || (status = move_head(turn, tail)))
         return status;
     if (has_grown && at_slots_keep(turn, AT_CHUNK_HOME))
         return AT_QUEUE_WAIT;
@@ -267,7 +270,8 @@ at_queue_status at_queue_shrink(at_queue_user *user, at_shrink_mode mode) {
     at_turn turn = {.user = user, .side = AT_CONSUMER, .may_be_slow = true};
     at_queue_status status = at_turn_lock(&turn);
     if (status == AT_QUEUE_OK) {
-        status = go_home(&turn, mode);
+        if (mode != AT_SHRINK_DISCARDING_DOOMED || !(status = discard_returned(&turn, true)))
+            status = go_home(&turn, mode);
         at_queue_cancel(&turn);
     }
     return status;

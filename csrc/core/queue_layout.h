@@ -101,7 +101,7 @@ typedef struct {
     _Atomic uint64_t state; /* 0 if it is free */
     _Atomic uint64_t chunk, start, position, count;
     _Atomic uint64_t deliveries, limit;
-    uint64_t unused;
+    _Atomic uint64_t rank; /* Returned slots are taken in the order of these positions. */
 } at_slot;
 
 /* With this for a limit, the messages die with their holder, as those of a plain get do. */

@@ -136,6 +136,9 @@ at_queue_status at_queue_find_room(at_turn *turn) {
         if (user->queue == user->main &&
             at_ahead(turn->subject, RELAXED_LOAD(&user->ledger->letters_gone)) <= 0)
             return AT_QUEUE_OVERTAKEN;
+        /* Nothing may fail between the commit and the freeing of the slot. */
+        if (turn->subject_state && at_tables_map(turn, at_own_tables(turn)) != AT_QUEUE_OK)
+            return AT_QUEUE_FAILED;
     } else if (bounds.capacity || bounds.max_count) {
         RELAXED_STORE(&at_own_side(turn)->last_bytes, bytes);
         if (!at_queue_admits(user, head, &turn->place, bytes, turn->waiting_since)) {

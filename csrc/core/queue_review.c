@@ -36,6 +36,13 @@ void at_intent_state(at_turn *turn, uint64_t subject, uint64_t state, uint64_t s
     RELEASE_STORE(&intent->subject, subject);
 }
 
+static bool is_committed(at_queue *queue, at_side side, const at_tables *tables) {
+    at_intent *intent = &queue->side[side].intent;
+    at_slot *source = at_slot_in(tables, RELAXED_LOAD(&intent->source) - 1);
+    uint64_t now = source ? ORDERED_LOAD(&source->state) : at_end_word(&queue->end[side]);
+    return (now ^ RELAXED_LOAD(&intent->before)) & ~AT_QUEUE_IS_SHUT;
+}
+
 at_queue_status at_intent_settle(at_turn *turn) {
     at_intent *intent = &at_own_side(turn)->intent;
     at_tables *tables = at_own_tables(turn);
@@ -45,12 +52,10 @@ at_queue_status at_intent_settle(at_turn *turn) {
     if (!subject)
         return AT_QUEUE_OK;
     at_queue_status status = is_requeue ? AT_QUEUE_OK : at_tables_map(turn, tables);
-    if (status != AT_QUEUE_OK)
-        return status;
-    at_slot *source = at_slot_in(tables, RELAXED_LOAD(&intent->source) - 1);
-    uint64_t now = source ? ORDERED_LOAD(&source->state) : at_end_word(at_own_end(turn));
-    bool committed = (now ^ RELAXED_LOAD(&intent->before)) & ~AT_QUEUE_IS_SHUT;
     at_slot *slot = is_requeue ? NULL : at_slot_in(tables, subject - 1);
+    if (status != AT_QUEUE_OK && !(is_put && slot)) /* A burial needs no later table. */
+        return status;
+    bool committed = is_committed(turn->user->queue, turn->side, tables);
     if (is_requeue && committed)
         ORDERED_STORE(&turn->user->ledger->letters_gone, subject);
     else if (slot && committed == is_put) /* It may have been freed, and have a new holder. */
@@ -125,11 +130,16 @@ at_queue_status at_slots_review(at_turn *turn) {
     return AT_QUEUE_OK;
 }
 
-static void count_slot(at_census *census, Answers *answers, at_slot *slot) {
-    uint64_t state = ORDERED_LOAD(&slot->state);
-    if (!state)
-        return;
-    bool is_dead = is_abandoned(answers, state) && state == ORDERED_LOAD(&slot->state);
+/* Whether settling an intent would free the slot, so that its message is counted elsewhere. */
+static bool is_left_over(const at_queue_user *user, const at_tables *tables, uint64_t number) {
+    at_queue *letters = &user->ledger->letters;
+    if (ORDERED_LOAD(&letters->side[AT_PRODUCER].intent.subject) == number + 1)
+        return is_committed(letters, AT_PRODUCER, tables);
+    return ORDERED_LOAD(&user->main->side[AT_CONSUMER].intent.subject) == number + 1 &&
+           !is_committed(user->main, AT_CONSUMER, tables);
+}
+
+static void count_slot(at_census *census, at_slot *slot, uint64_t state, bool is_dead) {
     if (is_dead && dies_with_its_holder(slot))
         census->losses++;
     else if (!ORDERED_LOAD(&slot->limit))
@@ -151,8 +161,12 @@ at_queue_status at_queue_census(at_turn *turn, at_census *census) {
         *census = (at_census){0};
         if (at_has_slots(turn->user) && (status = at_tables_map(turn, &tables)) == AT_QUEUE_OK) {
             Answers answers = {0};
-            FOR_EACH_SLOT (slot, number, &tables)
-                count_slot(census, &answers, slot);
+            FOR_EACH_SLOT (slot, number, &tables) {
+                uint64_t state = ORDERED_LOAD(&slot->state);
+                bool is_dead = is_abandoned(&answers, state) && state == ORDERED_LOAD(&slot->state);
+                if (state && !(is_dead && is_left_over(turn->user, &tables, number)))
+                    count_slot(census, slot, state, is_dead);
+            }
         }
     } while (status == AT_QUEUE_OK && handoffs != ORDERED_LOAD(&ledger->handoffs));
     census->losses += ORDERED_LOAD(&ledger->losses);

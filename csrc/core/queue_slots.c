@@ -54,6 +54,30 @@ void at_slot_settle(at_turn *turn, at_slot *slot) {
     RELEASE_STORE(&slot->chunk, AT_CHUNK_HOME);
 }
 
+/* Looking at all of thousands for each would be quadratic. They were filled in order, mostly. */
+#define SLOTS_TO_COMPARE 512
+
+static void choose_returned(at_turn *turn, bool wants_doomed) {
+    uint64_t *likely = &turn->user->likely_returned, rank = 0, compared = 0;
+    uint64_t first = at_slot_in(at_own_tables(turn), *likely) ? *likely : 0, number = first;
+    *likely = 0;
+    do {
+        at_slot *slot = at_slot_in(at_own_tables(turn), number);
+        uint64_t state = ORDERED_LOAD(&slot->state);
+        if (!at_slot_is_returned(state) || at_slot_is_doomed(slot, state) != wants_doomed)
+            continue;
+        if (!turn->source.slot)
+            *likely = number;
+        else if (at_ahead(rank, RELAXED_LOAD(&slot->rank)) <= 0)
+            continue;
+        at_address at = {RELAXED_LOAD(&slot->chunk), RELAXED_LOAD(&slot->start),
+                         RELAXED_LOAD(&slot->position)};
+        turn->source = (at_held){slot, number, state, at, at_slot_deliveries(slot, state)};
+        rank = RELAXED_LOAD(&slot->rank);
+    } while ((number = going_round(turn, number)) != first &&
+             (compared += turn->source.slot != NULL) < SLOTS_TO_COMPARE);
+}
+
 at_queue_status at_slots_find_returned(at_turn *turn, bool must_review) {
     at_ledger *ledger = turn->user->ledger;
     at_queue_status status;
@@ -72,21 +96,18 @@ at_queue_status at_slots_find_returned(at_turn *turn, bool must_review) {
         return status;
     /* A holder sets the hint after its slot, so one that this scan misses sets it again. */
     ORDERED_STORE(hint, false);
-    FOR_EACH_SLOT (slot, number, at_own_tables(turn)) {
-        uint64_t state = ORDERED_LOAD(&slot->state);
-        if (!at_slot_is_returned(state) || at_slot_is_doomed(slot, state) != wants_doomed)
-            continue;
-        at_address at = {RELAXED_LOAD(&slot->chunk), RELAXED_LOAD(&slot->start),
-                         RELAXED_LOAD(&slot->position)};
-        if (!turn->source.slot || at_ahead(turn->source.at.position, at.position) > 0)
-            turn->source = (at_held){slot, number, state, at, at_slot_deliveries(slot, state)};
-    }
+    choose_returned(turn, wants_doomed);
     if (turn->source.slot && !wants_doomed)
         ORDERED_STORE(hint, true);
     return turn->source.slot ? AT_QUEUE_OK : AT_QUEUE_WAIT;
 }
 
 at_queue_status at_slots_find_free(at_turn *turn) {
+    if (turn->source.slot && at_slot_left(turn->source.state) == 1) {
+        turn->held.slot = turn->source.slot;
+        turn->held.number = turn->source.number;
+        return AT_QUEUE_OK;
+    }
     at_tables *tables = at_own_tables(turn);
     at_queue_status status = at_tables_map(turn, tables);
     if (status != AT_QUEUE_OK)
@@ -102,24 +123,39 @@ at_queue_status at_slots_find_free(at_turn *turn) {
     return AT_QUEUE_OK;
 }
 
-/* Each store releases, so that they reach memory in this order and a sender can trust the fields.
- */
-static void fill(at_turn *turn) {
+/* Fills in `held`, and gives the slot's limit. Only a failure of this delivery can reach that. */
+static uint64_t describe_held(at_turn *turn) {
     at_held *held = &turn->held, *source = &turn->source;
     bool is_doomed = turn->options & AT_TAKE_DOOMED;
     held->state = turn->count * AT_SLOT_ONE_MESSAGE | at_token_if_taken();
     held->deliveries = source->slot ? source->deliveries + !is_doomed : 1;
+    if (held->number >> AT_SLOT_LEVEL_SHIFT)
+        turn->user->slots_held[held->number >> AT_SLOT_LEVEL_SHIFT]++;
+    return is_doomed || turn->limit < held->deliveries ? held->deliveries : turn->limit;
+}
+
+/* The last message of a returned slot is taken where it is, and so needs no room. A death before
+ * the last store at worst goes uncounted. */
+static void take_over(at_turn *turn) {
+    at_held *held = &turn->held;
+    RELEASE_STORE(&held->slot->limit, describe_held(turn));
+    RELEASE_STORE(&held->slot->state, held->state);
+    RELEASE_STORE(&held->slot->deliveries, held->deliveries);
+}
+
+/* Each store releases, so that they are made in this order and a sender can trust the fields. */
+static void fill(at_turn *turn) {
+    at_held *held = &turn->held, *source = &turn->source;
     at_slot *slot = held->slot;
+    RELEASE_STORE(&slot->limit, describe_held(turn));
     RELEASE_STORE(&slot->chunk, held->at.chunk);
     RELEASE_STORE(&slot->start, held->at.start);
     RELEASE_STORE(&slot->position, held->at.position);
+    RELEASE_STORE(&slot->rank, held->at.position);
     RELEASE_STORE(&slot->count, turn->count);
     RELEASE_STORE(&slot->deliveries, held->deliveries);
-    RELEASE_STORE(&slot->limit, is_doomed ? held->deliveries : turn->limit);
     if (!RELAXED_LOAD(&turn->user->ledger->has_slots))
         ORDERED_STORE(&turn->user->ledger->has_slots, true);
-    if (held->number >> AT_SLOT_LEVEL_SHIFT)
-        turn->user->slots_held[held->number >> AT_SLOT_LEVEL_SHIFT]++;
     at_intent_state(turn, held->number + 1, held->state, source->slot ? source->number + 1 : 0,
                     source->slot ? source->state : turn->word);
     RELEASE_STORE(&slot->state, held->state);
@@ -128,9 +164,12 @@ static void fill(at_turn *turn) {
 bool at_slots_commit_take(at_turn *turn) {
     at_held *source = &turn->source;
     bool committed = true;
+    if (turn->held.slot == source->slot)
+        return take_over(turn), true;
     if (turn->held.slot)
         fill(turn);
     if (source->slot) {
+        RELAXED_STORE(&source->slot->rank, turn->place.at.position);
         turn->user->ledger->handoffs++;
         bool is_last = at_slot_left(source->state) == turn->count;
         ORDERED_STORE(&source->slot->state,

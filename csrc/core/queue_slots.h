@@ -98,7 +98,7 @@ at_queue_status at_slots_find_floor(at_turn *turn, uint64_t *floor);
 void at_slot_settle(at_turn *turn, at_slot *slot);
 /* Sets the turn's source to the first returned slot. AT_QUEUE_WAIT if there is none. */
 at_queue_status at_slots_find_returned(at_turn *turn, bool must_review);
-/* AT_QUEUE_NO_ROOM if every slot is in use. */
+/* Chooses the slot for a take. AT_QUEUE_NO_ROOM if every slot is in use. */
 at_queue_status at_slots_find_free(at_turn *turn);
 /* Commits a take that involves a slot. */
 bool at_slots_commit_take(at_turn *turn);

@@ -66,6 +66,7 @@ void at_tables_trim(at_turn *turn) {
 }
 
 static at_queue_status add_table(at_turn *turn) {
+    turn->source.slot = NULL;
     at_queue_status status = at_slots_find_free(turn);
     int level = at_own_tables(turn)->levels;
     if (status != AT_QUEUE_NO_ROOM || turn->growth.bytes != bytes_of(level))

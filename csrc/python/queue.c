@@ -42,14 +42,17 @@ static void end_tasks(Queue *self, uint64_t count) {
         at_held_finish(&self->user, &self->claim);
 }
 
-/* _end_task(is_lost) */
-static PyObject *queue_end_task(Queue *self, PyObject *is_lost) {
+static PyObject *queue_end_task(Queue *self, PyObject *unused) {
+    HOLD(self);
+    end_tasks(self, 1);
+    return NONE();
+}
+
+static PyObject *queue_note_loss(Queue *self, PyObject *unused) {
     HOLD(self);
     if (!queue_is_usable(self))
         return NULL;
-    if (is_lost == Py_True)
-        self->user.ledger->losses++;
-    end_tasks(self, 1);
+    self->user.ledger->losses++;
     return NONE();
 }
 
@@ -296,7 +299,8 @@ static PyMethodDef methods[] = {
     METHOD("_add_table", queue_add_table, METH_FASTCALL, NULL),
     METHOD("_next_table_bytes", queue_next_table_bytes, METH_NOARGS, NULL),
     METHOD("_dismiss_letters", queue_dismiss_letters, METH_O, NULL),
-    METHOD("_end_task", queue_end_task, METH_O, NULL),
+    METHOD("_end_task", queue_end_task, METH_NOARGS, NULL),
+    METHOD("_note_loss", queue_note_loss, METH_NOARGS, NULL),
     METHOD("_disown", queue_disown, METH_NOARGS, NULL),
     METHOD("_take", queue_take, METH_FASTCALL, NULL),
     METHOD("_take_into", queue_take_into, METH_FASTCALL, NULL),

@@ -214,11 +214,9 @@ static inline size_t take_short(Queue *self, Hand *hand, FastPath path, char *bu
     return 0;
 }
 
-/* Python makes a dead letter of it, and raises the error again. */
+/* Python may make a dead letter of it. The error is then raised again. */
 __attribute__((noinline)) static PyObject *refuse(Queue *self, PyObject *hand, const char *pickle,
                                                   size_t length) {
-    if (!PyErr_ExceptionMatches(PyExc_Exception))
-        return NULL;
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);

@@ -157,8 +157,7 @@ static PyObject *leave(Hand *self, PyObject *const *args, Py_ssize_t nargs) {
     bool has_ended_normally = args[0] == Py_None;
     PyObject *result = NULL;
     if (!has_ended_normally && hand_is_ours(self))
-        result =
-            PyObject_CallMethod((PyObject *)self->queue, "_fail", "OOO", self, args[0], args[1]);
+        result = PyObject_CallMethod((PyObject *)self->queue, "_fail", "OO", self, args[1]);
     else if (has_ended_normally && self->count && !hand_is_ours(self))
         PyErr_Format(PyExc_RuntimeError, "this message was borrowed by the process that forked "
                                          "this one, and only that process can finish it");
@@ -215,6 +214,7 @@ static PyMethodDef methods[] = {
 };
 
 static PyMemberDef members[] = {
+    {"_is_borrow", T_BOOL, offsetof(Hand, was_entered), READONLY, NULL},
     {"_has_failed", T_BOOL, offsetof(Hand, has_failed), 0, NULL},
     {"_max_deliveries", T_ULONGLONG, offsetof(Hand, limit), READONLY, NULL},
     {0},

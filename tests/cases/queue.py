@@ -241,7 +241,7 @@ INTERRUPTED = {
 SABOTAGE = {
     "lost: job": (
         "jobs",
-        every_tenth(Queue, "_fail", lambda fail, q, hand, *_: setattr(hand, "_kept", 1)),
+        every_tenth(Queue, "_fail", lambda fail, q, hand, _: setattr(hand, "_kept", 1)),
     ),
     "lost": ("queues", every_tenth(Queue, "put", lambda put, *args: None)),
     "doubled": ("queues", every_tenth(Queue, "put", lambda put, *args: (put(*args), put(*args)))),

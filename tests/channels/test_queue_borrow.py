@@ -244,12 +244,16 @@ def test_with_memory_and_disk_full_nothing_is_lost(tmp_path):
         with contextlib.suppress(OSError), open("/dev/shm/filler", "wb", 0) as file:
             while file.write(bytes(4096)):
                 pass
-        with contextlib.suppress(KeyError), contextlib.ExitStack() as stack:
+        with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
             try:
                 while True:
                     stack.enter_context(q.borrow(0, max_deliveries=1))
             except OSError as error:
                 print(error.errno, q.qsize())
+            raise KeyboardInterrupt
+        with contextlib.suppress(KeyError), contextlib.ExitStack() as stack:
+            for _ in range(32):
+                stack.enter_context(q.borrow(0, max_deliveries=1))
             raise KeyError
         print(len(q.dead_letters), q.get_nowait())
         os.remove("/dev/shm/filler")
@@ -283,12 +287,13 @@ def test_clear_mends_a_queue_whose_overflow_is_gone(monkeypatch, tmp_path, name,
         q.put_many([bytes(100_000)] * 9)
         fail(q, max_deliveries=1)
         processes.join(processes.start(hold_and_die, q), exitcode=-9)
+        processes.join(processes.start(lambda: hold_and_die(q, max_deliveries=2)), exitcode=-9)
     for path in glob(f"{tmp_path}/atomics.*"):
         shutil.rmtree(path)
     q = Queue(name=name)
     with pytest.raises(OSError, match=r"clear\(\)"):
         q.get_nowait()
-    assert (q.clear(), q.dead_letters.clear()) == (8, 1)
+    assert (q.clear(), q.dead_letters.clear()) == (7, 2)
     q.put(np.ones(50_000))
     fail(q, max_deliveries=1)
     assert (q.dead_letters.requeue(), drain(q)) == (1, [1])
@@ -320,3 +325,52 @@ def test_the_command_line_shows_and_requeues(name):
         state = command("show")["state"]
     assert [state[key] for key in ("messages", "borrowed", "dead_letters")] == [2, 1, 1]
     assert (command("requeue"), drain(q)) == ({"requeued": 1}, [2, 3, 0])
+
+
+@pytest.mark.usefixtures("no_rechecks")
+def test_a_task_that_gets_does_not_wait_behind_one_that_borrows():
+    async def main():
+        with q.borrow():
+            borrower = asyncio.create_task(q.borrow_async().__aenter__())
+            getter = asyncio.create_task(q.get_async())
+            await asyncio.sleep(0.05)
+            q.shutdown()
+            with pytest.raises(Closed):
+                await asyncio.wait_for(getter, PATIENCE)
+        with pytest.raises(Closed):
+            await borrower
+
+    q = Queue()
+    q.put(1)
+    asyncio.run(main())
+
+
+class Exits:
+    def __reduce__(self):
+        return sys.exit, (2,)
+
+
+def test_a_message_whose_loading_exits_blocks_no_other():
+    q = Queue()
+    q.put_many([Exits(), 1])
+    with pytest.raises(SystemExit), q.borrow():
+        pass
+    assert (len(q.dead_letters), drain(q)) == (1, [1])
+
+
+def test_an_interrupt_dooms_no_message_whatever_the_limit():
+    q = Queue()
+    q.put(1)
+    for _ in range(4):
+        fail(q, max_deliveries=10)
+    fail(q, KeyboardInterrupt, max_deliveries=3)
+    assert (len(q.dead_letters), drain(q)) == (0, [1])
+
+
+def test_messages_of_a_batch_go_back_in_order():
+    q = Queue()
+    q.put_many([0, 1, Unloadable(), 3, 4, 5])
+    assert q.get_many(9) == [0, 1]
+    with pytest.raises(ImportError):
+        q.get()
+    assert (fail(q), fail(q), drain(q)) == (3, 3, [3, 4, 5])

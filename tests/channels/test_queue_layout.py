@@ -75,11 +75,11 @@ def test_a_slot_and_a_dead_letter():
     for deliveries in 1, 2:
         with suppress(KeyError), q.borrow(max_deliveries=2):
             state = 1 << 48 | folder.own_token()
-            assert word_at(slot + 64 * (deliveries - 1), 7) == (state, 0, 0, 16, 1, deliveries, 2)
+            assert word_at(slot, 8) == (state, 0, 0, 16, 1, deliveries, 2, 16)
             assert (word_at(LEDGER), word_at(128 + 72, 2)) == ((1,), (0, state))
             raise KeyError
         assert word_at(slot) == ((1 << 48 | 2) * (2 - deliveries),)
-    assert word_at(LEDGER + 128, 3) == (1, 0, 0)
+    assert word_at(LEDGER + 128, 3) == (0, 0, 0)
     _, chunk, *_ = word_at(letters + 640, 4)
     table = b"PRCL" + struct.pack("<I", 3) + words(0 << 1 | 1, 5 << 1, 10 << 1 | 1)
     parcel = table.ljust(64, b"\0") + SEVEN.ljust(64, b"\0") + b"2 KeyError"

@@ -123,7 +123,7 @@ static void fuzz_queue(Script *script) {
             else
                 at_lock_seize(lock);
         } else if (choice < 13)
-            at_queue_shrink(&user, (at_shrink_mode)(choice - 10));
+            at_queue_shrink(&user, (at_shrink_mode)draw_below(script, 4));
         else if (choice < 16)
             scribble_in(script, user.ledger, offsetof(at_ledger, slots[3]));
         else if (choice == 16)

@@ -8,7 +8,10 @@
  * Checks: the message is then in exactly one place. No two live workers have it. Nobody takes a
  * record that has been overwritten.
  *
- * Does not cover: weak memory, several messages in a slot, tables, chunks' files or wake-ups. A
+ * The take from a returned slot is that of a slot with several messages. A last one changes hands by
+ * one store.
+ *
+ * Does not cover: weak memory, tables, chunks' files or wake-ups. A
  * requeued message is counted, and not delivered. It is a model of the code, and nothing checks that
  * the two agree.
  *

@@ -84,10 +84,13 @@ class DeadLetters(Generic[T]):
             if not may_discard or (isinstance(error, OSError) and error.errno is None):
                 raise
             count, is_stuck = count + self._source._letter_fill().letters, True
-        with self._source._letters() as letters:
-            if not is_stuck:  # This takes the head past those that are gone.
-                behind_lock(letters, lib.AT_CONSUMER, partial(letters._peek_at, b""))
-            discarding.shrink(letters, is_stuck)
+        source = self._source
+        if may_discard and (doomed := source._fill().doomed):  # There was no way to bury them.
+            attempt = partial(source._shrink, lib.AT_SHRINK_DISCARDING_DOOMED)
+            behind_lock(source, lib.AT_CONSUMER, attempt)
+            count += doomed
+        if is_stuck:
+            discarding.shrink(source._letters(), must_discard=True)
         discarding.remove_strays(self._source)
         return count
 

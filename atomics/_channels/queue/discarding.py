@@ -11,8 +11,7 @@ from ..._memory import reclaim
 from ..._os.native import core, lib
 from ..batch import MESSAGES_PER_TURN
 from . import transit
-from .burial import behind_lock
-from .growth import add_table
+from .burial import behind_lock, take_now
 from .records import with_files
 
 if TYPE_CHECKING:
@@ -22,12 +21,7 @@ if TYPE_CHECKING:
 def _discard_some(source: Queue, most: int) -> int:
     hand, options = core.Hand(source), lib.AT_TAKE_PAST_DOOMED | lib.AT_TAKE_REVIEWING
     try:
-        take = partial(
-            behind_lock, source, lib.AT_CONSUMER, partial(source._take, 0, hand, options)
-        )
-        while (first := take()) == lib.AT_QUEUE_NO_ROOM:
-            add_table(source)
-        if isinstance(first, int):
+        if isinstance(first := take_now(source, hand, options), int):
             return 0
         source._take_into(hand, batch := [first], min(most, MESSAGES_PER_TURN))
         for index, taken in enumerate(batch):

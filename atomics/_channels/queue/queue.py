@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from ..._codec.message import SharingPacker, import_stable, pack
@@ -53,6 +53,15 @@ class _SideLock(Bell):
     overtime = 0.25
 
 
+class _BorrowersBell(LineBell):
+    """After a shutdown a borrower may have to wait on, and a getter must not wait behind it."""
+
+    __slots__ = ()
+
+    def line(self) -> Hashable:
+        return super().line(), "borrow"
+
+
 def _is_from_version_1(traits: Traits) -> bool:
     return traits.get("overflow_prefix") is None
 
@@ -78,7 +87,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
     its name. It grows and shrinks with its backlog, and overflows to disk.
     """
 
-    __slots__ = ()
+    __slots__ = ("_letters_handle",)
     _kind = "Queue"
     _version = 4
     _trait_rules: ClassVar = {
@@ -133,6 +142,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         bounds = traits.get("capacity_bytes") or 0, traits["maxsize"]
         old = _is_from_version_1(traits)
         self._rules = SharingPacker.rules
+        self._letters_handle: Queue | None = None
         self._shape(_home_bytes(traits), *bounds, old, stems, self._main_memory)
 
     @property
@@ -140,11 +150,13 @@ class Queue(ClosesOnExit, core.Queue[T]):
         return self._memory
 
     def _letters(self) -> Queue:
-        """A new handle on the queue that has the dead letters."""
-        letters, size = _Letters.__new__(_Letters), _LAYOUT.letters_bytes
-        letters._main_memory = self._memory
-        memory = core.Memory(self._memory, self._size(self._origin.traits) - size, size)
-        return letters._bind_to(memory, self._origin)
+        """The queue that has the dead letters."""
+        if (letters := self._letters_handle) is None:
+            letters, size = _Letters.__new__(_Letters), _LAYOUT.letters_bytes
+            letters._main_memory = self._memory
+            memory = core.Memory(self._memory, self._size(self._origin.traits) - size, size)
+            self._letters_handle = letters._bind_to(memory, self._origin)
+        return letters
 
     @property
     def dead_letters(self) -> DeadLetters[T]:
@@ -202,10 +214,11 @@ class Queue(ClosesOnExit, core.Queue[T]):
             )
         return Corrupt(f"part of the queue is damaged or gone ({reason}): see {place.stem}.*")
 
-    def _gates(self, side: int, spin: bool = False) -> tuple[Bell, Bell]:
+    def _gates(self, side: int, spin: bool = False, borrows: bool = False) -> tuple[Bell, Bell]:
         """Where one side waits for the other, and for its own lock."""
         # Senders are not rivals, because room for one message may not fit another.
-        other = LineBell(self, _LAYOUT.moved[1 - side], rivals=side == lib.AT_CONSUMER, spins=spin)
+        kind = _BorrowersBell if borrows else LineBell
+        other = kind(self, _LAYOUT.moved[1 - side], rivals=side == lib.AT_CONSUMER, spins=spin)
         return other, _SideLock(self, _LAYOUT.lock_bell[side], rivals=True)
 
     def _is_ready(self) -> bool:
@@ -259,7 +272,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
     _refuse, _fail = receiving.refuse, burial.fail
 
-    def _note_burial(self) -> None:
+    def _note_burial(self, was_in_hand: bool) -> None:
         """A subclass may count these."""
 
     def _receive(self, taken: Taken | int, block: core.Hand | None, timeout: Any, abort: Any) -> T:
@@ -366,6 +379,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
 
     def close(self) -> None:
         """End this handle. The queue lasts as long as another handle, a pickle or its name."""
+        self._letters_handle = None
         self._let_go()
         super().close()
 

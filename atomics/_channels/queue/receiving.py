@@ -10,14 +10,14 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from ..._errors import Corrupt
-from ..._os import files, folder
+from ..._os import folder
 from ..._os.native import core, lib
 from ..._wait.gates import Steps
 from ..batch import MESSAGES_PER_TURN
-from .burial import bury, bury_doomed, describe
+from .burial import bury, bury_doomed, describe, is_cancellation
 from .growth import add_table
 from .records import Taken, is_for_once, load, with_files
 
@@ -26,9 +26,19 @@ if TYPE_CHECKING:
 
 # Fetching a connection has up to this many files open at once.
 _DESCRIPTORS_TO_LOAD = 3
+_MOST_LOADS = 4
+_BURIAL_PAUSE_SECONDS = 1.0
+_no_burial_until = 0.0
 _OK, _NO_ROOM = lib.AT_QUEUE_OK, lib.AT_QUEUE_NO_ROOM
 # These errors are the receiver's own, so the message stays for another.
 _NOT_THE_MESSAGES = {*folder.SHORTAGES, *folder.REFUSALS}
+
+
+def _bury_some(source: Queue) -> None:
+    """Trying costs a sweep when there is no room, so a failure is followed by a pause."""
+    global _no_burial_until
+    if monotonic() >= _no_burial_until and not bury_doomed(source, MESSAGES_PER_TURN):
+        _no_burial_until = monotonic() + _BURIAL_PAUSE_SECONDS
 
 
 def taking(source: Queue, hand: core.Hand, always: bool, spin: bool = False) -> Steps[Taken]:
@@ -46,13 +56,12 @@ def taking(source: Queue, hand: core.Hand, always: bool, spin: bool = False) -> 
                 )
             into = hand
         elif taken == lib.AT_QUEUE_DOOMED:
-            with files.ignoring_failure, suppress(Corrupt):  # They stay, for a later try.
-                bury_doomed(source)
+            _bury_some(source)
             options |= lib.AT_TAKE_PAST_DOOMED
         elif taken != _NO_ROOM or not add_table(source):
             if options & lib.AT_TAKE_REVIEWING:
                 raise queue.Empty
-            message, lock = gates = gates or source._gates(lib.AT_CONSUMER, spin)
+            message, lock = gates = gates or source._gates(lib.AT_CONSUMER, spin, hand._is_borrow)
             has_time = yield message if taken == lib.AT_QUEUE_WAIT else lock
             # The last look never misses what a dead process had.
             options = 0 if has_time else lib.AT_TAKE_REVIEWING
@@ -64,24 +73,26 @@ def _require_descriptors() -> None:
             spare.enter_context(folder.opened())
 
 
-def _require_repeatable(attempt: Callable[[], object], error: Exception) -> None:
+def _require_repeatable(attempt: Callable[[], object], error: BaseException) -> None:
     """Raise what a signal handler has raised, if anything. Only a message's own error repeats."""
     errors = [error]
-    while len(set(map(type, errors))) == len(errors):
+    while len(set(names := [type(each).__name__ for each in errors])) == len(names) < _MOST_LOADS:
         try:
             attempt()
-        except Exception as again:
+        except BaseException as again:
+            if is_cancellation(again):
+                raise
             errors.append(again)
         else:
             raise error
-    for earlier in errors:
-        if type(earlier) is not type(errors[-1]):
+    for earlier, name in zip(errors, names, strict=True):
+        if name != names[-1]:
             raise earlier
 
 
-def _give_up(source: Queue, hand: core.Hand | None, taken: Taken, error: Exception) -> None:
+def _give_up(source: Queue, hand: core.Hand | None, taken: Taken, error: BaseException) -> None:
     try:
-        bury(source, hand, taken, f"it could not be unpickled: {describe(error)}")
+        bury(source, hand or taken, f"it could not be unpickled: {describe(error)}")
         note = "The message is now among the queue's dead_letters."
     except OSError as problem:
         if problem.errno is None:  # A signal handler has raised it.
@@ -95,10 +106,13 @@ def _give_up(source: Queue, hand: core.Hand | None, taken: Taken, error: Excepti
         error.add_note(note)
 
 
-def refuse(source: Queue, hand: core.Hand | None, taken: Taken, error: Exception) -> None:
+def refuse(source: Queue, hand: core.Hand | None, taken: Taken, error: BaseException) -> None:
     """Make a dead letter of a message that has failed to load."""
+    if is_cancellation(error):
+        return
     hand = hand if hand is not None and hand._deliveries else None
     if hand is not None and not is_for_once(taken):
+        hand._has_failed = True  # It may fail like this once in each new process.
         _require_repeatable(partial(load, taken), error)
     _give_up(source, hand, taken, error)
 
@@ -119,7 +133,7 @@ def deliver(source: Queue, hand: core.Hand | None, taken: Taken) -> Any:
             raise
     try:
         return core.unpickle(taken) if type(taken) is bytes else load(taken)
-    except Exception as error:
+    except BaseException as error:
         refuse(source, hand, taken, error)
         raise
 
@@ -134,8 +148,8 @@ def _load_more(source: Queue, hand: core.Hand, batch: list[Taken], objects: list
     try:
         for taken in batch:
             objects += (unpickle(taken) if type(taken) is bytes else load_next(),)
-    except Exception as error:
-        if len(objects) - start == len(batch):
+    except BaseException as error:
+        if len(objects) - start == len(batch) or is_cancellation(error):
             raise
         _require_repeatable(load_next, error)
         return False

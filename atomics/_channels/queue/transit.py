@@ -41,8 +41,9 @@ def strays(target: Queue, is_held: bool) -> list[pins.Pin]:
     earlier = [pin for pin in found if pin.target != overflow.TARGET]
     on_disk = overflow.contents(target._overflow_stem, target._id) if found != earlier else []
     quiet_before = _is_quiet(target)
-    with target._letters() as letters:
-        has_no_letters = letters._shrink(lib.AT_SHRINK_NOW) == lib.AT_QUEUE_OK
+    if (letters := target._letter_fill()).needs_files and not letters.letters:
+        target._letters()._peek_at(b"")  # This takes the head past those that are gone.
+    has_no_letters = target._letters()._shrink(lib.AT_SHRINK_NOW) == lib.AT_QUEUE_OK
     letters_before = target._letter_fill()
     mode = lib.AT_SHRINK_UNLESS_STREAMING if is_held else lib.AT_SHRINK_NOW
     if target._shrink(mode) != lib.AT_QUEUE_OK or target._fill().needs_files:
