@@ -62,13 +62,13 @@ def test_errors_are_caught_by_their_standard_relatives():
     assert not issubclass(atomics.PeerLost, atomics.Closed)
 
 
-def test_heavy_modules_are_not_imported_until_they_are_needed():
+def test_heavy_modules_are_not_imported_until_they_are_needed(tmp_path):
     source = """
         import os, sys
-        files = os.listdir("/dev/shm")
+        os.environ["ATOMICS_DIR"] = sys.argv[1]
         import atomics
         print(*{"numpy", "cloudpickle", "asyncio", "multiprocessing", "cffi"} & set(sys.modules))
-        assert os.listdir("/dev/shm") == files
+        assert not os.listdir(sys.argv[1])
 
         atomics.Atomic(0, "int32").wait(0, 0.001, abort=atomics.AbortFlag())
         ring = atomics.Ring()
@@ -79,4 +79,4 @@ def test_heavy_modules_are_not_imported_until_they_are_needed():
         messages.get()
         print(*{"numpy", "cloudpickle", "asyncio"} & set(sys.modules))
     """
-    assert run_python(source).split() == []
+    assert run_python(source, tmp_path).split() == []

@@ -161,7 +161,7 @@ def test_the_next_programs_first_object_reclaims_what_a_kill_left(processes, new
 
 def test_killing_whole_groups_does_not_grow_shared_memory(processes):
     source = """
-        import atomics, os, pickle, signal, time
+        import atomics, os, pickle, signal, sys, time
         from multiprocessing import util
 
         def program():
@@ -179,11 +179,11 @@ def test_killing_whole_groups_does_not_grow_shared_memory(processes):
             os.waitpid(pid, 0)
             os.read(gone, 1)
             os.close(gone)
-            print(sum(name.startswith("atomics.") for name in os.listdir("/dev/shm")))
+            print(sum(name.startswith("atomics.") for name in os.listdir(sys.argv[1])))
     """
     live = Counter(11)
     before = len(shm_files())
-    counts = [int(line) for line in run_python(source).split()]
+    counts = [int(line) for line in run_python(source, FOLDER).split()]
     files_per_program, still_dying = 3, 4
     assert len(counts) == 100 and max(counts) <= before + files_per_program * (1 + still_dying)
     assert pickle.loads(pickle.dumps(live)) == 11
