@@ -6,7 +6,7 @@ import multiprocessing
 import signal
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import CancelledError
 from functools import partial
 from itertools import chain, islice, starmap
@@ -182,6 +182,7 @@ class Pool(standard.Pool, metaclass=Namesake):
         items: Iterable[Any],
         chunksize: int | None,
         result: MapResult | IMapIterator,
+        is_finite: bool,
         reads_now: bool = False,
     ) -> None:
         """A thread reads whatever the caller does not, or would have to wait to."""
@@ -195,7 +196,7 @@ class Pool(standard.Pool, metaclass=Namesake):
 
         job = self._atomics_pool._map_job(func, iter(items), False, chunksize)
         try:
-            job.start(Callbacks(result.deliver, finish))
+            job.start(Callbacks(result.deliver, finish), in_line=True, is_finite=is_finite)
             if reads_now and all(has_room() for has_room in job.reading()):
                 return
             background.start(read_rest)
@@ -221,7 +222,7 @@ class Pool(standard.Pool, metaclass=Namesake):
         result._length = len(items)
         if chunks:
             run = partial(_run_chunk, mapper, func)
-            self._start_map(run, chunks, 1, result, reads_now=True)
+            self._start_map(run, chunks, 1, result, is_finite=True, reads_now=True)
         else:
             result._end(True, [], None)
         return result
@@ -264,14 +265,14 @@ class Pool(standard.Pool, metaclass=Namesake):
         self._check_running()
         if chunksize < 1:
             raise ValueError(f"chunksize must be at least 1, not {chunksize}")
-        results = kind(self)
+        results, is_finite = kind(self), isinstance(iterable, Sized)
         if chunksize == 1:  # Quick items travel together, yet each succeeds or fails alone.
             # As in the standard library, it is the reading thread that calls iter().
             items = iterable if isinstance(iterable, range) else chain.from_iterable([iterable])
-            self._start_map(func, items, None if _has_no_state(func) else 1, results)
+            self._start_map(func, items, None if _has_no_state(func) else 1, results, is_finite)
             return results
         run, chunks = partial(_run_chunk, map, func), _chunks_of(iterable, chunksize)
-        self._start_map(run, chunks, 1, results)
+        self._start_map(run, chunks, 1, results, is_finite)
         return (result for chunk in results for result in chunk)
 
     def imap(self, func: Function, iterable: Iterable[Any], chunksize: Any = 1) -> Any:

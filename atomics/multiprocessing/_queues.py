@@ -112,7 +112,7 @@ class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-a
     def __init__(self, maxsize: int = 0, *, ctx: object = None) -> None:
         super().__init__(maxsize)
         # The unfinished tasks are those sent less those done, which no killed sender can falsify.
-        self._done = Counter()
+        self._tasks_done = Counter()
         self._known_sent = 0
         self._losses_made_good = Atomic()
 
@@ -130,29 +130,29 @@ class JoinableQueue(Queue, standard.JoinableQueue):  # type: ignore[misc, type-a
     def task_done(self) -> None:
         """Count one task as finished."""
         # Counting first is quicker than a limit, and is undone only after a mistake.
-        if (done_before := next(self._done)) >= self._known_sent:
-            self._known_sent = self._sent()
+        if (done_before := next(self._tasks_done)) >= self._known_sent:
+            self._known_sent = self._count_ever_put()
             if done_before >= self._known_sent:
-                self._done.increment(-1)
+                self._tasks_done.increment(-1)
                 raise ValueError("task_done() called too many times")
         self._end_task()
 
     def _lost(self) -> int:
         """How many tasks are unfinished, if some were lost and no live process has any."""
-        sent, fill = self._sent(), self._fill()
+        sent, fill = self._count_ever_put(), self._fill()
         is_stuck = not (fill.messages or fill.borrowed or fill.claims)
         has_lost = fill.losses > self._losses_made_good.load()
-        return max(sent - self._done.value, 0) if is_stuck and has_lost else 0
+        return max(sent - self._tasks_done.value, 0) if is_stuck and has_lost else 0
 
     def join(self) -> None:
         """Wait until every task that was put is done."""
         lost = 0
         while True:
             losses = self._fill().losses
-            if self._done.value >= (sent := self._sent()):
+            if self._tasks_done.value >= (sent := self._count_ever_put()):
                 self._losses_made_good.store(losses)
                 return
-            if not self._done.wait_at_least(sent, _LOOK_EVERY_SECONDS):
+            if not self._tasks_done.wait_at_least(sent, _LOOK_EVERY_SECONDS):
                 lost, before = self._lost(), lost
                 if lost and lost == before:
                     raise OwnerDied(

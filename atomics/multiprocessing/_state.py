@@ -10,8 +10,8 @@ class TupleState(Shared, metaclass=Namesake):
     """The state is a tuple, to which a subclass's `__getstate__` may append."""
 
     __slots__ = ()
-    # These objects have no name, and a subclass may use the attribute.
-    name = None
+    # These objects have no name, and a subclass may use the attributes.
+    name, created = None, True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return *super().__reduce__()[:2], self.__getstate__()

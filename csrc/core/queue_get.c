@@ -262,7 +262,11 @@ static at_queue_status go_home(at_turn *turn, at_shrink_mode mode) {
     if (!at_has_slots(user))
         return AT_QUEUE_OK;
     RELAXED_STORE(&user->ledger->table_made_at, 0); /* Unused tables then go at once. */
-    return at_slots_review(turn);
+    if ((status = at_tables_map(turn, at_own_tables(turn))))
+        return status;
+    /* A review for each of thousands of slots that end in a row would take quadratic time. */
+    bool must_settle = discards || mode == AT_SHRINK_DISCARDING_DOOMED;
+    return must_settle || !at_slots_are_in_use(turn) ? at_slots_review(turn) : AT_QUEUE_OK;
 }
 
 at_queue_status at_queue_shrink(at_queue_user *user, at_shrink_mode mode) {

@@ -26,6 +26,14 @@ bool at_slots_keep(at_turn *turn, uint64_t chunk) {
     return true;
 }
 
+bool at_slots_are_in_use(at_turn *turn) {
+    uint64_t first = likely_free(turn), number = first;
+    while (!ORDERED_LOAD(&at_slot_in(at_own_tables(turn), number)->state))
+        if ((number = going_round(turn, number)) == first)
+            return false;
+    return true;
+}
+
 at_queue_status at_slots_find_floor(at_turn *turn, uint64_t *floor) {
     for (uint64_t handoffs; at_has_slots(turn->user);) {
         handoffs = ORDERED_LOAD(&turn->user->ledger->handoffs);

@@ -92,6 +92,8 @@ void at_tables_trim(at_turn *turn);
 
 /* Whether any slot keeps a record of this chunk. If that cannot be known, it is true. */
 bool at_slots_keep(at_turn *turn, uint64_t chunk);
+/* The receivers' tables have to be mapped. */
+bool at_slots_are_in_use(at_turn *turn);
 /* Lowers `*floor`, which was the head's position, to the first record in a slot of this chunk. */
 at_queue_status at_slots_find_floor(at_turn *turn, uint64_t *floor);
 /* Removes the chunk that a slot has stopped keeping, if nothing else needs it. */

@@ -199,7 +199,7 @@ static PyObject *queue_full(Queue *self, PyObject *unused) {
     return measure(self, &fill) ? BOOL(fill.full) : NULL;
 }
 
-/* _sent() -> how many messages have ever been put */
+/* _count_ever_put() -> how many messages have ever been put */
 static PyObject *queue_sent(Queue *self, PyObject *unused) {
     at_queue_fill fill;
     return measure(self, &fill) ? PyLong_FromUnsignedLongLong(fill.tail.messages) : NULL;
@@ -291,7 +291,7 @@ static PyMethodDef methods[] = {
            "Whether a bound would hold back a message like the last. This is a snapshot."),
     METHOD("_shape", queue_shape, METH_VARARGS, NULL),
     METHOD("_measure", queue_measure, METH_NOARGS, NULL),
-    METHOD("_sent", queue_sent, METH_NOARGS, NULL),
+    METHOD("_count_ever_put", queue_sent, METH_NOARGS, NULL),
     METHOD("_try_put", queue_try_put, METH_FASTCALL, NULL),
     METHOD("_offer", queue_offer, METH_FASTCALL, NULL),
     METHOD("_measure_letters", queue_measure_letters, METH_NOARGS, NULL),

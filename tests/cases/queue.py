@@ -108,9 +108,9 @@ def traffic(payload, batch, trials=300):
     def check():
         numbers = [number for number, _ in received + _drain(q)]
         assert numbers == sorted(set(numbers))
-        assert len(numbers) >= q._sent() - check.sent_before - 1
+        assert len(numbers) >= q._count_ever_put() - check.sent_before - 1
         received.clear()
-        check.sent_before = q._sent()
+        check.sent_before = q._count_ever_put()
 
     check.sent_before = 0
     return Interrupted(work, check, q.close, trials)

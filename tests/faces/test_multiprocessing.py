@@ -18,6 +18,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -26,7 +27,7 @@ from support import PATIENCE, ROOT, die, eventually, run_python, run_quietly, wi
 
 import atomics
 import atomics.multiprocessing as mp
-from atomics import Aborted, OwnerDied, WorkerDied
+from atomics import Aborted, Counter, OwnerDied, WorkerDied
 
 FORK = mp.get_context("fork")
 OURS = """
@@ -212,6 +213,7 @@ class CountingQueue(mp.queues.Queue):
         super().__init__(ctx=mp.get_context("fork"))
         self.size = mp.Value("i")
         self.name, self.maxsize, self.closed = "counting", 5, False
+        self.created, self._sent = time.time(), 0
 
     def __getstate__(self):
         return (*super().__getstate__(), self.size)
@@ -309,6 +311,30 @@ def test_a_task_whose_worker_dies_fails_alone(processes, request):
             except (WorkerDied, ZeroDivisionError) as error:
                 failed[number] = type(error)
         assert failed == {50: WorkerDied, 60: ZeroDivisionError} and len(errors) == 1
+
+
+def next_ticket(counter, _=None):
+    return next(counter)
+
+
+def test_a_pool_starts_work_in_the_order_of_the_calls():
+    with Counter() as counter, FORK.Pool(1) as pool:
+        take = partial(next_ticket, counter)
+        first, second = pool.map_async(take, range(300), 1), pool.apply_async(take)
+        pool.map_async(lambda _: 1 / 0, [0])
+        third, fourth = pool.imap(take, range(300)), pool.starmap_async(take, [()] * 9)
+        last = pool.apply(take)
+        tickets = [*first.get(PATIENCE), second.get(PATIENCE), *third, *fourth.get(PATIENCE), last]
+    assert tickets == list(range(611))
+
+
+def test_later_work_does_not_wait_for_an_input_without_a_length():
+    more = threading.Event()
+    with FORK.Pool(1) as pool:
+        results = pool.imap(abs, iter(more.wait, True))
+        assert pool.apply_async(abs, [-1]).get(PATIENCE) == 1
+        more.set()
+        assert list(results) == []
 
 
 def test_stop_iteration_does_not_shorten_a_map():

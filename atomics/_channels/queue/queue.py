@@ -96,6 +96,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         "overflow_prefix": lambda value: value is None or (value[0] == "/" and "\0" not in value),
     }
     _folders_at = _LAYOUT.folders
+    _how_to_discard = "all that waits with clear()"
 
     def __init__(
         self,
@@ -208,8 +209,8 @@ class Queue(ClosesOnExit, core.Queue[T]):
             return OSError(
                 number,
                 f"part of the queue is in {'its overflow' if on_disk else 'a'} folder that this "
-                f"process cannot use ({reason}). No message has been taken. Give it access, or "
-                "if the files are gone for good, discard all that waits with clear()",
+                f"process cannot use ({reason}), and its messages stay. Give it access to "
+                f"{place.stem}.*, or if they are gone for good, discard {self._how_to_discard}",
                 place.stem,
             )
         return Corrupt(f"part of the queue is damaged or gone ({reason}): see {place.stem}.*")
@@ -436,3 +437,4 @@ class _Letters(Queue):
 
     __slots__ = ("_main_memory",)
     _main_memory: core.Memory
+    _how_to_discard = "the dead letters with dead_letters.clear()"

@@ -79,7 +79,7 @@ class MapJob:
         self._ended: deque[Chunk] = deque()
         self._returned: list[tuple[int, list[Any]]] = []  # These are to be sent again, by index.
         self._bytes = self._settled = 0
-        self._is_cut_off, self._read_is_due = False, 0.0
+        self._is_finite, self._is_cut_off, self._read_is_due = False, False, 0.0
         self._recipient: Recipient | None = None  # It has one until it has finished.
         self.stop_error: BaseException | None = None
         self._function = function
@@ -107,9 +107,10 @@ class MapJob:
             self.stop(error.args[0] if type(error) is Unpicklable else error)
             return as_parcel(pack(None))
 
-    def start(self, recipient: Recipient) -> None:
-        self._recipient = recipient
-        self.dispatcher.add_job(self)
+    def start(self, recipient: Recipient, in_line: bool = False, is_finite: bool = False) -> None:
+        """`in_line`, it starts after earlier work, and if it `is_finite` also before later work."""
+        self._recipient, self._is_finite = recipient, is_finite
+        self.dispatcher.add_job(self, in_line)
         self.wake()
 
     @property
@@ -186,8 +187,11 @@ class MapJob:
             return
         if self.stop_error is None and self._recipient.has_given_up():
             self.stop(CancelledError())
-        self._send_chunks()
+        if not self.dispatcher.must_wait(self):
+            self._send_chunks()
         is_over = not (self.has_more_input or self.source.available or self._returned)
+        if is_over or not self._is_finite:
+            self.dispatcher.leave_line(self)
         if not self._in_flight and (is_over or self.stop_error is not None):
             self.finish(self.stop_error)
 

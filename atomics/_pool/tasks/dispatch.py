@@ -56,6 +56,8 @@ class Dispatcher:
         self.tally = Tally(self.board)
         self.refusal: Callable[[], BaseException] | None = None
         self._unposted: OrderedDict[int, Task] = OrderedDict()
+        # These maps go before all later work. Each has the tasks that came between it and the next.
+        self._in_line: OrderedDict[Job, dict[int, Task]] = OrderedDict()
         self._addressed: defaultdict[int, dict[int, Task]] = defaultdict(dict)
         self._nudges_owed = 0
         self._free_slots = list(self.board.slots)
@@ -118,8 +120,11 @@ class Dispatcher:
             full = len(tasks) >= self._limit or self._bytes >= MAX_QUEUED_BYTES
             if full and len(tasks) >= self.workers and not beyond_limit:
                 return False
+            line: dict[int, Task] = self._unposted
+            if self._in_line and task.is_counted:
+                line = next(reversed(self._in_line.values()))
             self._bytes += task.size
-            tasks[task.id] = self._unposted[task.id] = task
+            tasks[task.id] = line[task.id] = task
             if len(self._unposted) == 1:
                 self.post()
         return True
@@ -187,14 +192,32 @@ class Dispatcher:
             put((next(self.ids), 0, NUDGE, False, b""), False)
             self._nudges_owed -= 1
 
-    def add_job(self, job: Job) -> None:
+    def add_job(self, job: Job, in_line: bool = False) -> None:
         with self.lock:
             self.require_open()
             self.jobs[job] = None
+            if in_line:
+                self._in_line[job] = {}
+
+    def must_wait(self, job: Job) -> bool:
+        with self.lock:
+            return job in self._in_line and job is not next(iter(self._in_line))
+
+    def leave_line(self, job: Job) -> None:
+        """If the job is first, let what has waited behind it go. The pool's thread calls this."""
+        with self.lock:
+            if job is not next(iter(self._in_line), None):
+                return
+            while job is not None:
+                behind = self._in_line.pop(job).items()
+                self._unposted.update(each for each in behind if each[0] in self.tasks)
+                if (job := next(iter(self._in_line), None)) in self.jobs:  # type: ignore[assignment]
+                    return self.wake(job, poke=False)
 
     def end_job(self, job: Job) -> None:
         """Workers then drop its function."""
         self.jobs.pop(job, None)
+        self.leave_line(job)
         self.board.fetch_add(MAPS_ENDED, 1)
 
     def wake(self, job: Job, poke: bool = True) -> None:
