@@ -208,11 +208,12 @@ class Dispatcher:
         with self.lock:
             if job is not next(iter(self._in_line), None):
                 return
-            while job is not None:
-                behind = self._in_line.pop(job).items()
+            while self._in_line:
+                first = next(iter(self._in_line))
+                if first is not job and first in self.jobs:
+                    return self.wake(first, poke=False)
+                behind = self._in_line.pop(first).items()
                 self._unposted.update(each for each in behind if each[0] in self.tasks)
-                if (job := next(iter(self._in_line), None)) in self.jobs:  # type: ignore[assignment]
-                    return self.wake(job, poke=False)
 
     def end_job(self, job: Job) -> None:
         """Workers then drop its function."""
