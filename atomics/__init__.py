@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from ._channels.queue.dead_letters import DeadLetter as DeadLetter
     from ._channels.queue.dead_letters import DeadLetters as DeadLetters
     from ._channels.queue.queue import Queue as Queue
+    from ._dict.atomic_dict import AtomicDict as AtomicDict
+    from ._dict.atomic_dict import DictStatistics as DictStatistics
     from ._pool.executor import ProcessPool as ProcessPool
     from ._pool.parent.stream import TaskStream as TaskStream
     from ._pool.shared.errors import CannotStart as CannotStart
@@ -44,8 +46,6 @@ if TYPE_CHECKING:
     from ._sync.rlock import RLock as RLock
     from ._sync.semaphore import Semaphore as Semaphore
     from ._values.atomic_array import AtomicArray as AtomicArray
-    from ._values.dict.atomic_dict import AtomicDict as AtomicDict
-    from ._values.dict.atomic_dict import DictStatistics as DictStatistics
     from ._values.shared_array import SharedArray as SharedArray
     from ._values.shared_list import SharedList as SharedList
     from ._wait.many import wait as wait
@@ -61,7 +61,7 @@ else:
         "task_flag": "_pool.worker.serving",
         "DeadLetter": "_channels.queue.dead_letters",
         "DeadLetters": "_channels.queue.dead_letters",
-        "DictStatistics": "_values.dict.atomic_dict",
+        "DictStatistics": "_dict.atomic_dict",
         "Publisher": "_channels.broadcast.publisher",
         "Subscriber": "_channels.broadcast.subscriber",
         "wait": "_wait.many",

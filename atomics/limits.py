@@ -16,8 +16,8 @@ from urllib.parse import parse_qsl, urlsplit
 from limits.errors import ConfigurationError
 from limits.storage import SlidingWindowCounterSupport, Storage
 
+from ._dict.atomic_dict import AtomicDict
 from ._errors import AtomicsError
-from ._values.dict.atomic_dict import AtomicDict
 
 __all__ = ["AtomicsStorage"]
 

@@ -1,6 +1,6 @@
 """What lies in the folder. Looking takes no hold, makes no link and removes nothing."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -57,23 +57,33 @@ def _examine(links: dict[str, str], size: int) -> Entry:
     return entry
 
 
-def _all_links() -> dict[str, str]:
+def _all_links(filenames: list[str], found: list[pins.Pin]) -> dict[str, str]:
     """The path of each, by what it is called."""
-    filenames = folder.filenames()
     segments = {
         filename: paths.path_of(filename)
         for filename in filenames
         if filename.startswith((paths.NAME, paths.SEGMENT)) and not paths.is_unfinished(filename)
     }
-    found = [pin for pin in pins.among(filenames) if pin.target not in ("", overflow.TARGET)]
-    return segments | {pin.filename: pin.path for pin in found}
+    unlisted = "", overflow.TARGET, pins.PART
+    return segments | {pin.filename: pin.path for pin in found if pin.target not in unlisted}
+
+
+def _bytes_of_parts(found: list[pins.Pin]) -> Counter[str]:
+    """What each segment has grown by, under the name of its file."""
+    sizes: Counter[str] = Counter()
+    for pin in found:
+        if pin.target == pins.PART:
+            with suppress(FileNotFoundError):
+                sizes[paths.SEGMENT + pin.owner] += 512 * files.lstat(pin.path).st_blocks
+    return sizes
 
 
 def survey(including: str | None = None) -> list[Entry]:
     """Every object, named ones first; or only the one that has this file among its links."""
     links_of: defaultdict[int, dict[str, str]] = defaultdict(dict)
-    sizes = {}
-    for filename, path in _all_links().items():
+    found = pins.among(filenames := folder.filenames())
+    sizes, parts = {}, _bytes_of_parts(found)
+    for filename, path in _all_links(filenames, found).items():
         with suppress(FileNotFoundError):  # Here and below, a file may go while we look.
             status = files.lstat(path)
             links_of[status.st_ino][filename] = path
@@ -82,5 +92,5 @@ def survey(including: str | None = None) -> list[Entry]:
     for inode, links in links_of.items():
         if including is None or including in links:
             with suppress(FileNotFoundError):
-                entries.append(_examine(links, sizes[inode]))
+                entries.append(_examine(links, sizes[inode] + sum(parts[link] for link in links)))
     return sorted(entries, key=lambda entry: entry.segment)

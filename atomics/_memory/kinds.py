@@ -13,7 +13,7 @@ MODULES = {
     "AbortFlag": "_values.abort",
     "Atomic": "_values.atomic",
     "AtomicArray": "_values.atomic_array",
-    "AtomicDict": "_values.dict.atomic_dict",
+    "AtomicDict": "_dict.atomic_dict",
     "Barrier": "_sync.barrier",
     "Broadcast": "_channels.broadcast.broadcast",
     "Condition": "_sync.condition",

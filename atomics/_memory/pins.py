@@ -16,6 +16,8 @@ from .shared_folder import SharedFolder
 
 # In place of a segment's id, this says that the file is one large message of a queue.
 MESSAGE = "message"
+# This says that the file is a part of its owner, which has grown by it.
+PART = "part"
 
 # Nobody can tell when a program in another container ends, so its pins go at this age.
 FOREIGN_PROGRAM_SECONDS = 24 * 3600

@@ -86,7 +86,7 @@ def _drop_each(waiting: list[Pin], removed: list[str]) -> None:
             overflow.remove_folder(pin)
         if files.remove_below(pin.parts):
             removed.append(pin.filename)
-        if pin.target not in ("", pins.MESSAGE, overflow.TARGET):
+        if pin.target not in ("", pins.MESSAGE, pins.PART, overflow.TARGET):
             removed += expire_file(paths.segment_path(pin.target))
             was_last, inner = _reclaim_owner(pin.target)
             if was_last:

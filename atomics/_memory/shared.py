@@ -40,7 +40,7 @@ class Native(core.Handle):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        for base in cls.__mro__:
+        for base in reversed(cls.__mro__):
             if base.__module__ == core.__name__:
                 core.adopt(cls, base)
 

@@ -78,6 +78,11 @@ def open_own(path: str, writable: bool = True, maker: int | None = None) -> core
     return file
 
 
+def open_hidden(path: str, writable: bool = True) -> core.Descriptor:
+    """Open a file in a hidden folder, which any holder of its object may have made."""
+    return core.Descriptor(path, os.O_RDWR if writable else os.O_RDONLY)
+
+
 def map_privately(path: str, maker: int | None) -> Any:
     """A writable mapping whose writes stay in this process. It does not hold the file."""
     import mmap  # Few processes need it.

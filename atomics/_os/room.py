@@ -17,6 +17,9 @@ _MARGIN_SHARE, _LARGEST_MARGIN = 1 / 32, 32 << 20
 # Measuring costs as much as making a small object, so one measurement serves for several.
 _CREDIT_SHARE, _LARGEST_CREDIT = 1 / 64, 2 << 20
 
+# What grows leaves a quarter of shared memory to everything else, but no more than this.
+_LARGEST_RESERVE = 1 << 30
+
 _credit = 0.0
 
 
@@ -24,6 +27,11 @@ class Room(NamedTuple):
     free: float
     total: float
     memory_limit: int | None = None  # It is stated if it, and not the folder, decides `free`.
+
+    @property
+    def reserve(self) -> float:
+        """What grows leaves this much free if it has anywhere else to go, and else half of it."""
+        return min(self.total / 4, _LARGEST_RESERVE)
 
     def __str__(self) -> str:
         if self.memory_limit is None:
@@ -57,14 +65,15 @@ def can_take(size: int) -> bool:
     return left >= 0
 
 
-def no_space(wanted: int) -> OSError:
+def no_space(wanted: int, kept_free: int = 0) -> OSError:
     room = measure(path := folder.path())
     if room.memory_limit is None:
         remedy = f"enlarge it (docker run --shm-size, or mount -o remount,size=... {path})"
     else:
         remedy = "raise that limit"
+    kept = f", of which {kept_free} are left to other objects" if kept_free else ""
     return OSError(
         errno.ENOSPC,
-        f"{wanted} bytes of shared memory are wanted and {path} {room}: {remedy}, or see what "
-        f"fills it with python -m atomics ls. To use another folder, {folder.HOW_TO_MOVE}",
+        f"{wanted} bytes of shared memory are wanted and {path} {room}{kept}: {remedy}, or see "
+        f"what fills it with python -m atomics ls. To use another folder, {folder.HOW_TO_MOVE}",
     )

@@ -20,6 +20,12 @@
  * Waiting. A writer that meets a living holder of a lock undoes its work and returns AT_DICT_BUSY,
  * so that the caller can wait for `blocker` with nothing held, and repeat. The only waits under a
  * lock are bounded: a spin for another lock, and a pause for a reader that keeps being overtaken.
+ *
+ * Growth. A writer that needs more room returns AT_DICT_GROW, with nothing held. Its caller
+ * allocates that room, and then one store makes it part of the dict. No entry moves, and buckets
+ * are split one at a time. Each call works on a view, which never changes. A view that lacks the
+ * newest room is stale, and then any failure only means that the call has done nothing and needs a
+ * new view. A writer checks its view after taking each lock, so all that the lock guards is in it.
  */
 #pragma once
 
@@ -27,22 +33,50 @@
 #include "dict_layout.h"
 #include "pace.h"
 
-/* Where the parts of one mapping lie. It is private, so nothing in shared memory can move them. */
+#define AT_DICT_INLINE static inline __attribute__((always_inline))
+
+static inline uint64_t at_dict_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+static inline int at_bit_length(uint64_t number) { return 63 - __builtin_clzll(2 * number + 1); }
+
+/* The home or an extent, with the units from `start` up to `end`. */
+typedef struct {
+    at_dict_page *pages;
+    at_dict_mark *marks;
+    uint32_t start, end, first_zone, zone_units;
+} at_dict_extent;
+
+typedef struct {
+    at_dict_zone *shared;
+    uint32_t start, end;
+} at_dict_zone_place;
+
+#define AT_DICT_LENGTHS 34
+
+/* A view: where a dict's parts lie. It is private, so nothing in shared memory can move them. */
 typedef struct {
     at_dict_head *head;
     at_dict_lane *lanes;
-    at_dict_zone *zones;
-    at_dict_bucket *buckets;
-    at_dict_page *pages;
-    at_dict_mark *marks;
-    at_dict_word *arena;
-    uint64_t seed[2];
-    uint32_t bucket_count, zone_count, zone_units;
-    uint32_t capacity_units, end_unit;
-    bool evicts;
+    uint64_t shape, skew, home_bytes, seed[2];
+    uint32_t home_buckets, end_bucket, end_unit, zone_count;
+    uint32_t reserve_units, room_units, most_room_units; /* The room does not count the reserve. */
+    /* These say where unit 0 and bucket 0 would lie. The first two go by the bit length of a unit
+     * plus `skew`, and the third by that of a bucket's row. */
+    uintptr_t arenas[AT_DICT_LENGTHS];
+    at_dict_extent extents[AT_DICT_LENGTHS];
+    uintptr_t buckets[AT_DICT_LENGTHS];
+    at_dict_zone_place zones[AT_DICT_ZONES];
 } at_dict;
 
-void at_dict_attach(at_dict *dict, void *payload, uint64_t capacity, bool evicts);
+/* `extents` has the mapping of each that this shape has. */
+void at_dict_attach(at_dict *dict, void *payload, uint64_t home_bytes, uint64_t shape,
+                    void *const *extents);
+
+/* How many zones it has, with the reserve, when it has just this much room. */
+uint64_t at_dict_zones_for(const at_dict *dict, uint64_t room_units);
+
+static inline bool at_dict_is_stale(const at_dict *dict) {
+    return atomic_load_explicit(&dict->head->shape, memory_order_acquire) != dict->shape;
+}
 
 typedef struct {
     uint32_t bytes, hash;
@@ -50,7 +84,9 @@ typedef struct {
 } at_dict_key;
 
 /* Pads and hashes a key whose `bytes` and `words` have been filled in. */
-void at_dict_seal_key(const at_dict *dict, at_dict_key *key);
+void at_dict_seal_key(const uint64_t *seed, at_dict_key *key);
+/* Gives two words instead, which are unrelated to those for another purpose. */
+void at_dict_digest_key(const uint64_t *seed, at_dict_key *key, uint8_t purpose, uint64_t *digest);
 
 typedef struct {
     at_dict_type type;
@@ -70,12 +106,20 @@ static inline bool at_dict_is_number(at_dict_type type) { return type <= AT_DICT
 at_dict_status at_dict_read(const at_dict *dict, const at_dict_key *key, at_dict_value *value,
                             char *buffer, uint64_t buffer_bytes, bool is_use);
 
-/* The first bucket from this one on that is not empty, or `bucket_count`. */
-uint32_t at_dict_next_bucket(const at_dict *dict, uint32_t bucket);
+/* Which chain a key belongs to: one of the home's, in the row that the low bits choose. */
+typedef struct {
+    uint32_t home_chain, row_bits;
+} at_dict_spot;
 
-/* Copies the keys of one bucket, each as a word with its length and then its own words. If `words`
- * comes back larger than it was given, that many are needed. */
-at_dict_status at_dict_list(const at_dict *dict, uint32_t bucket, uint64_t *buffer,
+/* A pass starts at all zeroes. It meets every hash once, however many buckets split meanwhile. */
+static inline bool at_dict_is_over(const at_dict *dict, at_dict_spot pass) {
+    return pass.home_chain >= dict->home_buckets * AT_DICT_CHAINS;
+}
+
+/* Copies the keys of the pass's next bucket, each as a word with its length and then its own words.
+ * If `words` comes back larger than it was given, that many are needed, and the pass stays.
+ * AT_DICT_UNMET if it is over. */
+at_dict_status at_dict_list(const at_dict *dict, at_dict_spot *pass, uint64_t *buffer,
                             uint64_t *words);
 
 typedef struct {
@@ -83,14 +127,16 @@ typedef struct {
 } at_dict_fill;
 
 /* These two measure the entries that have not expired, and write nothing. The first takes constant
- * time, but returns AT_DICT_UNMET if some may have expired; the second goes through the table. */
-at_dict_status at_dict_tally(const at_dict *dict, at_dict_fill *fill);
-at_dict_status at_dict_count(const at_dict *dict, at_dict_fill *fill);
+ * time, but returns AT_DICT_UNMET if some may have expired by `now`. The second makes the rest of a
+ * pass, and adds to `fill`. */
+at_dict_status at_dict_tally(const at_dict *dict, uint64_t now, at_dict_fill *fill);
+at_dict_status at_dict_count(const at_dict *dict, at_dict_spot *pass, at_dict_fill *fill);
 
 /* What a writer remembers between calls. It changes speed, never results. */
 typedef struct {
     at_pacer pacer;
     uint32_t lane;
+    uint64_t no_growth_until; /* The host has refused growth that the dict could do without. */
 } at_dict_habits;
 
 /* One thread's call. */
@@ -101,6 +147,9 @@ typedef struct {
     uint32_t swept_unit;               /* A sweep last made room here. */
     at_lock *blocker;                  /* This goes with AT_DICT_BUSY. */
     uint64_t needed_bytes, room_bytes; /* These go with AT_DICT_FULL and AT_DICT_TOO_LARGE. */
+    /* With AT_DICT_GROW, these are the least and the most to grow by. */
+    uint32_t least_units, most_units;
+    bool must_grow;
 } at_dict_writer;
 
 /* A condition is one of these two, or the value and expiry that the entry must have. */
@@ -121,8 +170,18 @@ at_dict_status at_dict_add(at_dict_writer *writer, const at_dict_key *key,
                            const at_dict_value *amount, const at_dict_value *limit, uint64_t ttl_ns,
                            at_dict_value *sum);
 
-/* Empties the buckets from `*bucket` up to `end`, and advances `*bucket` as it goes. */
-at_dict_status at_dict_clear(at_dict_writer *writer, uint32_t *bucket, uint32_t end);
+/* Empties the pass's next buckets, up to this many. */
+at_dict_status at_dict_clear(at_dict_writer *writer, at_dict_spot *pass, uint32_t buckets);
+
+/* Removes entries that have expired by `now`. AT_DICT_UNMET if it has stopped at this many units.
+ */
+at_dict_status at_dict_expire(at_dict_writer *writer, uint64_t now, uint64_t units);
+
+/* Splits buckets until every bucket of the view is in use. */
+at_dict_status at_dict_split(at_dict_writer *writer);
+
+/* Gives up every extent, after which their files can go. AT_DICT_UNMET unless the dict is empty. */
+at_dict_status at_dict_shrink(at_dict_writer *writer);
 
 static inline uint64_t at_dict_expiry_after(uint64_t ttl_ns) {
     return ttl_ns == AT_DICT_FOR_EVER ? 0 : at_os_wall_ns() + ttl_ns;

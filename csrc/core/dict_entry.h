@@ -1,18 +1,19 @@
 /* Finding an entry and going through its words. This is safe on room that is being reused: it
- * stays inside the arena and ends, and what it cannot make sense of it calls corrupt. */
+ * stays inside the arena and ends, and what it cannot make sense of it calls corrupt. Relaxed
+ * accesses are ordered by the version of a bucket, or by a lock. */
 #pragma once
 
 #include <string.h>
 
 #include "dict.h"
 
-#define AT_DICT_INLINE static inline __attribute__((always_inline))
-
-/* The version of a bucket or a lock orders these. */
-#define AT_PEEK(word) atomic_load_explicit(word, memory_order_relaxed)
-#define AT_POKE(word, value) atomic_store_explicit(word, value, memory_order_relaxed)
-
-static inline uint64_t at_dict_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+/* Returns from the caller unless the status is AT_DICT_OK. */
+#define AT_DICT_TRY(call)                                                                          \
+    do {                                                                                           \
+        at_dict_status tried = (call);                                                             \
+        if (tried != AT_DICT_OK)                                                                   \
+            return tried;                                                                          \
+    } while (0)
 
 /* In these three, an expiry of 0 is never. */
 static inline bool at_dict_is_due(uint64_t expiry, uint64_t now) { return expiry - 1 < now; }
@@ -21,21 +22,60 @@ static inline bool at_dict_has_passed(uint64_t expiry) {
     return expiry && expiry <= at_os_wall_ns();
 }
 
+static inline bool at_dict_evicts(const at_dict *dict) {
+    return RELAXED_LOAD(&dict->head->bounds) & 1;
+}
+
+static inline uint64_t at_dict_capacity_units(const at_dict *dict) {
+    uint64_t bytes = RELAXED_LOAD(&dict->head->bounds) >> 1;
+    bytes = bytes < AT_DICT_MIN_CAPACITY ? AT_DICT_MAX_CAPACITY : bytes;
+    return (at_dict_least(bytes, AT_DICT_MAX_CAPACITY) - 1) / AT_DICT_UNIT_BYTES + 1;
+}
+
+/* Each of these takes a unit that is below `end_unit`. */
+static inline const at_dict_extent *at_dict_extent_of(const at_dict *dict, uint32_t unit) {
+    return &dict->extents[at_bit_length(unit + dict->skew)];
+}
+
 static inline at_dict_word *at_dict_words(const at_dict *dict, uint32_t unit) {
-    return dict->arena + (size_t)unit * AT_DICT_UNIT_WORDS;
+    uintptr_t arena = dict->arenas[at_bit_length(unit + dict->skew)];
+    return (at_dict_word *)(arena + (uintptr_t)unit * AT_DICT_UNIT_BYTES);
 }
 
-/* Chains are numbered through all the buckets. */
-static inline uint32_t at_dict_chain_of(const at_dict *dict, uint32_t hash) {
-    return (uint32_t)((uint64_t)hash * (dict->bucket_count * AT_DICT_CHAINS) >> 32);
+static inline at_dict_mark *at_dict_mark_of(const at_dict *dict, uint32_t unit) {
+    const at_dict_extent *extent = at_dict_extent_of(dict, unit);
+    return &extent->marks[unit - extent->start];
 }
 
-static inline at_dict_bucket *at_dict_bucket_of(const at_dict *dict, uint32_t chain) {
-    return &dict->buckets[chain / AT_DICT_CHAINS];
+static inline at_dict_page *at_dict_page_of(const at_dict *dict, uint32_t unit) {
+    const at_dict_extent *extent = at_dict_extent_of(dict, unit);
+    return &extent->pages[(unit - extent->start) / AT_DICT_PAGE_UNITS];
 }
 
-static inline _Atomic uint32_t *at_dict_chain_start(const at_dict *dict, uint32_t chain) {
-    return &at_dict_bucket_of(dict, chain)->chain[chain % AT_DICT_CHAINS];
+static inline uint32_t at_dict_zone_of(const at_dict *dict, uint32_t unit) {
+    const at_dict_extent *extent = at_dict_extent_of(dict, unit);
+    return extent->first_zone + (unit - extent->start) / extent->zone_units;
+}
+
+/* The number has to be below `end_bucket`, and to lie in this row. */
+static inline at_dict_bucket *at_dict_bucket_in(const at_dict *dict, uint64_t row,
+                                                uint64_t number) {
+    return (at_dict_bucket *)(dict->buckets[at_bit_length(row)] + number * sizeof(at_dict_bucket));
+}
+
+static inline at_dict_bucket *at_dict_bucket_at(const at_dict *dict, uint64_t number) {
+    return number < dict->end_bucket ? at_dict_bucket_in(dict, number / dict->home_buckets, number)
+                                     : NULL;
+}
+
+static inline at_dict_spot at_dict_spot_of(const at_dict *dict, uint32_t hash) {
+    return (at_dict_spot){(uint32_t)((uint64_t)hash * (dict->home_buckets * AT_DICT_CHAINS) >> 32),
+                          hash};
+}
+
+/* This pairs with the releases in dict_splits.c. */
+static inline uint64_t at_dict_splits(const at_dict *dict) {
+    return atomic_load_explicit(&dict->head->splits, memory_order_acquire);
 }
 
 /* This pairs with the release of the version in a link step. */
@@ -46,7 +86,7 @@ static inline uint64_t at_dict_version(at_dict_bucket *bucket) {
 /* The fence pairs with the one that comes before any write to room that has just been taken. */
 static inline bool at_dict_is_unchanged(at_dict_bucket *bucket, uint64_t version) {
     atomic_thread_fence(memory_order_acquire);
-    return AT_PEEK(&bucket->version) == version;
+    return RELAXED_LOAD(&bucket->version) == version;
 }
 
 /* A position among the words of an entry. */
@@ -60,12 +100,11 @@ AT_DICT_INLINE uint32_t at_dict_enter(const at_dict *dict, at_dict_cursor *curso
     if (!unit || unit >= dict->end_unit)
         return 0;
     at_dict_word *words = at_dict_words(dict, unit);
-    uint64_t piece = AT_PEEK(&words[AT_DICT_PIECE]);
-    uint32_t units = (uint32_t)(piece >> 32);
-    if (!units || units > dict->end_unit - unit)
+    uint64_t piece = RELAXED_LOAD(&words[AT_DICT_PIECE]), units = piece >> 32;
+    if (!units || unit + units > at_dict_extent_of(dict, unit)->end)
         return 0;
-    *cursor = (at_dict_cursor){words + 1, at_dict_words(dict, unit + units), (uint32_t)piece};
-    return units;
+    *cursor = (at_dict_cursor){words + 1, words + units * AT_DICT_UNIT_WORDS, (uint32_t)piece};
+    return (uint32_t)units;
 }
 
 /* Passes up to `*count` adjacent words, and says how many. Returns NULL if there are none. */
@@ -105,18 +144,66 @@ static inline uint64_t at_dict_units_for(uint64_t words) {
     return words ? words / AT_DICT_UNIT_WORDS + 1 : 0;
 }
 
-/* A position in a chain. */
+/* A position in one of a bucket's chains. */
 typedef struct {
-    uint32_t chain, previous, unit, next, hash, steps;
+    at_dict_bucket *bucket;
+    uint32_t number, chain, previous, unit, next, hash, steps;
+    uint32_t row_mask; /* These bits of a hash have chosen the bucket's row. */
     uint64_t version;
 } at_dict_walk;
 
-AT_DICT_INLINE at_dict_walk at_dict_start_walk(const at_dict *dict, uint32_t chain) {
-    at_dict_walk walk = {.chain = chain,
-                         .version = at_dict_version(at_dict_bucket_of(dict, chain))};
-    /* This load and that of each link pair with the release of the link in a link step. */
-    walk.next = atomic_load_explicit(at_dict_chain_start(dict, chain), memory_order_acquire);
-    return walk;
+static inline uint64_t at_dict_rows(uint64_t splits) { return UINT64_C(1) << (splits >> 32 & 31); }
+
+/* Chooses the walk's chain. False if that is not in the view. */
+AT_DICT_INLINE bool at_dict_locate(const at_dict *dict, at_dict_spot spot, uint64_t splits,
+                                   at_dict_walk *walk) {
+    uint64_t column = spot.home_chain / AT_DICT_CHAINS, width = dict->home_buckets;
+    uint64_t rows = at_dict_rows(splits), split = (uint32_t)splits >> 1;
+    uint64_t row = spot.row_bits & (rows - 1), number = column + row * width;
+    /* A branch would be mispredicted half the time. */
+    uint64_t is_split = -(uint64_t)(number < split), goes_up = -(uint64_t)!!(spot.row_bits & rows);
+    uint64_t mask = rows - 1 + (rows & is_split);
+    row += rows & goes_up & is_split;
+    number += rows * width & goes_up & is_split;
+    if (number >= dict->end_bucket)
+        return false;
+    walk->bucket = at_dict_bucket_in(dict, row, number);
+    walk->number = (uint32_t)number;
+    walk->chain = spot.home_chain % AT_DICT_CHAINS;
+    walk->row_mask = (uint32_t)mask;
+    return true;
+}
+
+/* Goes to the start of one of the bucket's chains. */
+AT_DICT_INLINE void at_dict_rewind(at_dict_walk *walk, uint32_t chain) {
+    walk->chain = chain;
+    walk->unit = walk->steps = 0;
+    /* This load and that of each link pair with the release in at_dict_store_link. */
+    walk->next = atomic_load_explicit(&walk->bucket->chain[chain], memory_order_acquire);
+}
+
+/* This is for readers. A split that the second look misses changes the version after it. */
+AT_DICT_INLINE at_dict_status at_dict_start_walk(const at_dict *dict, at_dict_spot spot,
+                                                 at_dict_walk *walk) {
+    uint64_t splits;
+    do {
+        if (!at_dict_locate(dict, spot, splits = at_dict_splits(dict), walk))
+            return AT_DICT_CORRUPT;
+        walk->version = at_dict_version(walk->bucket);
+    } while (splits != at_dict_splits(dict));
+    at_dict_rewind(walk, walk->chain);
+    return AT_DICT_OK;
+}
+
+/* Moves a pass beyond the hashes of a bucket. It counts through the rows with their bits reversed,
+ * so the two halves of a bucket that splits are either both ahead or both behind. */
+static inline void at_dict_pass_over(at_dict_spot *pass, const at_dict_walk *walk) {
+    uint32_t bit = walk->row_mask / 2 + walk->row_mask % 2;
+    pass->row_bits &= walk->row_mask;
+    for (; pass->row_bits & bit; bit /= 2)
+        pass->row_bits ^= bit;
+    pass->row_bits |= bit;
+    pass->home_chain += bit ? 0 : AT_DICT_CHAINS;
 }
 
 /* No honest chain is this long, so the walk may be going round in reused room. */
@@ -129,8 +216,7 @@ AT_DICT_INLINE at_dict_status at_dict_advance(const at_dict *dict, at_dict_walk 
         return AT_DICT_UNMET;
     if (walk->unit >= dict->end_unit ||
         (++walk->steps > AT_DICT_LONG_CHAIN &&
-         (walk->steps > dict->end_unit ||
-          !at_dict_is_unchanged(at_dict_bucket_of(dict, walk->chain), walk->version))))
+         (walk->steps > dict->end_unit || !at_dict_is_unchanged(walk->bucket, walk->version))))
         return AT_DICT_CORRUPT;
     uint64_t link =
         atomic_load_explicit(&at_dict_words(dict, walk->unit)[AT_DICT_LINK], memory_order_acquire);
@@ -152,13 +238,13 @@ typedef struct {
 AT_DICT_INLINE bool at_dict_open(const at_dict *dict, at_dict_entry *entry) {
     if (!at_dict_enter(dict, &entry->cursor, entry->walk.unit))
         return false;
-    at_dict_word *words = at_dict_words(dict, entry->walk.unit);
-    uint64_t shape = AT_PEEK(&words[AT_DICT_SHAPE]);
+    at_dict_word *words = entry->cursor.at - 1;
+    uint64_t shape = RELAXED_LOAD(&words[AT_DICT_SHAPE]);
     entry->cursor.at = words + AT_DICT_HEADER_WORDS;
     entry->key_bytes = (uint16_t)(shape >> 8);
     entry->value = (at_dict_value){.type = (at_dict_type)(uint8_t)shape,
                                    .bytes = shape >> 24,
-                                   .expiry = AT_PEEK(&words[AT_DICT_EXPIRY])};
+                                   .expiry = RELAXED_LOAD(&words[AT_DICT_EXPIRY])};
     return entry->value.type >= AT_DICT_INT && entry->value.type <= AT_DICT_OBJECT &&
            entry->value.bytes / AT_DICT_UNIT_BYTES < dict->end_unit &&
            entry->key_bytes <= AT_DICT_MAX_KEY_BYTES + 1;
@@ -174,7 +260,7 @@ AT_DICT_INLINE at_dict_status at_dict_match_key(const at_dict *dict, at_dict_ent
         at_dict_word *word = at_dict_next_word(dict, &entry->cursor);
         if (!word)
             return AT_DICT_CORRUPT;
-        entry->shared_word = AT_PEEK(word);
+        entry->shared_word = RELAXED_LOAD(word);
         uint32_t foreign_bytes = key->bytes - done < 8 ? 8 - (key->bytes - done) : 0;
         if ((entry->shared_word ^ key->words[done / 8]) << 8 * foreign_bytes)
             return AT_DICT_UNMET;
@@ -182,11 +268,12 @@ AT_DICT_INLINE at_dict_status at_dict_match_key(const at_dict *dict, at_dict_ent
     return AT_DICT_OK;
 }
 
-/* Finds the key's entry, even if it has expired, and reads its value if that is a number. */
+/* Walks on to the key's entry, even if it has expired, and reads its value if that is a number. */
 AT_DICT_INLINE at_dict_status at_dict_find(const at_dict *dict, const at_dict_key *key,
                                            at_dict_entry *entry) {
     at_dict_status status;
-    *entry = (at_dict_entry){.walk = at_dict_start_walk(dict, at_dict_chain_of(dict, key->hash))};
+    entry->value = (at_dict_value){0};
+    entry->number = NULL;
     while ((status = at_dict_advance(dict, &entry->walk)) == AT_DICT_OK) {
         if (entry->walk.hash != key->hash)
             continue;
@@ -210,10 +297,11 @@ static inline uint64_t at_dict_lead_bytes(uint32_t key_bytes, const at_dict_valu
 
 /* Counts a use. A much used entry is only read here, so its readers share the cache line. */
 static inline void at_dict_touch(const at_dict *dict, uint32_t unit) {
-    uint8_t mark = dict->evicts ? AT_PEEK(&dict->marks[unit]) : 0;
+    uint8_t mark = at_dict_evicts(dict) ? RELAXED_LOAD(at_dict_mark_of(dict, unit)) : 0;
     if (mark && mark < AT_DICT_MOST_USED)
-        atomic_compare_exchange_strong_explicit(&dict->marks[unit], &mark, (uint8_t)(mark + 1),
-                                                memory_order_relaxed, memory_order_relaxed);
+        atomic_compare_exchange_strong_explicit(at_dict_mark_of(dict, unit), &mark,
+                                                (uint8_t)(mark + 1), memory_order_relaxed,
+                                                memory_order_relaxed);
 }
 
 /* This pairs with the release of a tally in a link step. */

@@ -1,6 +1,11 @@
-/* The payload of a dict. Apart from the seed, all zeroes is an empty dict.
+/* The payload of a dict, which is its home, and the files of the extents that it grows by. Apart
+ * from the seed, all zeroes is an empty dict.
  *
- *   | head | lanes | zones | buckets | pages | marks | arena |
+ *   home     | head | lanes | zones | buckets | pages | marks | arena | locks by key |
+ *   extent   | zones | buckets | pages | marks | arena |
+ *
+ * Each extent is twice as large as the last. Only the last is incomplete: each of its parts is
+ * allocated as far as the dict has grown. Units and buckets are numbered through all of them.
  *
  * The arena is counted in units of 32 bytes, and unit 0 means "none". An entry is a list of pieces,
  * each a run of units, so any free unit can serve any entry. Every piece starts with a piece word.
@@ -16,13 +21,17 @@
 
 #include "dict_api.h"
 #include "layout.h"
+#include "shared_folder.h"
 
 #define AT_DICT_UNIT_WORDS 4
 #define AT_DICT_UNIT_BYTES 32
 #define AT_DICT_PAGE_UNITS 64 /* A page is what one word of the bitmap covers. */
 #define AT_DICT_LANES 64      /* This many writers can add or remove entries at once. */
-#define AT_DICT_ZONES 64      /* A set of zones fits in one word. */
-#define AT_DICT_CHAINS 9      /* This many fill a bucket's cache line. */
+#define AT_DICT_HOME_ZONES 64 /* It has fewer if it is small. */
+#define AT_DICT_EXTENT_ZONES 4
+#define AT_DICT_EXTENTS 24
+#define AT_DICT_ZONES (AT_DICT_HOME_ZONES + AT_DICT_EXTENTS * AT_DICT_EXTENT_ZONES)
+#define AT_DICT_CHAINS 9 /* This many fill a bucket's cache line. */
 /* With the smallest entries, of two units, a full dict has less than one entry for each chain. */
 #define AT_DICT_BUCKET_UNITS 16
 #define AT_DICT_MIN_ZONE_PAGES 4
@@ -47,11 +56,20 @@ typedef enum {
 
 typedef struct {
     uint64_t seed[2];
-    char pad[AT_LINE - 16];
+    /* | 63..32 generation | 31..0 units beyond the home |. Shrinking starts a generation, and each
+     * generation has files of its own. */
+    _Atomic uint64_t shape;
+    _Atomic uint64_t splits;     /* See dict_splits.c. */
+    _Atomic uint64_t bounds;     /* | 63..1 capacity in bytes, or 0 | 0 it evicts | */
+    _Atomic uint64_t key_tables; /* This does not count the one in the home. */
+    at_folder_names folders;
+    char pad[AT_LINE - 72];
     _Atomic uint64_t hand; /* How many units eviction has passed. */
     _Atomic uint64_t evictions;
     char pad_after[AT_LINE - 16];
 } at_dict_head;
+
+#define AT_DICT_SPLIT_IS_UNFINISHED 1
 
 /* These only grow. Their sums over the lanes tell what the chains hold. */
 enum {

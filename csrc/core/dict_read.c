@@ -5,13 +5,19 @@
 #define WORDS_BETWEEN_CHECKS 2048
 /* A reader that has been overtaken this often asks the bucket's writers to pause. */
 #define PATIENT_TRIES 2
-/* The tallies are read this often before the entries are counted instead. */
-#define TALLY_TRIES 4
+/* The tallies are read up to this often, for a moment in which no writer moves them. */
+#define TALLY_TRIES 16
+
+/* A reader may use a view that lacks the newest room, but not one of files that have been given up.
+ * It asks this last, after the fence of at_dict_is_unchanged. */
+static inline bool has_shrunk(const at_dict *dict) {
+    return (RELAXED_LOAD(&dict->head->shape) ^ dict->shape) >> 32;
+}
 
 static inline void copy_words(char *out, at_dict_word *words, uint64_t count) {
 #pragma GCC unroll 4
     for (uint64_t i = 0; i < count; i++)
-        memcpy(out + 8 * i, &(uint64_t){AT_PEEK(&words[i])}, 8);
+        memcpy(out + 8 * i, &(uint64_t){RELAXED_LOAD(&words[i])}, 8);
 }
 
 static bool copy_value(const at_dict *dict, at_dict_entry *entry, char *out) {
@@ -27,12 +33,12 @@ static bool copy_value(const at_dict *dict, at_dict_entry *entry, char *out) {
         copy_words(out, words, count);
         out += 8 * count;
         left -= 8 * count;
-        if (!at_dict_is_unchanged(at_dict_bucket_of(dict, entry->walk.chain), entry->walk.version))
+        if (!at_dict_is_unchanged(entry->walk.bucket, entry->walk.version))
             return false;
     }
     at_dict_word *last = left ? at_dict_next_word(dict, &entry->cursor) : NULL;
     if (last)
-        memcpy(out, &(uint64_t){AT_PEEK(last)}, left);
+        memcpy(out, &(uint64_t){RELAXED_LOAD(last)}, left);
     return last || !left;
 }
 
@@ -40,15 +46,17 @@ static bool copy_value(const at_dict *dict, at_dict_entry *entry, char *out) {
  * when the clock was read. */
 static bool has_been_replaced(const at_dict *dict, const at_dict_key *key, uint32_t unit) {
     at_dict_entry entry;
-    return at_dict_find(dict, key, &entry) == AT_DICT_OK && entry.walk.unit != unit;
+    return at_dict_start_walk(dict, at_dict_spot_of(dict, key->hash), &entry.walk) != AT_DICT_OK ||
+           (at_dict_find(dict, key, &entry) != AT_DICT_UNMET && entry.walk.unit != unit);
 }
 
 at_dict_status at_dict_read(const at_dict *dict, const at_dict_key *key, at_dict_value *value,
                             char *buffer, uint64_t buffer_bytes, bool is_use) {
-    at_dict_bucket *bucket = at_dict_bucket_of(dict, at_dict_chain_of(dict, key->hash));
     bool starving = false;
     for (uint64_t tries = 1;; tries++) {
         at_dict_entry entry;
+        AT_DICT_TRY(at_dict_start_walk(dict, at_dict_spot_of(dict, key->hash), &entry.walk));
+        at_dict_bucket *bucket = entry.walk.bucket;
         at_dict_status status = at_dict_find(dict, key, &entry);
         if (status == AT_DICT_OK && at_dict_has_passed(entry.value.expiry)) {
             if (has_been_replaced(dict, key, entry.walk.unit))
@@ -59,7 +67,7 @@ at_dict_status at_dict_read(const at_dict *dict, const at_dict_key *key, at_dict
         if (wanted && !entry.number) {
             if (tries > PATIENT_TRIES) {
                 starving = true;
-                AT_POKE(&bucket->starving_kib, (uint32_t)(entry.value.bytes / 1024 + 1));
+                RELAXED_STORE(&bucket->starving_kib, (uint32_t)(entry.value.bytes / 1024 + 1));
             }
             entry.value.data = buffer;
             if (!copy_value(dict, &entry, buffer))
@@ -67,8 +75,10 @@ at_dict_status at_dict_read(const at_dict *dict, const at_dict_key *key, at_dict
         }
         if (!at_dict_is_unchanged(bucket, entry.walk.version))
             continue;
+        if (has_shrunk(dict))
+            return AT_DICT_STALE;
         if (starving)
-            AT_POKE(&bucket->starving_kib, 0);
+            RELAXED_STORE(&bucket->starving_kib, 0);
         if (wanted && is_use)
             at_dict_touch(dict, entry.walk.unit);
         *value = entry.value;
@@ -97,90 +107,100 @@ static bool note_entry(const at_dict *dict, at_dict_entry *entry, Survey *survey
         at_dict_word *word = at_dict_next_word(dict, &entry->cursor);
         if (!word)
             return false;
-        survey->buffer[at] = AT_PEEK(word);
+        survey->buffer[at] = RELAXED_LOAD(word);
     }
     return true;
 }
 
-static bool survey_chain(const at_dict *dict, uint32_t chain, Survey *survey) {
+/* In the middle of a split, a chain also has entries of the other bucket. */
+static bool survey_chain(const at_dict *dict, at_dict_entry *entry, uint32_t row, Survey *survey) {
     at_dict_status status;
-    at_dict_entry entry = {.walk = at_dict_start_walk(dict, chain)};
-    while ((status = at_dict_advance(dict, &entry.walk)) == AT_DICT_OK) {
-        if (!at_dict_open(dict, &entry))
+    while ((status = at_dict_advance(dict, &entry->walk)) == AT_DICT_OK) {
+        if ((entry->walk.hash ^ row) & entry->walk.row_mask)
+            continue;
+        if (!at_dict_open(dict, entry))
             return false;
-        if (entry.value.expiry && !survey->now)
+        if (entry->value.expiry && !survey->now)
             survey->now = at_os_wall_ns();
-        if (!at_dict_is_due(entry.value.expiry, survey->now) && !note_entry(dict, &entry, survey))
+        if (!at_dict_is_due(entry->value.expiry, survey->now) && !note_entry(dict, entry, survey))
             return false;
     }
     return status == AT_DICT_UNMET;
 }
 
-static at_dict_status survey_bucket(const at_dict *dict, uint32_t index, Survey *survey) {
-    at_dict_bucket *bucket = &dict->buckets[index];
+/* Unless it succeeds, and the buffer has been large enough, the pass stays where it is. */
+static at_dict_status survey_bucket(const at_dict *dict, at_dict_spot *pass, Survey *survey) {
     for (const Survey before = *survey;; *survey = before) {
-        uint64_t version = at_dict_version(bucket);
-        bool sound = true;
-        for (uint32_t i = 0; sound && i < AT_DICT_CHAINS; i++)
-            if (AT_PEEK(&bucket->chain[i]))
-                sound = survey_chain(dict, index * AT_DICT_CHAINS + i, survey);
-        if (at_dict_is_unchanged(bucket, version))
-            return sound ? AT_DICT_OK : AT_DICT_CORRUPT;
+        at_dict_entry entry;
+        at_dict_walk *walk = &entry.walk;
+        AT_DICT_TRY(at_dict_start_walk(dict, *pass, walk));
+        /* With a finer row than there is, the dict has been emptied since the pass began. */
+        bool sound = true, was_emptied = pass->row_bits & ~walk->row_mask;
+        for (uint32_t i = 0; sound && !was_emptied && i < AT_DICT_CHAINS; i++) {
+            at_dict_rewind(walk, i);
+            sound = survey_chain(dict, &entry, pass->row_bits, survey);
+        }
+        if (!at_dict_is_unchanged(walk->bucket, walk->version))
+            continue;
+        if (!sound || has_shrunk(dict))
+            return AT_DICT_CORRUPT;
+        if (survey->words <= survey->buffer_words)
+            at_dict_pass_over(pass, walk);
+        return AT_DICT_OK;
     }
 }
 
-uint32_t at_dict_next_bucket(const at_dict *dict, uint32_t bucket) {
-    for (; bucket < dict->bucket_count; bucket++) {
-        uint32_t any = 0;
-        for (int i = 0; i < AT_DICT_CHAINS; i++)
-            any |= AT_PEEK(&dict->buckets[bucket].chain[i]);
-        if (any)
-            break;
-    }
-    return bucket;
-}
-
-at_dict_status at_dict_list(const at_dict *dict, uint32_t bucket, uint64_t *buffer,
+at_dict_status at_dict_list(const at_dict *dict, at_dict_spot *pass, uint64_t *buffer,
                             uint64_t *words) {
+    if (at_dict_is_over(dict, *pass))
+        return AT_DICT_UNMET;
     Survey survey = {.buffer = buffer, .buffer_words = *words};
-    at_dict_status status = survey_bucket(dict, bucket, &survey);
+    at_dict_status status = survey_bucket(dict, pass, &survey);
     *words = survey.words;
     return status;
 }
 
-static bool may_hold_expired(const at_dict *dict) {
-    uint64_t earliest = 0;
-    for (uint32_t i = 0; i < dict->zone_count; i++)
-        earliest = at_dict_sooner(earliest, AT_PEEK(&dict->zones[i].earliest));
-    return at_dict_has_passed(earliest);
+at_dict_status at_dict_count(const at_dict *dict, at_dict_spot *pass, at_dict_fill *fill) {
+    for (Survey survey = {.fill = *fill}; !at_dict_is_over(dict, *pass); *fill = survey.fill)
+        AT_DICT_TRY(survey_bucket(dict, pass, &survey));
+    return AT_DICT_OK;
 }
 
-/* False if the tallies may lag behind the chains, or moved while they were read. */
-static bool read_tallies(const at_dict *dict, at_dict_fill *fill) {
+static bool may_hold_expired(const at_dict *dict, uint64_t now) {
+    uint64_t earliest = 0;
+    for (uint32_t i = 0; i < dict->zone_count; i++)
+        earliest = at_dict_sooner(
+            earliest, atomic_load_explicit(&dict->zones[i].shared->earliest, memory_order_acquire));
+    return at_dict_is_due(earliest, now);
+}
+
+/* The tallies may lag behind the chains while a link step has been begun. */
+static bool is_any_linking(const at_dict *dict) {
     for (int i = 0; i < AT_DICT_LANES; i++) {
         uint64_t begun = atomic_load_explicit(&dict->lanes[i].begun, memory_order_acquire);
         if (begun % (1 << AT_DICT_STEP_KIND_BITS) == AT_DICT_RELINK)
-            return false;
+            return true;
     }
-    uint64_t added = at_dict_total(dict, AT_DICT_ENTRIES_ADDED);
-    fill->entries = added - at_dict_total(dict, AT_DICT_ENTRIES_REMOVED);
-    fill->bytes = at_dict_units_in_chains(dict) * AT_DICT_UNIT_BYTES;
-    return added == at_dict_total(dict, AT_DICT_ENTRIES_ADDED);
+    return false;
 }
 
-at_dict_status at_dict_tally(const at_dict *dict, at_dict_fill *fill) {
-    for (int i = 0; i < TALLY_TRIES && !may_hold_expired(dict); i++)
-        if (read_tallies(dict, fill))
-            return fill->entries < dict->end_unit ? AT_DICT_OK : AT_DICT_CORRUPT;
-    return AT_DICT_UNMET;
-}
-
-at_dict_status at_dict_count(const at_dict *dict, at_dict_fill *fill) {
-    Survey survey = {0};
-    at_dict_status status = AT_DICT_OK;
-    for (uint32_t i = 0;
-         status == AT_DICT_OK && (i = at_dict_next_bucket(dict, i)) < dict->bucket_count; i++)
-        status = survey_bucket(dict, i, &survey);
-    *fill = survey.fill;
-    return status;
+/* What was removed is read first, so the count has every entry that is there throughout. It may
+ * also have those that are added meanwhile, and the try with the fewest of them is kept. */
+at_dict_status at_dict_tally(const at_dict *dict, uint64_t now, at_dict_fill *fill) {
+    uint64_t doubt = UINT64_MAX;
+    for (int i = 0; i < TALLY_TRIES && doubt && !may_hold_expired(dict, now); i++) {
+        if (is_any_linking(dict))
+            continue;
+        uint64_t before = at_dict_total(dict, AT_DICT_ENTRIES_ADDED);
+        uint64_t removed = at_dict_total(dict, AT_DICT_ENTRIES_REMOVED);
+        uint64_t bytes = at_dict_units_in_chains(dict) * AT_DICT_UNIT_BYTES;
+        uint64_t added = at_dict_total(dict, AT_DICT_ENTRIES_ADDED);
+        if (added - before < doubt) {
+            doubt = added - before;
+            *fill = (at_dict_fill){added - removed, bytes};
+        }
+    }
+    if (at_dict_is_stale(dict))
+        return AT_DICT_STALE;
+    return doubt != UINT64_MAX && fill->entries < dict->end_unit ? AT_DICT_OK : AT_DICT_UNMET;
 }

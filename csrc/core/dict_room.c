@@ -9,6 +9,15 @@
  * free. */
 #define SWEEPS_FOR_A_GAP 8
 #define CACHE_SLACK 16
+/* For the same reason, a dict with less than this share free grows for an entry up to this size. */
+#define GROWTH_SLACK 16
+#define LARGEST_ENTRY_TO_KEEP_WHOLE 1024
+/* It does so unless it finds this share of itself expired, or this many units. A sweep for less
+ * would mostly search. */
+#define EXPIRED_SHARE 512
+#define MOST_EXPIRED_UNITS 4096
+/* A cache that is over its capacity evicts up to this many units more with each new entry. */
+#define EXTRA_EVICTED_UNITS 1024
 /* Room that the tallies promise, but that no zone and no lane has this often in a row, is not
  * merely on its way from one to the other. */
 #define MOST_IDLE_ROUNDS 128
@@ -33,11 +42,12 @@ typedef struct {
     uint32_t unit, units;
 } Run;
 
-/* The first unit from `unit` on that is used, or free; or else `end`. */
-static inline uint32_t next_unit(const at_dict *dict, uint32_t unit, uint32_t end, bool used) {
-    while (unit < end) {
-        uint64_t bits = dict->pages[unit / AT_DICT_PAGE_UNITS].used;
-        if ((bits = (used ? bits : ~bits) >> unit % AT_DICT_PAGE_UNITS))
+/* The first unit of a zone from `unit` on that is used, or free; or else `end`. */
+static inline uint32_t next_unit(const at_dict *dict, uint64_t unit, uint32_t end, bool used) {
+    for (at_dict_page *page = unit < end ? at_dict_page_of(dict, (uint32_t)unit) : NULL; unit < end;
+         page++) {
+        uint64_t bits = (used ? page->used : ~page->used) >> unit % AT_DICT_PAGE_UNITS;
+        if (bits)
             return (uint32_t)at_dict_least(unit + (uint32_t)__builtin_ctzll(bits), end);
         unit += AT_DICT_PAGE_UNITS - unit % AT_DICT_PAGE_UNITS;
     }
@@ -48,8 +58,7 @@ static inline uint32_t next_unit(const at_dict *dict, uint32_t unit, uint32_t en
 static uint32_t start_of_run(const at_dict *dict, uint32_t unit, uint32_t first) {
     while (unit > first) {
         uint32_t count = (unit - 1) % AT_DICT_PAGE_UNITS + 1;
-        uint64_t bits = dict->pages[(unit - 1) / AT_DICT_PAGE_UNITS].used
-                        << (AT_DICT_PAGE_UNITS - count);
+        uint64_t bits = at_dict_page_of(dict, unit - 1)->used << (AT_DICT_PAGE_UNITS - count);
         if (bits)
             return unit - (uint32_t)__builtin_clzll(bits);
         unit -= count;
@@ -59,8 +68,8 @@ static uint32_t start_of_run(const at_dict *dict, uint32_t unit, uint32_t first)
 
 /* The first run of at least `wanted` units, cut to one more than that, or the longest one seen. */
 static Run find_run(const at_dict *dict, uint32_t zone, uint32_t wanted) {
-    uint32_t start = at_dict_zone_start(dict, zone), end = at_dict_zone_end(dict, zone);
-    uint32_t at = dict->zones[zone].cursor, unseen = at_dict_zone_free(dict, zone);
+    uint32_t start = dict->zones[zone].start, end = dict->zones[zone].end;
+    uint32_t at = dict->zones[zone].shared->cursor, unseen = at_dict_zone_free(dict, zone);
     bool wrapped = at < start || at >= end;
     Run best = {0};
     at = wrapped ? start : at;
@@ -75,12 +84,12 @@ static Run find_run(const at_dict *dict, uint32_t zone, uint32_t wanted) {
             best = (Run){unit, at - unit};
         unseen -= (uint32_t)at_dict_least(unseen, at - unit);
     }
-    dict->zones[zone].cursor = at;
+    dict->zones[zone].shared->cursor = at;
     return best;
 }
 
 static void lower_expiry(_Atomic uint64_t *earliest, uint64_t expiry) {
-    AT_POKE(earliest, at_dict_sooner(AT_PEEK(earliest), expiry));
+    RELAXED_STORE(earliest, at_dict_sooner(RELAXED_LOAD(earliest), expiry));
 }
 
 /* This is done under the zone's lock, so a sweep finds a header behind every mark. */
@@ -88,13 +97,15 @@ static void start_entry(Request *request, uint32_t zone, uint32_t unit) {
     const at_dict *dict = request->writer->dict;
     const at_dict_value *value = request->value;
     at_dict_word *words = at_dict_words(dict, unit);
-    AT_POKE(&words[AT_DICT_LINK], (uint64_t)request->key->hash << 32);
-    AT_POKE(&words[AT_DICT_SHAPE], value->bytes << 24 | request->key->bytes << 8 | value->type);
-    AT_POKE(&words[AT_DICT_EXPIRY], value->expiry);
-    AT_POKE(&dict->marks[unit], dict->evicts ? at_dict_first_mark(dict, unit) : AT_DICT_UNUSED);
+    RELAXED_STORE(&words[AT_DICT_LINK], (uint64_t)request->key->hash << 32);
+    RELAXED_STORE(&words[AT_DICT_SHAPE],
+                  value->bytes << 24 | request->key->bytes << 8 | value->type);
+    RELAXED_STORE(&words[AT_DICT_EXPIRY], value->expiry);
+    RELAXED_STORE(at_dict_mark_of(dict, unit),
+                  at_dict_evicts(dict) ? at_dict_first_mark(dict, unit) : AT_DICT_UNUSED);
     if (value->expiry) {
-        lower_expiry(&dict->zones[zone].earliest, value->expiry);
-        lower_expiry(&dict->pages[unit / AT_DICT_PAGE_UNITS].earliest, value->expiry);
+        lower_expiry(&dict->zones[zone].shared->earliest, value->expiry);
+        lower_expiry(&at_dict_page_of(dict, unit)->earliest, value->expiry);
     }
 }
 
@@ -110,7 +121,7 @@ static bool take_piece(Request *request, uint32_t zone, bool whole_only) {
         if (at_dict_is_number(request->value->type) && wanted % 2 == 0)
             run.unit += run.unit % 2;
         run.units = wanted;
-        dict->zones[zone].cursor = run.unit + run.units;
+        dict->zones[zone].shared->cursor = run.unit + run.units;
     }
     at_dict_take_run(request->writer, zone, run.unit, run.units);
     request->taken_units += run.units;
@@ -127,15 +138,16 @@ static bool take_whole(Request *request) {
     at_dict_lane *lane = request->writer->lane;
     uint64_t wanted = at_dict_units_for(request->missing_words);
     uint32_t swept = request->writer->swept_unit;
-    uint32_t zone = swept ? swept / dict->zone_units : lane->zone;
+    uint32_t swept_zone = swept ? at_dict_zone_of(dict, swept) : 0;
+    uint32_t zone = swept ? swept_zone : lane->zone;
     for (uint32_t i = 1, tried = 0; i < dict->zone_count && tried < ZONES_TO_TRY; i++, zone++) {
         if (!zone || zone >= dict->zone_count)
             zone = 1;
-        at_lock *lock = &dict->zones[zone].lock;
+        at_lock *lock = &dict->zones[zone].shared->lock;
         if (at_dict_zone_free(dict, zone) < wanted || at_lock_take(lock, NULL) != AT_OK)
             continue;
-        if (swept / dict->zone_units == zone)
-            dict->zones[zone].cursor = start_of_run(dict, swept, at_dict_zone_start(dict, zone));
+        if (swept_zone == zone)
+            dict->zones[zone].shared->cursor = start_of_run(dict, swept, dict->zones[zone].start);
         bool taken = take_piece(request, zone, true);
         at_lock_release(lock);
         lane->zone = zone + !taken;
@@ -146,29 +158,35 @@ static bool take_whole(Request *request) {
     return false;
 }
 
+static at_dict_status take_from(Request *request, uint32_t zone, bool whole_only) {
+    at_lock *lock = &request->writer->dict->zones[zone].shared->lock;
+    AT_DICT_TRY(at_dict_lock(request->writer, lock));
+    bool taken = take_piece(request, zone, whole_only);
+    at_lock_release(lock);
+    return taken ? AT_DICT_OK : AT_DICT_UNMET;
+}
+
 /* Takes from the emptiest zones, and from the reserve last. AT_DICT_UNMET if that is too little. */
 static at_dict_status take_pieces(Request *request, bool use_reserve) {
     const at_dict *dict = request->writer->dict;
     at_dict_status outcome = AT_DICT_UNMET;
-    uint64_t passed_over = !use_reserve;
+    bool passed_over[AT_DICT_ZONES] = {!use_reserve};
     while (request->missing_words) {
         uint32_t zone = 0, most = 0;
         for (uint32_t i = 1; i < dict->zone_count; i++) {
-            uint32_t free = passed_over >> i & 1 ? 0 : at_dict_zone_free(dict, i);
+            uint32_t free = passed_over[i] ? 0 : at_dict_zone_free(dict, i);
             if (free > most) {
                 most = free;
                 zone = i;
             }
         }
-        if (passed_over >> zone & 1)
+        if (passed_over[zone])
             return outcome;
-        at_dict_status status = at_dict_lock(request->writer, &dict->zones[zone].lock);
-        bool taken = status == AT_DICT_OK && take_piece(request, zone, false);
-        if (status == AT_DICT_OK)
-            at_lock_release(&dict->zones[zone].lock);
-        else if ((outcome = status) != AT_DICT_BUSY)
+        at_dict_status status = take_from(request, zone, false);
+        if (at_dict_has_failed(status))
             return status;
-        passed_over |= (uint64_t)!taken << zone;
+        outcome = status == AT_DICT_BUSY ? status : outcome;
+        passed_over[zone] = status != AT_DICT_OK;
     }
     return AT_DICT_OK;
 }
@@ -181,18 +199,35 @@ static Present present_entry(const at_dict *dict, const at_dict_key *key) {
     for (;;) {
         at_dict_entry entry;
         Present found = {0};
+        if (at_dict_start_walk(dict, at_dict_spot_of(dict, key->hash), &entry.walk) != AT_DICT_OK)
+            return found;
         if (at_dict_find(dict, key, &entry) == AT_DICT_OK) {
             uint64_t units = at_dict_units_of(dict, entry.walk.unit);
             uint64_t least = at_dict_units_for(at_dict_words_for(key->bytes, &entry.value));
             found = (Present){entry.walk.unit, units, excess(units, least)};
         }
-        if (at_dict_is_unchanged(at_dict_bucket_of(dict, entry.walk.chain), entry.walk.version))
+        if (at_dict_is_unchanged(entry.walk.bucket, entry.walk.version))
             return found;
     }
 }
 
 static uint64_t needed_units(const Request *request) {
     return request->taken_units + at_dict_units_for(request->missing_words);
+}
+
+/* The capacity, as far as the dict has grown. */
+static uint64_t present_capacity(const at_dict *dict) {
+    return at_dict_least(at_dict_capacity_units(dict), dict->room_units);
+}
+
+static uint64_t all_units(const at_dict *dict) {
+    return (uint64_t)dict->room_units + dict->reserve_units;
+}
+
+/* Whether anything that fits outside the reserve leaves the dict within its capacity. */
+static bool is_all_within_capacity(const at_dict *dict) {
+    uint64_t in_reserve = RELAXED_LOAD(&dict->zones[0].shared->used);
+    return dict->room_units + in_reserve <= at_dict_capacity_units(dict);
 }
 
 /* The units that have to leave the chains first. The old entry and the new must fit side by side,
@@ -202,11 +237,40 @@ static uint64_t shortfall(Request *request) {
     const at_dict *dict = writer->dict;
     uint64_t used = at_dict_units_in_chains(dict);
     request->old = present_entry(dict, request->key);
-    uint64_t allowed = request->old.units + excess(dict->capacity_units, used);
-    uint64_t room = at_dict_least(allowed, excess(dict->end_unit - 1, used));
+    uint64_t allowed = request->old.units + excess(present_capacity(dict), used);
+    uint64_t room = at_dict_least(allowed, excess(all_units(dict), used));
     writer->needed_bytes = needed_units(request) * AT_DICT_UNIT_BYTES;
     writer->room_bytes = room * AT_DICT_UNIT_BYTES;
     return excess(needed_units(request), room);
+}
+
+/* AT_DICT_GROW, or AT_DICT_UNMET if it has this much room already or should not ask again yet. */
+static at_dict_status ask_to_grow(at_dict_writer *writer, uint64_t units, uint64_t most_room,
+                                  bool must) {
+    const at_dict *dict = writer->dict;
+    uint64_t most = excess(at_dict_least(most_room, dict->most_room_units), dict->room_units);
+    if (!most || (!must && at_os_now_ns() < writer->habits.no_growth_until))
+        return AT_DICT_UNMET;
+    writer->least_units = (uint32_t)at_dict_least(units, most);
+    writer->most_units = (uint32_t)most;
+    writer->must_grow = must;
+    return AT_DICT_GROW;
+}
+
+/* To replace a value, it may grow beyond its capacity by the reserve of a home of that size. */
+static at_dict_status grow_by_shortfall(Request *request, uint64_t units) {
+    const at_dict *dict = request->writer->dict;
+    uint64_t most = at_dict_capacity_units(dict), needed = needed_units(request);
+    uint64_t unused = excess(most, at_dict_units_in_chains(dict));
+    bool evicts = at_dict_evicts(dict);
+    if (needed > request->old.units + unused && !evicts) {
+        request->writer->room_bytes = (request->old.units + unused) * AT_DICT_UNIT_BYTES;
+        return AT_DICT_UNMET;
+    }
+    if (needed <= request->old.units + unused && needed > unused)
+        most += excess(most / (AT_DICT_HOME_ZONES - 1), dict->reserve_units);
+    return ask_to_grow(request->writer, units, most,
+                       !evicts || needed + dict->zone_count > dict->room_units);
 }
 
 /* Whether the new entry would not fit beside the old one even if all the others were evicted. It
@@ -217,22 +281,29 @@ static bool old_is_in_the_way(const Request *request) {
     uint64_t whole = at_dict_units_for(at_dict_words_for(request->key->bytes, request->value));
     uint64_t needed = whole + old->split_units + dict->zone_count / 2;
     return old->unit &&
-           (old->units + needed >= dict->end_unit || old->units == at_dict_units_in_chains(dict));
+           (old->units + needed > all_units(dict) || old->units == at_dict_units_in_chains(dict));
 }
 
-/* Removes entries. AT_DICT_FULL if none may go, and AT_DICT_UNMET if none was found. */
+/* Removes entries, or asks to grow. AT_DICT_FULL if none may go, and AT_DICT_UNMET if none was
+ * found. */
 static at_dict_status make_room(Request *request, uint64_t units) {
     at_dict_writer *writer = request->writer;
+    const at_dict *dict = writer->dict;
     /* A dead writer may have removed an entry without counting that. */
     at_dict_status status = at_dict_tidy_lanes(writer);
     if (!at_dict_has_failed(status))
-        status = at_dict_drop_expired(writer, &units);
+        status = at_dict_drop_expired(writer, at_os_wall_ns(), &units);
     if (at_dict_has_failed(status))
         return status;
     if (!units || !(units = shortfall(request)))
         return AT_DICT_OK;
-    if (!writer->dict->evicts)
+    if (grow_by_shortfall(request, units) == AT_DICT_GROW)
+        return AT_DICT_GROW;
+    if (!at_dict_evicts(dict))
         return status == AT_DICT_BUSY ? status : AT_DICT_FULL;
+    if (dict->room_units > at_dict_capacity_units(dict))
+        units += at_dict_least(excess(at_dict_units_in_chains(dict), present_capacity(dict)),
+                               EXTRA_EVICTED_UNITS);
     uint64_t before = units;
     if (!old_is_in_the_way(request))
         status = at_dict_evict(writer, &units, request->old.unit);
@@ -247,21 +318,27 @@ static at_dict_status make_room(Request *request, uint64_t units) {
     return status == AT_DICT_OK ? AT_DICT_UNMET : status;
 }
 
+/* Whether a cache has had to evict, and has not left its slack free since. */
+static bool is_crowded_cache(const at_dict *dict) {
+    uint64_t capacity = present_capacity(dict);
+    return at_dict_evicts(dict) && RELAXED_LOAD(&dict->head->hand) &&
+           at_dict_units_in_chains(dict) > capacity - capacity / CACHE_SLACK;
+}
+
 /* There is room, but perhaps only in small gaps. AT_DICT_UNMET if no gap is found or made. */
 static at_dict_status take_whole_by_sweeping(Request *request) {
     at_dict_writer *writer = request->writer;
     const at_dict *dict = writer->dict;
     uint64_t wanted = at_dict_units_for(request->missing_words), units = 0;
-    for (int sweeps = 0; wanted <= dict->zone_units && units < wanted; sweeps++) {
+    uint64_t largest = at_dict_extent_of(dict, dict->end_unit - 1)->zone_units;
+    for (int sweeps = 0; wanted <= largest && units < wanted; sweeps++) {
         if (take_whole(request))
             return AT_DICT_OK;
         if (sweeps == SWEEPS_FOR_A_GAP)
             break;
         units = wanted;
-        at_dict_status status = at_dict_drop_expired(writer, &units);
-        if (status == AT_DICT_OK && units == wanted && dict->evicts && AT_PEEK(&dict->head->hand) &&
-            at_dict_units_in_chains(dict) >
-                dict->capacity_units - dict->capacity_units / CACHE_SLACK)
+        at_dict_status status = at_dict_drop_expired(writer, at_os_wall_ns(), &units);
+        if (status == AT_DICT_OK && units == wanted && is_crowded_cache(dict))
             status = at_dict_evict(writer, &units, request->old.unit);
         if (at_dict_has_failed(status))
             return status;
@@ -274,28 +351,61 @@ static at_dict_status take_room(Request *request) {
     at_dict_status status = take_whole_by_sweeping(request);
     if (status == AT_DICT_UNMET)
         status = take_pieces(request, request->old.unit);
-    if (status != AT_DICT_BUSY || !request->writer->dict->evicts)
+    if (status != AT_DICT_BUSY || !at_dict_evicts(request->writer->dict))
         return status;
     uint64_t wanted = at_dict_units_for(request->missing_words), units = wanted;
     at_dict_status eviction = at_dict_evict(request->writer, &units, request->old.unit);
     return at_dict_has_failed(eviction) ? eviction : units < wanted ? AT_DICT_OK : status;
 }
 
+/* For a dict that may still grow, whose newest room is in its last zone. AT_DICT_UNMET if it has to
+ * make do with the room that it has. */
+static at_dict_status take_newest_or_grow(Request *request) {
+    at_dict_writer *writer = request->writer;
+    const at_dict *dict = writer->dict;
+    uint64_t wanted = at_dict_units_for(request->missing_words), room = dict->room_units;
+    at_dict_status status = take_from(request, writer->lane->zone = dict->zone_count - 1, true);
+    if (status != AT_DICT_UNMET)
+        return status == AT_DICT_BUSY ? AT_DICT_UNMET : status;
+    if (wanted > LARGEST_ENTRY_TO_KEEP_WHOLE ||
+        at_dict_units_in_chains(dict) + wanted <= room - room / GROWTH_SLACK)
+        return AT_DICT_UNMET;
+    uint64_t units = wanted + at_dict_least(room / EXPIRED_SHARE, MOST_EXPIRED_UNITS);
+    if (at_dict_has_failed(status = at_dict_drop_expired(writer, at_os_wall_ns(), &units)))
+        return status;
+    return units ? ask_to_grow(writer, wanted, at_dict_capacity_units(dict), false) : AT_DICT_UNMET;
+}
+
+/* The tallies promise room that is on the lists of a lane. Growing is better than waiting for it.
+ */
+static at_dict_status gather_from_lanes(Request *request) {
+    at_dict_writer *writer = request->writer;
+    AT_DICT_TRY(at_dict_free_outgoing(writer));
+    at_dict_status status = at_dict_tidy_lanes(writer);
+    uint64_t wanted = at_dict_units_for(request->missing_words);
+    bool grows =
+        status == AT_DICT_BUSY && wanted &&
+        ask_to_grow(writer, wanted, at_dict_capacity_units(writer->dict), false) == AT_DICT_GROW;
+    return grows ? AT_DICT_GROW : status;
+}
+
 static at_dict_status allocate_slowly(Request *request) {
     const Request fresh = *request;
     at_dict_writer *writer = request->writer;
+    const at_dict *dict = writer->dict;
+    at_dict_status status;
     bool has_evicted = false;
     /* A large entry should not be cut into pieces around what dead writers have left. */
-    if (needed_units(request) > writer->dict->zone_units) {
-        at_dict_status status = at_dict_tidy_lanes(writer);
-        if (at_dict_has_failed(status))
-            return status;
-    }
+    if (needed_units(request) > dict->reserve_units &&
+        at_dict_has_failed(status = at_dict_tidy_lanes(writer)))
+        return status;
+    if (is_all_within_capacity(dict) && dict->room_units < at_dict_capacity_units(dict) &&
+        (status = take_newest_or_grow(request)) != AT_DICT_UNMET)
+        return status;
     for (int idle = 0; idle < MOST_IDLE_ROUNDS;) {
         uint64_t units = shortfall(request);
         if (!units && !request->missing_words) /* A sweep may have left something on the list. */
             return at_dict_free_outgoing(writer);
-        at_dict_status status;
         if (!units)
             status = take_room(request);
         else {
@@ -303,7 +413,7 @@ static at_dict_status allocate_slowly(Request *request) {
             if (has_evicted && at_dict_has_failed(status = take_pieces(request, false)))
                 return status;
             status = make_room(request, units);
-            has_evicted = status == AT_DICT_OK && writer->dict->evicts;
+            has_evicted = status == AT_DICT_OK && at_dict_evicts(dict);
             if (status == AT_DICT_OK)
                 idle = 0;
             if (status == AT_DICT_UNMET) { /* Our own small pieces may be what wastes the room. */
@@ -312,9 +422,8 @@ static at_dict_status allocate_slowly(Request *request) {
                 request->restarted = true;
             }
         }
-        if (status == AT_DICT_UNMET) { /* The room is on the lists of a lane. */
-            AT_DICT_TRY(at_dict_free_outgoing(writer));
-            AT_DICT_TRY(at_dict_tidy_lanes(writer));
+        if (status == AT_DICT_UNMET) {
+            AT_DICT_TRY(gather_from_lanes(request));
             idle++;
         } else if (status != AT_DICT_OK)
             return status;
@@ -322,24 +431,27 @@ static at_dict_status allocate_slowly(Request *request) {
     return AT_DICT_CORRUPT;
 }
 
+/* In an empty dict, the largest entry has a piece in every zone but the reserve. */
+static bool can_never_fit(at_dict_writer *writer, uint64_t words) {
+    uint64_t capacity = at_dict_capacity_units(writer->dict), most = capacity * AT_DICT_UNIT_WORDS;
+    if (words + AT_DICT_ZONES <= most ||
+        words <= (most -= at_dict_zones_for(writer->dict, capacity) - 1))
+        return false;
+    writer->needed_bytes = 8 * (words + 1);
+    writer->room_bytes = 8 * (most + 1);
+    return true;
+}
+
 at_dict_status at_dict_allocate(at_dict_writer *writer, const at_dict_key *key,
                                 const at_dict_value *value, bool may_evict_old, uint32_t *units) {
-    const at_dict *dict = writer->dict;
     Request request = {.writer = writer,
                        .key = key,
                        .value = value,
                        .missing_words = at_dict_words_for(key->bytes, value),
                        .may_evict_old = may_evict_old};
-    /* In an empty dict, the largest entry has a piece in every zone but the reserve. */
-    uint64_t most_words =
-        (uint64_t)dict->capacity_units * AT_DICT_UNIT_WORDS - dict->zone_count + 1;
-    if (request.missing_words > most_words) {
-        writer->needed_bytes = 8 * (request.missing_words + 1);
-        writer->room_bytes = 8 * (most_words + 1);
+    if (can_never_fit(writer, request.missing_words))
         return AT_DICT_TOO_LARGE;
-    }
-    /* While the reserve is empty, whatever fits in the other zones is within the capacity. */
-    if (AT_PEEK(&dict->zones[0].used) || !take_whole(&request))
+    if (!is_all_within_capacity(writer->dict) || !take_whole(&request))
         AT_DICT_TRY(allocate_slowly(&request));
     *units = request.taken_units;
     return AT_DICT_OK;

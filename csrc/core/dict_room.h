@@ -10,7 +10,7 @@ at_dict_status at_dict_allocate(at_dict_writer *writer, const at_dict_key *key,
 
 /* Each of these removes entries until `*units` have been freed, and lowers that as it goes. It
  * passes over an entry that is locked, and then returns AT_DICT_BUSY. */
-at_dict_status at_dict_drop_expired(at_dict_writer *writer, uint64_t *units);
+at_dict_status at_dict_drop_expired(at_dict_writer *writer, uint64_t now, uint64_t *units);
 at_dict_status at_dict_evict(at_dict_writer *writer, uint64_t *units, uint32_t spared_unit);
 
 /* Removes the entry that starts at a unit, if one does, and if its expiry is due by `now`. */

@@ -30,18 +30,18 @@ AT_DICT_INLINE at_dict_status transfer(const at_dict *dict, at_dict_cursor *curs
 #pragma GCC unroll 4
         for (uint64_t i = 0; i < whole; i++) {
             if (compare)
-                difference |= AT_PEEK(&words[i]) ^ word_from(data + 8 * i, 8);
+                difference |= RELAXED_LOAD(&words[i]) ^ word_from(data + 8 * i, 8);
             else
-                AT_POKE(&words[i], word_from(data + 8 * i, 8));
+                RELAXED_STORE(&words[i], word_from(data + 8 * i, 8));
         }
         data += 8 * whole;
         bytes -= 8 * whole;
         if (whole == count)
             continue;
         if (compare)
-            difference |= (AT_PEEK(&words[whole]) ^ word_from(data, bytes)) << 8 * (8 - bytes);
+            difference |= (RELAXED_LOAD(&words[whole]) ^ word_from(data, bytes)) << 8 * (8 - bytes);
         else
-            AT_POKE(&words[whole], word_from(data, bytes));
+            RELAXED_STORE(&words[whole], word_from(data, bytes));
         break;
     }
     return difference ? AT_DICT_UNMET : AT_DICT_OK;
@@ -107,9 +107,12 @@ static at_dict_status examine(const at_dict *dict, const at_dict_key *key,
     return status == AT_DICT_OK ? match_value(dict, entry, key, condition) : status;
 }
 
-static at_lock *lock_for(const at_dict *dict, const at_dict_key *key) {
-    return &at_dict_bucket_of(dict, at_dict_chain_of(dict, key->hash))->lock;
+AT_DICT_INLINE at_dict_status lock_key(at_dict_writer *writer, const at_dict_key *key,
+                                       at_dict_entry *entry) {
+    return at_dict_lock_chain(writer, at_dict_spot_of(writer->dict, key->hash), &entry->walk);
 }
+
+static void unlock_key(const at_dict_entry *entry) { at_lock_release(&entry->walk.bucket->lock); }
 
 static bool can_overwrite(const at_dict_entry *entry, const at_dict_value *value) {
     return entry->number && entry->value.type == value->type &&
@@ -125,20 +128,23 @@ static void overwrite(const at_dict *dict, at_dict_entry *entry, const at_dict_v
 static at_dict_status publish(at_dict_writer *writer, const at_dict_key *key,
                               const at_dict_value *value, const at_dict_value *condition) {
     const at_dict *dict = writer->dict;
+    at_dict_entry old;
+    if (at_dict_locate(dict, at_dict_spot_of(dict, key->hash), at_dict_splits(dict), &old.walk))
+        __builtin_prefetch(old.walk.bucket, 1);
     uint32_t units;
     AT_DICT_TRY(at_dict_allocate(writer, key, value, condition == AT_DICT_ALWAYS, &units));
-    uint32_t unit = AT_PEEK(&writer->lane->incoming);
+    uint32_t unit = RELAXED_LOAD(&writer->lane->incoming);
     AT_DICT_TRY(fill_entry(dict, unit, key, value));
-    AT_DICT_TRY(at_dict_lock(writer, lock_for(dict, key)));
-    at_dict_entry old;
+    AT_DICT_TRY(lock_key(writer, key, &old));
     at_dict_status status = examine(dict, key, condition, &old);
-    if (status == AT_DICT_OK && dict->evicts && old.walk.unit) {
-        AT_POKE(&dict->marks[unit], AT_PEEK(&dict->marks[old.walk.unit]));
+    if (status == AT_DICT_OK && at_dict_evicts(dict) && old.walk.unit) {
+        RELAXED_STORE(at_dict_mark_of(dict, unit),
+                      RELAXED_LOAD(at_dict_mark_of(dict, old.walk.unit)));
         at_dict_touch(dict, unit);
     }
     if (status == AT_DICT_OK)
         status = at_dict_relink(writer, &old.walk, units);
-    at_lock_release(lock_for(dict, key));
+    unlock_key(&old);
     return status;
 }
 
@@ -147,10 +153,10 @@ static at_dict_status put_entry(at_dict_writer *writer, const at_dict_key *key,
     AT_DICT_TRY(at_dict_enter_lane(writer));
     at_dict_status status = publish(writer, key, value, condition);
     at_bell *bell = &writer->lane->lock.bell;
-    bool awaited = value->bytes >= LARGE_ENTRY_BYTES && AT_PEEK(bell) & AT_BELL_ARMED;
+    bool awaited = value->bytes >= LARGE_ENTRY_BYTES && RELAXED_LOAD(bell) & AT_BELL_ARMED;
     at_dict_leave_lane(writer);
     if (awaited && status == AT_DICT_OK)
-        at_sleep(&(at_watch){.word = bell, .expected = AT_PEEK(bell)}, 1, TURN_NS);
+        at_sleep(&(at_watch){.word = bell, .expected = RELAXED_LOAD(bell)}, 1, TURN_NS);
     return status;
 }
 
@@ -159,12 +165,12 @@ at_dict_status at_dict_put(at_dict_writer *writer, const at_dict_key *key,
     const at_dict *dict = writer->dict;
     if (at_dict_is_number(value->type) && !value->expiry && condition != &at_dict_absent) {
         at_dict_entry entry;
-        AT_DICT_TRY(at_dict_lock(writer, lock_for(dict, key)));
+        AT_DICT_TRY(lock_key(writer, key, &entry));
         at_dict_status status = examine(dict, key, condition, &entry);
         bool in_place = status == AT_DICT_OK && can_overwrite(&entry, value);
         if (in_place)
             overwrite(dict, &entry, value);
-        at_lock_release(lock_for(dict, key));
+        unlock_key(&entry);
         if (in_place || status != AT_DICT_OK)
             return status;
     }
@@ -172,27 +178,27 @@ at_dict_status at_dict_put(at_dict_writer *writer, const at_dict_key *key,
 }
 
 static at_dict_status unlink_key(at_dict_writer *writer, const at_dict_key *key,
-                                 at_dict_value *condition) {
-    at_dict_entry entry;
-    AT_DICT_TRY(at_dict_find(writer->dict, key, &entry));
-    if (at_dict_has_passed(entry.value.expiry)) { /* A clock that is set back would revive it. */
-        AT_DICT_TRY(at_dict_relink(writer, &entry.walk, 0));
+                                 at_dict_value *condition, at_dict_entry *entry) {
+    AT_DICT_TRY(at_dict_find(writer->dict, key, entry));
+    if (at_dict_has_passed(entry->value.expiry)) { /* A clock that is set back would revive it. */
+        AT_DICT_TRY(at_dict_relink(writer, &entry->walk, 0));
         return AT_DICT_UNMET;
     }
-    if (condition && at_dict_is_number(condition->type) && entry.number)
-        *condition = entry.value;
+    if (condition && at_dict_is_number(condition->type) && entry->number)
+        *condition = entry->value;
     else if (condition)
-        AT_DICT_TRY(match_value(writer->dict, &entry, key, condition));
-    return at_dict_relink(writer, &entry.walk, 0);
+        AT_DICT_TRY(match_value(writer->dict, entry, key, condition));
+    return at_dict_relink(writer, &entry->walk, 0);
 }
 
 at_dict_status at_dict_remove(at_dict_writer *writer, const at_dict_key *key,
                               at_dict_value *condition) {
+    at_dict_entry entry;
     AT_DICT_TRY(at_dict_enter_lane(writer));
-    at_dict_status status = at_dict_lock(writer, lock_for(writer->dict, key));
+    at_dict_status status = lock_key(writer, key, &entry);
     if (status == AT_DICT_OK) {
-        status = unlink_key(writer, key, condition);
-        at_lock_release(lock_for(writer->dict, key));
+        status = unlink_key(writer, key, condition, &entry);
+        unlock_key(&entry);
     }
     at_dict_leave_lane(writer);
     return status;
@@ -230,10 +236,9 @@ at_dict_status at_dict_add(at_dict_writer *writer, const at_dict_key *key,
                            at_dict_value *sum) {
     static const at_dict_value zero = {.type = AT_DICT_INT};
     const at_dict *dict = writer->dict;
-    at_lock *lock = lock_for(dict, key);
     for (;;) {
         at_dict_entry entry;
-        AT_DICT_TRY(at_dict_lock(writer, lock));
+        AT_DICT_TRY(lock_key(writer, key, &entry));
         at_dict_status status = find_live(dict, key, &entry);
         bool found = status == AT_DICT_OK;
         if (status != AT_DICT_CORRUPT)
@@ -243,7 +248,7 @@ at_dict_status at_dict_add(at_dict_writer *writer, const at_dict_key *key,
             overwrite(dict, &entry, sum);
         else if (found) /* A client that is being refused must not be forgotten. */
             at_dict_touch(dict, entry.walk.unit);
-        at_lock_release(lock);
+        unlock_key(&entry);
         if (in_place || status != AT_DICT_OK)
             return status;
         /* The key is new, or its int becomes a float. */
@@ -256,31 +261,29 @@ at_dict_status at_dict_add(at_dict_writer *writer, const at_dict_key *key,
     }
 }
 
-static at_dict_status clear_chain(at_dict_writer *writer, uint32_t chain) {
-    const at_dict *dict = writer->dict;
-    at_lock *lock = &at_dict_bucket_of(dict, chain)->lock;
-    if (!AT_PEEK(at_dict_chain_start(dict, chain)))
-        return AT_DICT_OK;
-    AT_DICT_TRY(at_dict_lock(writer, lock));
-    at_dict_status status;
-    do {
-        at_dict_walk walk = at_dict_start_walk(dict, chain);
-        if ((status = at_dict_advance(dict, &walk)) == AT_DICT_OK &&
-            (status = at_dict_relink(writer, &walk, 0)) == AT_DICT_OK)
-            status = at_dict_free_outgoing(writer);
-    } while (status == AT_DICT_OK);
-    at_lock_release(lock);
-    return status == AT_DICT_UNMET ? AT_DICT_OK : status;
+static at_dict_status clear_bucket(at_dict_writer *writer, at_dict_spot *pass) {
+    at_dict_walk walk;
+    AT_DICT_TRY(at_dict_lock_chain(writer, *pass, &walk));
+    at_dict_status status = AT_DICT_UNMET;
+    for (uint32_t i = 0; status == AT_DICT_UNMET && i < AT_DICT_CHAINS; i++)
+        do {
+            at_dict_rewind(&walk, i);
+            if ((status = at_dict_advance(writer->dict, &walk)) == AT_DICT_OK &&
+                (status = at_dict_relink(writer, &walk, 0)) == AT_DICT_OK)
+                status = at_dict_free_outgoing(writer);
+        } while (status == AT_DICT_OK);
+    at_lock_release(&walk.bucket->lock);
+    if (status != AT_DICT_UNMET)
+        return status;
+    at_dict_pass_over(pass, &walk);
+    return AT_DICT_OK;
 }
 
-at_dict_status at_dict_clear(at_dict_writer *writer, uint32_t *bucket, uint32_t end) {
+at_dict_status at_dict_clear(at_dict_writer *writer, at_dict_spot *pass, uint32_t buckets) {
     AT_DICT_TRY(at_dict_enter_lane(writer));
     at_dict_status status = AT_DICT_OK;
-    while (status == AT_DICT_OK && *bucket < end) {
-        for (uint32_t i = 0; status == AT_DICT_OK && i < AT_DICT_CHAINS; i++)
-            status = clear_chain(writer, *bucket * AT_DICT_CHAINS + i);
-        *bucket += status == AT_DICT_OK;
-    }
+    while (status == AT_DICT_OK && buckets-- && !at_dict_is_over(writer->dict, *pass))
+        status = clear_bucket(writer, pass);
     at_dict_leave_lane(writer);
     return status;
 }

@@ -79,6 +79,12 @@ typedef struct {
     uint32_t unused;
 } at_lock;
 
+#define RELAXED_LOAD(word) atomic_load_explicit(word, memory_order_relaxed)
+#define RELAXED_STORE(word, value) atomic_store_explicit(word, value, memory_order_relaxed)
+#define RELEASE_STORE(word, value) atomic_store_explicit(word, value, memory_order_release)
+#define ORDERED_LOAD(word) atomic_load_explicit(word, memory_order_seq_cst)
+#define ORDERED_STORE(word, value) atomic_store_explicit(word, value, memory_order_seq_cst)
+
 #define AT_TOKEN_BITS 48
 #define AT_TOKEN_DEAD UINT64_C(1) /* no process takes this token */
 

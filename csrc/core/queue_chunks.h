@@ -3,12 +3,6 @@
 
 #include "queue.h"
 
-#define RELAXED_LOAD(word) atomic_load_explicit(word, memory_order_relaxed)
-#define RELAXED_STORE(word, value) atomic_store_explicit(word, value, memory_order_relaxed)
-#define RELEASE_STORE(word, value) atomic_store_explicit(word, value, memory_order_release)
-#define ORDERED_LOAD(word) atomic_load_explicit(word, memory_order_seq_cst)
-#define ORDERED_STORE(word, value) atomic_store_explicit(word, value, memory_order_seq_cst)
-
 static inline at_queue_side *at_own_side(const at_turn *turn) {
     return &turn->user->queue->side[turn->side];
 }

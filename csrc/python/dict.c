@@ -1,8 +1,5 @@
-/* The methods of AtomicDict. */
+/* The methods of AtomicDict that concern one key. */
 #include "dict_calls.h"
-
-/* A pass over more buckets than this releases the GIL, and clear() looks for signals as often. */
-#define BUCKETS_IN_A_BATCH 4096
 
 static void *raise_missing(PyObject *key) {
     PyObject *arguments = PyTuple_Pack(1, key); /* A tuple would be taken for the arguments. */
@@ -16,7 +13,7 @@ static void *raise_missing(PyObject *key) {
 static inline PyObject *look_up(Dict *self, PyObject *key_object, PyObject *fallback) {
     at_dict_key key;
     PyObject *object;
-    if (!encode_key(&self->dict, key_object, &key))
+    if (!encode_key(self, key_object, &key))
         return NULL;
     if (fetch(self, &key, TO_USE, &object) != UNMET)
         return object;
@@ -58,9 +55,8 @@ static PyObject *set(Dict *self, ARGS) {
     at_dict_key key;
     uint64_t ttl_ns;
     Value new;
-    if (!bind(&signature, args, nargs, kwnames, given) ||
-        !encode_key(&self->dict, given[0], &key) || !encode_ttl(given[2], &ttl_ns) ||
-        !encode_value((PyObject *)self, given[1], &new))
+    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(self, given[0], &key) ||
+        !encode_ttl(given[2], &ttl_ns) || !encode_value((PyObject *)self, given[1], &new))
         return NULL;
     Outcome outcome = put_for(self, &key, &new.value, ttl_ns, AT_DICT_ALWAYS);
     Py_XDECREF(new.owner);
@@ -73,8 +69,8 @@ static PyObject *setdefault(Dict *self, ARGS) {
     at_dict_key key;
     uint64_t ttl_ns;
     Value new;
-    if (!bind(&signature, args, nargs, kwnames, given) ||
-        !encode_key(&self->dict, given[0], &key) || !encode_ttl(given[2], &ttl_ns))
+    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(self, given[0], &key) ||
+        !encode_ttl(given[2], &ttl_ns))
         return NULL;
     if (fetch(self, &key, TO_USE, &object) != UNMET ||
         !encode_value((PyObject *)self, given[1], &new))
@@ -87,19 +83,18 @@ static PyObject *setdefault(Dict *self, ARGS) {
     return outcome == DONE ? Py_NewRef(given[1]) : object;
 }
 
-/* The comparison runs with no lock held, and the write then needs the same bytes to be there. */
+/* The comparison runs with no lock held, and the write then needs the same bytes to be there.
+ * Without `ttl_ns`, the expiry stays. */
 static Outcome replace_if_equal(Dict *self, const at_dict_key *key, PyObject *expected,
-                                at_dict_value *new, uint64_t ttl_ns) {
+                                at_dict_value *new, const uint64_t *ttl_ns) {
     Stored stored;
+    const at_dict_value *old = &stored.copy.value;
     PyObject *object;
     Outcome outcome = load(self, key, &stored, TO_COMPARE, &object);
     if (object) {
-        int equal = PyObject_RichCompareBool(object, expected, Py_EQ);
-        if (!equal && stored.copy.value.type >= AT_DICT_PLAIN)
-            equal = pickle_alike((PyObject *)self, object, expected);
-        outcome = equal < 0 ? FAILED
-                  : equal   ? again_if_unmet(put_for(self, key, new, ttl_ns, &stored.copy.value))
-                            : UNMET;
+        int equal = matches((PyObject *)self, old, object, expected);
+        new->expiry = ttl_ns ? at_dict_expiry_after(*ttl_ns) : old->expiry;
+        outcome = equal < 0 ? FAILED : equal ? again_if_unmet(put(self, key, new, old)) : UNMET;
         Py_DECREF(object);
     }
     Py_XDECREF(stored.copy.owner);
@@ -112,15 +107,70 @@ static PyObject *compare_and_set(Dict *self, ARGS) {
     at_dict_key key;
     uint64_t ttl_ns;
     Value new;
-    if (!bind(&signature, args, nargs, kwnames, given) ||
-        !encode_key(&self->dict, given[0], &key) || !encode_ttl(given[3], &ttl_ns) ||
-        !encode_value((PyObject *)self, given[2], &new))
+    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(self, given[0], &key) ||
+        !encode_ttl(given[3], &ttl_ns) || !encode_value((PyObject *)self, given[2], &new))
         return NULL;
     Outcome outcome = AGAIN;
     while (outcome == AGAIN)
-        outcome = replace_if_equal(self, &key, given[1], &new.value, ttl_ns);
+        outcome = replace_if_equal(self, &key, given[1], &new.value,
+                                   given[3] == Py_None ? NULL : &ttl_ns);
     Py_XDECREF(new.owner);
     return outcome == FAILED ? NULL : BOOL(outcome == DONE);
+}
+
+/* _read(key) -> (value, witness), or None. A witness is the entry's type, expiry and bytes. */
+static PyObject *read_with_witness(Dict *self, PyObject *key_object) {
+    at_dict_key key;
+    Stored stored;
+    const at_dict_value *value = &stored.copy.value;
+    PyObject *object, *result = NULL;
+    if (!encode_key(self, key_object, &key))
+        return NULL;
+    Outcome outcome = load(self, &key, &stored, TO_COMPARE, &object);
+    if (outcome == DONE) {
+        const char *data = value->data ? value->data : (const char *)&value->bits;
+        Py_ssize_t bytes = value->data ? (Py_ssize_t)value->bytes : (Py_ssize_t)sizeof value->bits;
+        result =
+            Py_BuildValue("N(iKN)", object, (int)value->type, (unsigned long long)value->expiry,
+                          PyBytes_FromStringAndSize(data, bytes));
+    }
+    Py_XDECREF(stored.copy.owner);
+    return outcome == UNMET ? NONE() : result;
+}
+
+static bool read_witness(PyObject *witness, at_dict_value *value) {
+    int type;
+    unsigned long long expiry;
+    PyObject *data;
+    if (!PyArg_ParseTuple(witness, "iKS", &type, &expiry, &data))
+        return false;
+    *value = (at_dict_value){.type = (at_dict_type)type,
+                             .data = PyBytes_AsString(data),
+                             .bytes = (uint64_t)PyBytes_Size(data),
+                             .expiry = expiry};
+    memcpy(&value->bits, value->data, at_dict_least(value->bytes, sizeof value->bits));
+    return true;
+}
+
+/* _replace(key, witness, value, ttl) -> whether the entry was still as the witness says. Only a key
+ * that was missing, whose witness is None, takes the ttl. */
+static PyObject *replace(Dict *self, PyObject *const *args, Py_ssize_t nargs) {
+    at_dict_key key;
+    at_dict_value old;
+    uint64_t ttl_ns;
+    Value new;
+    if (!expect_arguments(nargs, 4) || !encode_key(self, args[0], &key) ||
+        (args[1] != Py_None && !read_witness(args[1], &old)) || !encode_ttl(args[3], &ttl_ns) ||
+        !encode_value((PyObject *)self, args[2], &new))
+        return NULL;
+    new.value.expiry = args[1] == Py_None ? at_dict_expiry_after(ttl_ns) : old.expiry;
+    Outcome outcome = put(self, &key, &new.value, args[1] == Py_None ? &at_dict_absent : &old);
+    Py_XDECREF(new.owner);
+    return outcome == FAILED ? NULL : BOOL(outcome == DONE);
+}
+
+static PyObject *check_ttl(Dict *self, PyObject *ttl) {
+    return encode_ttl(ttl, &(uint64_t){0}) ? NONE() : NULL;
 }
 
 /* The value is loaded first, so one that cannot be loaded stays. */
@@ -143,7 +193,7 @@ static PyObject *pop(Dict *self, ARGS) {
     static const Signature signature = {"pop", 1, 2, {"key", "default"}};
     PyObject *given[MAX_PARAMETERS] = {NULL}, *object = NULL;
     at_dict_key key;
-    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(&self->dict, given[0], &key))
+    if (!bind(&signature, args, nargs, kwnames, given) || !encode_key(self, given[0], &key))
         return NULL;
     Outcome outcome = AGAIN;
     while (outcome == AGAIN)
@@ -161,7 +211,7 @@ static int assign_item(Dict *self, PyObject *key_object, PyObject *value) {
                         "write d.increment(key) or d.set(key, value)");
         return -1;
     }
-    if (!encode_key(&self->dict, key_object, &key))
+    if (!encode_key(self, key_object, &key))
         return -1;
     Outcome outcome = remove_key(self, &key, AT_DICT_ALWAYS);
     if (outcome == UNMET)
@@ -191,7 +241,7 @@ static inline Outcome add(Dict *self, PyObject **given, const at_dict_value *lim
     at_dict_key key;
     at_dict_value amount = {.type = AT_DICT_INT, .integer = 1};
     uint64_t ttl_ns = AT_DICT_FOR_EVER;
-    if (!encode_key(&self->dict, given[0], &key) ||
+    if (!encode_key(self, given[0], &key) ||
         (given[1] != small_one && !encode_number((PyObject *)self, given[1], "n", &amount)) ||
         (given[2] != Py_None && !encode_ttl(given[2], &ttl_ns)))
         return FAILED;
@@ -232,127 +282,42 @@ static PyObject *try_increment(Dict *self, ARGS) {
     return outcome == FAILED ? NULL : BOOL(outcome == DONE);
 }
 
-static PyObject *clear(Dict *self, PyObject *unused) {
-    uint32_t bucket = 0, count = self->dict.bucket_count;
-    do {
-        Call call;
-        uint32_t end = count - bucket > BUCKETS_IN_A_BATCH ? bucket + BUCKETS_IN_A_BATCH : count;
-        if (!begin_call(self, &call, count > BUCKETS_IN_A_BATCH) ||
-            end_call(self, &call, at_dict_clear(&call.writer, &bucket, end)) == FAILED ||
-            PyErr_CheckSignals() < 0)
-            return NULL;
-    } while (bucket < count);
-    return NONE();
-}
+static PyObject *get_view(Dict *self, void *unused) { return (PyObject *)view_of(self); }
 
-static bool measure(Dict *self, at_dict_fill *fill) {
-    Call call;
-    if (!begin_call(self, &call, false))
-        return false;
-    Outcome outcome = end_call(self, &call, at_dict_tally(&self->dict, fill));
-    if (outcome != UNMET)
-        return outcome == DONE;
-    return begin_call(self, &call, self->dict.bucket_count > BUCKETS_IN_A_BATCH) &&
-           end_call(self, &call, at_dict_count(&self->dict, fill)) == DONE;
-}
-
-static Py_ssize_t length(Dict *self) {
-    at_dict_fill fill;
-    return measure(self, &fill) ? (Py_ssize_t)fill.entries : -1;
-}
-
-/* _measure() -> (entries, bytes, evictions) */
-static PyObject *measure_all(Dict *self, PyObject *unused) {
-    at_dict_fill fill;
-    Call call;
-    if (!measure(self, &fill) || !begin_call(self, &call, false))
-        return NULL;
-    uint64_t evictions = atomic_load_explicit(&self->dict.head->evictions, memory_order_relaxed);
-    end_call(self, &call, AT_DICT_OK);
-    return Py_BuildValue("KKK", (unsigned long long)fill.entries, (unsigned long long)fill.bytes,
-                         (unsigned long long)evictions);
-}
-
-/* A key that has gone meanwhile is left out. */
-static Outcome append_item(Dict *self, PyObject *items, PyObject *key_object) {
-    at_dict_key key;
-    PyObject *value;
-    Outcome outcome =
-        encode_key(&self->dict, key_object, &key) ? fetch(self, &key, TO_LIST, &value) : FAILED;
-    if (outcome != DONE)
-        return outcome;
-    PyObject *item = Py_BuildValue("ON", key_object, value);
-    outcome = item && PyList_Append(items, item) == 0 ? DONE : FAILED;
-    Py_XDECREF(item);
-    return outcome;
-}
-
-typedef struct {
-    PyObject *list;
-    bool with_values;
-} Listing;
-
-static Outcome append_keys(Dict *self, Listing listing, const uint64_t *words, uint64_t count) {
-    for (uint64_t at = 0; at < count; at += 1 + (words[at] + 7) / 8) {
-        PyObject *key = decode_key((const char *)&words[at + 1], words[at]);
-        bool ok = key && (listing.with_values ? append_item(self, listing.list, key) != FAILED
-                                              : PyList_Append(listing.list, key) == 0);
-        Py_XDECREF(key);
-        if (!ok)
-            return PyErr_Occurred() ? FAILED : raise_corrupt(self);
+/* Another thread may have closed the handle since the view was made. */
+static int set_view(Dict *self, PyObject *object, void *unused) {
+    View *view = (View *)object, *old;
+    if (!object || !PyObject_TypeCheck(object, view_type)) {
+        PyErr_Format(PyExc_TypeError, "expected a DictView");
+        return -1;
     }
-    return DONE;
-}
-
-static Outcome append_bucket(Dict *self, Listing listing, uint32_t bucket) {
-    uint64_t local[LOCAL_BYTES / 8], *buffer = local, size = LOCAL_BYTES / 8;
-    Outcome outcome = AGAIN;
-    for (Call call; outcome == AGAIN;) {
-        uint64_t words = size;
-        outcome = begin_call(self, &call, false)
-                      ? end_call(self, &call, at_dict_list(&self->dict, bucket, buffer, &words))
-                      : FAILED;
-        if (outcome == DONE)
-            outcome = words <= size ? append_keys(self, listing, buffer, words) : AGAIN;
-        if (buffer != local)
-            PyMem_Free(buffer);
-        if (outcome == AGAIN && !(buffer = PyMem_Calloc(size = words, 8))) {
-            PyErr_NoMemory();
-            outcome = FAILED;
-        }
+    {
+        HOLD(self);
+        if (view->home != self->handle.memory)
+            return 0;
+        if (!(old = self->view))
+            memcpy(self->seed, view->dict.seed, sizeof self->seed);
+        self->view = (View *)Py_NewRef(object);
     }
-    return outcome;
+    Py_XDECREF((PyObject *)old);
+    return 0;
 }
 
-/* _snapshot(with_values) -> a list of keys, or of pairs */
-static PyObject *snapshot(Dict *self, PyObject *with_values) {
-    Call call; /* This one only keeps the memory, for the search of the next bucket. */
-    if (!begin_call(self, &call, false))
-        return NULL;
-    Listing listing = {PyList_New(0), with_values == Py_True};
-    for (uint32_t i = 0;
-         listing.list && (i = at_dict_next_bucket(&self->dict, i)) < self->dict.bucket_count; i++)
-        if (append_bucket(self, listing, i) == FAILED || PyErr_CheckSignals() < 0)
-            Py_CLEAR(listing.list);
-    end_call(self, &call, AT_DICT_OK);
-    return listing.list;
-}
-
-/* _attach(capacity_bytes, evict) */
-static PyObject *attach(Dict *self, PyObject *args) {
-    unsigned long long capacity;
-    int evict;
-    if (!PyArg_ParseTuple(args, "Kp", &capacity, &evict))
-        return NULL;
+static PyObject *unbind(Dict *self, PyObject *unused) {
     HOLD(self);
-    if (!shared_or_raise(self))
-        return NULL;
-    if (self->dict.head || capacity < AT_DICT_MIN_CAPACITY || capacity > AT_DICT_MAX_CAPACITY ||
-        at_dict_bytes(capacity) > (uint64_t)self->handle.memory->size)
-        return PyErr_Format(PyExc_ValueError, "a dict is attached once, to memory of its size");
-    at_dict_attach(&self->dict, self->handle.shared, capacity, evict);
+    View *view = self->view;
+    self->view = NULL;
+    handle_drop_memory(&self->handle);
+    Py_XDECREF((PyObject *)view);
     return NONE();
 }
+
+static void dict_dealloc(Dict *self) {
+    Py_CLEAR(self->view);
+    handle_dealloc((PyObject *)self);
+}
+
+#define LOCK_SIGNATURE "($self, key, timeout=None, *, abort=None)\n--\n\n"
 
 static PyMethodDef methods[] = {
     METHOD("get", get, WITH_KEYWORDS,
@@ -365,7 +330,8 @@ static PyMethodDef methods[] = {
            "Store the value if the key is missing; return the value that is now there."),
     METHOD("compare_and_set", compare_and_set, WITH_KEYWORDS,
            "compare_and_set($self, key, expected, new, ttl=None)\n--\n\n"
-           "Store new and return True if the key has a value that is == expected."),
+           "Store new and return True if the key's value is == expected, or expected is a copy of "
+           "it. The expiry stays unless a ttl is given."),
     METHOD("increment", increment, WITH_KEYWORDS,
            "increment($self, key, n=1, ttl=None)\n--\n\n"
            "Add n; return the new value. A missing key starts at 0, and only then takes the ttl."),
@@ -377,23 +343,38 @@ static PyMethodDef methods[] = {
            "pop($self, key, default=...)\n--\n\n"
            "Remove the key and return its value. If it is missing, return the default or raise "
            "KeyError."),
-    METHOD("clear", clear, METH_NOARGS,
-           "clear($self)\n--\n\nRemove every entry. One that is stored meanwhile may stay."),
+    METHOD("lock", lock_key, WITH_KEYWORDS,
+           "lock" LOCK_SIGNATURE "A block that holds the key's lock, and tells whether its last "
+           "holder died. Entering it raises TimeoutError on timeout."),
+    METHOD("lock_async", lock_key, WITH_KEYWORDS,
+           "lock_async" LOCK_SIGNATURE "As `lock`, for `async with`."),
     METHOD("time_left", time_left, WITH_KEYWORDS,
            "time_left($self, key)\n--\n\n"
            "The seconds until the key expires, or None if it never does. Raises KeyError."),
     METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
-    METHOD("_measure", measure_all, METH_NOARGS, NULL),
-    METHOD("_snapshot", snapshot, METH_O, NULL),
-    METHOD("_attach", attach, METH_VARARGS, NULL),
+    METHOD("_read", read_with_witness, METH_O, NULL),
+    METHOD("_replace", replace, METH_FASTCALL, NULL),
+    METHOD("_check_ttl", check_ttl, METH_O, NULL),
+    METHOD("_lock_for", lock_key_for, METH_VARARGS, NULL),
+    METHOD("_empty", empty_dict, METH_NOARGS, NULL),
+    METHOD("_measure", measure_dict, METH_NOARGS, NULL),
+    METHOD("_snapshot", snapshot_dict, METH_O, NULL),
+    METHOD("_unbind", unbind, METH_NOARGS, NULL),
     {0},
 };
 
+static PyGetSetDef properties[] = {{"_view", (getter)get_view, (setter)set_view, NULL, NULL}, {0}};
+
 static PyType_Slot slots[] = {
-    {Py_mp_subscript, get_item}, {Py_mp_ass_subscript, assign_item}, {Py_mp_length, length},
-    {Py_sq_contains, contains},  {Py_tp_methods, methods},           {0},
+    {Py_mp_subscript, get_item},   {Py_mp_ass_subscript, assign_item},
+    {Py_mp_length, dict_length},   {Py_sq_contains, contains},
+    {Py_tp_methods, methods},      {Py_tp_getset, properties},
+    {Py_tp_dealloc, dict_dealloc}, {0},
 };
 
 static PyType_Spec dict_spec = NATIVE_SPEC("Dict", Dict, slots);
 
-bool install_dict(PyObject *module) { return add_type(module, &dict_spec, handle_type); }
+bool install_dict(PyObject *module) {
+    return (view_type = add_type(module, &view_spec, NULL)) && install_key_lock(module) &&
+           add_type(module, &dict_spec, handle_type);
+}

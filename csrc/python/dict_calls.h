@@ -3,32 +3,37 @@
 #pragma once
 
 #include "dict_objects.h"
+#include "dict_view.h"
 
 /* A value up to this size is read onto the stack. */
 #define LOCAL_BYTES 1024
 
-typedef struct {
-    Handle handle;
-    at_dict dict; /* This never changes once `head` is set. */
-    at_dict_habits habits;
-} Dict;
+/* A host that has refused to let a dict grow is asked again after this long, or in need. */
+#define GROWTH_PAUSE_NS 1000000000
 
-/* One call of the core. It keeps the memory, in case another thread closes the handle. */
+static inline bool encode_key(Dict *self, PyObject *object, at_dict_key *key) {
+    if (!spell_key(object, key))
+        return false;
+    at_dict_seal_key(self->seed, key);
+    return true;
+}
+
+/* One call of the core. */
 typedef struct {
     at_dict_writer writer;
-    Memory *memory;
+    View *view;
     PyThreadState *thread;
 } Call;
 
 static inline bool begin_call(Dict *self, Call *call, bool is_long) {
     {
         HOLD(self);
-        if (!self->handle.shared || !self->dict.head) {
+        if (!self->view) {
             raise_closed(self);
             return false;
         }
-        call->writer = (at_dict_writer){.dict = &self->dict, .habits = self->habits};
-        call->memory = (Memory *)Py_NewRef((PyObject *)self->handle.memory);
+        call->view = (View *)Py_NewRef((PyObject *)self->view);
+        call->writer = (at_dict_writer){.dict = &call->view->dict, .habits = self->habits};
     }
     call->thread = is_long ? PyEval_SaveThread() : NULL;
     return true;
@@ -41,23 +46,58 @@ static inline Outcome raise_corrupt(Dict *self) {
     return FAILED;
 }
 
-static Outcome wait_or_raise(Dict *self, const at_dict_writer *writer, at_dict_status status) {
-    PyObject *result = NULL;
+static inline Outcome end_call(Dict *self, Call *call, at_dict_status status);
+
+/* For work that others can do later, so that it is not worth waiting for. */
+static inline at_dict_status unless_busy(at_dict_status status) {
+    return status == AT_DICT_BUSY ? AT_DICT_UNMET : status;
+}
+
+static bool split_buckets(Dict *self) {
+    Outcome outcome = AGAIN;
+    for (Call call; outcome == AGAIN;)
+        outcome = begin_call(self, &call, false)
+                      ? end_call(self, &call, unless_busy(at_dict_split(&call.writer)))
+                      : FAILED;
+    return outcome != FAILED;
+}
+
+/* `_grow` gives whether this process has made the dict grow, or None if the host has refused. */
+static bool grow(Dict *self, const at_dict_writer *writer, uint64_t shape) {
+    PyObject *result = PyObject_CallMethod(
+        (PyObject *)self, "_grow", "IIIIi", (uint32_t)(shape >> 32), (uint32_t)shape,
+        writer->least_units, writer->most_units, writer->must_grow);
+    if (result == Py_None) {
+        HOLD(self);
+        self->habits.no_growth_until = at_os_now_ns() + GROWTH_PAUSE_NS;
+    }
+    return has_succeeded(result) && (result != Py_True || split_buckets(self));
+}
+
+__attribute__((noinline)) static Outcome wait_or_raise(Dict *self, Call *call,
+                                                       at_dict_status status) {
+    const at_dict_writer *writer = &call->writer;
+    uint64_t shape = writer->dict->shape;
+    bool is_stale = status == AT_DICT_STALE || at_dict_is_stale(writer->dict), may_repeat;
+    int error = errno;
+    Py_DECREF((PyObject *)call->view);
     if (status == AT_DICT_NOT_NUMBER)
         return NOT_NUMBER;
-    if (status == AT_DICT_CORRUPT)
-        return raise_corrupt(self);
-    if (status == AT_DICT_NO_TOKEN)
-        raise_status(self, AT_NO_TOKEN);
+    if (is_stale)
+        may_repeat = renew_view(self);
+    else if (status == AT_DICT_CORRUPT || status == AT_DICT_NO_TOKEN) {
+        errno = error;
+        may_repeat = raise_status(self, status == AT_DICT_CORRUPT ? AT_CORRUPT : AT_NO_TOKEN);
+    } else if (status == AT_DICT_GROW)
+        may_repeat = grow(self, writer, shape);
     else if (status == AT_DICT_BUSY)
-        result = PyObject_CallMethod((PyObject *)self, "_wait_for_lock", "n",
-                                     (char *)writer->blocker - (char *)self->dict.head);
+        may_repeat = has_succeeded(PyObject_CallMethod((PyObject *)self, "_wait_for_lock", "N",
+                                                       PyLong_FromVoidPtr(writer->blocker)));
     else
-        result = PyObject_CallMethod((PyObject *)self, "_refuse", "iKK", (int)status,
-                                     (unsigned long long)writer->needed_bytes,
-                                     (unsigned long long)writer->room_bytes);
-    Py_XDECREF(result);
-    return result ? AGAIN : FAILED;
+        may_repeat = has_succeeded(PyObject_CallMethod(
+            (PyObject *)self, "_refuse", "iKK", (int)status,
+            (unsigned long long)writer->needed_bytes, (unsigned long long)writer->room_bytes));
+    return may_repeat ? AGAIN : FAILED;
 }
 
 static inline Outcome end_call(Dict *self, Call *call, at_dict_status status) {
@@ -67,10 +107,10 @@ static inline Outcome end_call(Dict *self, Call *call, at_dict_status status) {
         HOLD(self);
         self->habits = call->writer.habits;
     }
-    Py_DECREF(call->memory);
-    return status == AT_DICT_OK      ? DONE
-           : status == AT_DICT_UNMET ? UNMET
-                                     : wait_or_raise(self, &call->writer, status);
+    if (status != AT_DICT_OK && status != AT_DICT_UNMET)
+        return wait_or_raise(self, call, status);
+    Py_DECREF((PyObject *)call->view);
+    return status == AT_DICT_OK ? DONE : UNMET;
 }
 
 static inline bool is_large(const at_dict_value *value) {
@@ -96,8 +136,11 @@ static inline Outcome read_stored(Dict *self, const at_dict_key *key, Stored *st
         Call call;
         if (!begin_call(self, &call, bytes >= LARGE_COPY_BYTES))
             return FAILED;
-        Outcome outcome = end_call(
-            self, &call, at_dict_read(&self->dict, key, value, buffer, bytes, purpose != TO_LIST));
+        Outcome outcome =
+            end_call(self, &call,
+                     at_dict_read(call.writer.dict, key, value, buffer, bytes, purpose != TO_LIST));
+        if (outcome == AGAIN)
+            continue;
         if (outcome != DONE || value->data || at_dict_is_number(value->type))
             return outcome;
         bool writable = purpose != TO_COMPARE && value->type == AT_DICT_OBJECT;
@@ -112,6 +155,23 @@ static inline Outcome read_stored(Dict *self, const at_dict_key *key, Stored *st
     }
 }
 
+/* Has the Python class add the key to the error of a value that cannot be loaded. */
+__attribute__((noinline)) static Outcome name_the_key(Dict *self, const at_dict_key *key) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    PyObject *object = decode_key((const char *)key->words, key->bytes);
+    if (object &&
+        has_succeeded(PyObject_CallMethod((PyObject *)self, "_name_the_key", "ON", error, object)))
+        PyErr_Restore(type, error, traceback);
+    else { /* A signal handler has raised, or memory has run out. */
+        Py_XDECREF(type);
+        Py_XDECREF(error);
+        Py_XDECREF(traceback);
+    }
+    return FAILED;
+}
+
 /* Reads the key's value as an object, which is NULL unless the outcome is DONE. */
 static inline Outcome load(Dict *self, const at_dict_key *key, Stored *stored, Purpose purpose,
                            PyObject **object) {
@@ -119,7 +179,9 @@ static inline Outcome load(Dict *self, const at_dict_key *key, Stored *stored, P
     *object = NULL;
     if (outcome != DONE || (*object = decode_value((PyObject *)self, &stored->copy)))
         return outcome;
-    return PyErr_Occurred() ? FAILED : raise_corrupt(self);
+    if (!PyErr_Occurred())
+        raise_corrupt(self);
+    return name_the_key(self, key);
 }
 
 static inline Outcome fetch(Dict *self, const at_dict_key *key, Purpose purpose,
@@ -133,10 +195,14 @@ static inline Outcome fetch(Dict *self, const at_dict_key *key, Purpose purpose,
 /* Reads all but the data. */
 static inline Outcome describe(Dict *self, PyObject *key_object, at_dict_value *value) {
     at_dict_key key;
-    Call call;
-    if (!encode_key(&self->dict, key_object, &key) || !begin_call(self, &call, false))
-        return FAILED;
-    return end_call(self, &call, at_dict_read(&self->dict, &key, value, NULL, 0, false));
+    Outcome outcome = encode_key(self, key_object, &key) ? AGAIN : FAILED;
+    for (Call call; outcome == AGAIN;) {
+        if (!begin_call(self, &call, false))
+            return FAILED;
+        outcome =
+            end_call(self, &call, at_dict_read(call.writer.dict, &key, value, NULL, 0, false));
+    }
+    return outcome;
 }
 
 static inline Outcome put(Dict *self, const at_dict_key *key, const at_dict_value *value,
@@ -170,3 +236,8 @@ static inline Outcome remove_key(Dict *self, const at_dict_key *key, at_dict_val
 static inline Outcome again_if_unmet(Outcome outcome) {
     return outcome != UNMET ? outcome : PyErr_CheckSignals() < 0 ? FAILED : AGAIN;
 }
+
+/* dict_passes.c */
+PyObject *empty_dict(Dict *self, PyObject *unused), *measure_dict(Dict *self, PyObject *unused);
+PyObject *snapshot_dict(Dict *self, PyObject *with_values);
+Py_ssize_t dict_length(Dict *self);

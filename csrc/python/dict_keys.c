@@ -101,13 +101,10 @@ static bool append_object(at_dict_key *key, PyObject *object) {
     return ok;
 }
 
-bool encode_key(const at_dict *dict, PyObject *object, at_dict_key *key) {
+bool spell_key(PyObject *object, at_dict_key *key) {
     key->bytes = 0;
-    if (!(PyUnicode_CheckExact(object) ? append_text(key, TAG_STR, object)
-                                       : append_object(key, object)))
-        return false;
-    at_dict_seal_key(dict, key);
-    return true;
+    return PyUnicode_CheckExact(object) ? append_text(key, TAG_STR, object)
+                                        : append_object(key, object);
 }
 
 static PyObject *decode_tuple(const char *data, size_t bytes) {

@@ -8,7 +8,8 @@
 
 #include "../core/dict.h"
 
-bool encode_key(const at_dict *dict, PyObject *object, at_dict_key *key);
+/* The key is not sealed yet. */
+bool spell_key(PyObject *object, at_dict_key *key);
 /* NULL without an exception if the bytes are no key. */
 PyObject *decode_key(const char *data, size_t bytes);
 
@@ -23,8 +24,9 @@ bool encode_value(PyObject *handle, PyObject *object, Value *out);
 /* NULL without an exception if the bytes are no value. */
 PyObject *decode_value(PyObject *handle, const Value *stored);
 
-/* Whether a stored value's copy pickles as the other object does, or -1 with an exception. */
-int pickle_alike(PyObject *handle, PyObject *copy, PyObject *other);
+/* Whether the other object is equal to a stored value's copy, or is itself an unchanged copy. -1
+ * with an exception. */
+int matches(PyObject *handle, const at_dict_value *stored, PyObject *copy, PyObject *other);
 
 bool encode_number(PyObject *handle, PyObject *object, const char *what, at_dict_value *number);
 

@@ -40,7 +40,7 @@ static PyObject *dump(PyObject *handle, PyObject *object) {
     return data;
 }
 
-int pickle_alike(PyObject *handle, PyObject *copy, PyObject *other) {
+static int pickle_alike(PyObject *handle, PyObject *copy, PyObject *other) {
     if (Py_TYPE(copy) != Py_TYPE(other))
         return false;
     PyObject *first = dump(handle, copy), *second = first ? dump(handle, other) : NULL;
@@ -52,6 +52,22 @@ int pickle_alike(PyObject *handle, PyObject *copy, PyObject *other) {
     Py_XDECREF(first);
     Py_XDECREF(second);
     return alike;
+}
+
+int matches(PyObject *handle, const at_dict_value *stored, PyObject *copy, PyObject *other) {
+    at_dict_value number;
+    if (stored->type == AT_DICT_FLOAT && PyFloat_CheckExact(other) &&
+        is_plain_number(other, &number) && number.bits == stored->bits)
+        return true; /* It may be a NaN. */
+    int equal = PyObject_RichCompareBool(copy, other, Py_EQ);
+    if (equal > 0 || stored->type < AT_DICT_PLAIN)
+        return equal;
+    /* These are what arrays, tables and tensors raise, whose comparison is not one truth. */
+    if (equal < 0 && !PyErr_ExceptionMatches(PyExc_ValueError) &&
+        !PyErr_ExceptionMatches(PyExc_RuntimeError))
+        return equal;
+    PyErr_Clear();
+    return pickle_alike(handle, copy, other);
 }
 
 bool encode_value(PyObject *handle, PyObject *object, Value *out) {

@@ -20,8 +20,6 @@ LARGEST_CHUNK = 4 << 20
 MESSAGES_PER_CHUNK = 3
 # Beyond this size, a chunk is no larger than its message.
 LARGEST_SHARED_CHUNK = 256 << 20
-# Queues leave a quarter of shared memory to everything else, but no more than this.
-LARGEST_RESERVE = 1 << 30
 
 # An empty folder is removed by whoever empties it, which can be just before we use it.
 _FOLDER_TRIES = 100
@@ -44,8 +42,8 @@ def next_chunk_bytes(last_chunk: int, message_bytes: int, borrowed: int = 0) -> 
 def _places(least: int, preferred: int, backlog: int) -> list[tuple[int, bool]]:
     """Sizes to try, and whether on disk. A backlog takes no more shared memory than it leaves,
     unless the disk is full. Even then it leaves half of the reserve, so that others can move."""
-    free, total, _ = room.measure(folder.path())
-    reserve = min(total / 4, LARGEST_RESERVE)
+    host = room.measure(folder.path())
+    free, reserve = host.free, host.reserve
     spare = free - max(reserve, backlog)
     places = [(size, False) for size in (preferred, least) if size <= spare]
     places += (preferred, True), (least, True)

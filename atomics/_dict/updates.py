@@ -1,0 +1,145 @@
+"""The calls of a dict that run a function of the caller's.
+
+Each has a lock of its own for each key, so both can be used inside `with d.lock(key)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import count
+from typing import Any, TypeVar
+
+from .._os.greenlets import inside_hub
+from .._os.native import core, lib
+from .._values.abort import AbortFlag
+from .._wait.drivers import deadline_for
+from .._wait.watcher import take_turns
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_COMPUTING, _MODIFYING = 1, 2
+# Those who have been overtaken this often take turns, so that all get through in linear time.
+_TRIES_OUT_OF_TURN = 2
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "..."
+
+
+_MISSING: Any = _Missing()
+
+
+async def _awaited(result: V | Awaitable[V]) -> V:
+    return await result if isinstance(result, Awaitable) else result
+
+
+def _tries_out_of_turn(turn: core.KeyLock, awaited: bool) -> Iterable[int]:
+    """A turn is only for fairness, so a call that could never get one goes without."""
+    if (holder := turn._peek()) == lib.AT_KEY_OK:
+        return range(_TRIES_OUT_OF_TURN)
+    is_stuck = (holder == lib.AT_KEY_HELD_BY_THREAD and not awaited) or inside_hub()
+    return count() if is_stuck or holder == lib.AT_KEY_HELD_BY_CALLER else ()
+
+
+class Updates(core.Dict[K, V]):
+    __slots__ = ()
+
+    def _check_call(
+        self, fn: object, ttl: float | None, timeout: float | None, abort: AbortFlag | None
+    ) -> None:
+        """A mistake has to show also when the function is not needed, and before it has run."""
+        if not callable(fn):
+            raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+        if ttl is not None:
+            self._check_ttl(ttl)
+        if timeout is not None or abort is not None:
+            deadline_for(timeout, abort)
+
+    def _value_and_witness(self, key: K, default: V) -> tuple[V, object]:
+        if (found := self._read(key)) is None and default is _MISSING:
+            raise KeyError(key)
+        return found or (default, None)
+
+    def modify(
+        self,
+        key: K,
+        fn: Callable[[V], V],
+        default: V = _MISSING,
+        *,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        abort: AbortFlag | None = None,
+    ) -> V:
+        """Store and return `fn(value)`, atomically. If the value changes meanwhile, fn runs again.
+
+        The expiry stays. A missing key starts at `default`, and only then takes the `ttl`.
+        """
+        self._check_call(fn, ttl, timeout, abort)
+        turn = self._lock_for(_MODIFYING, key, timeout, abort)
+        for _ in _tries_out_of_turn(turn, awaited=False):
+            old, witness = self._value_and_witness(key, default)
+            if self._replace(key, witness, new := fn(old), ttl):
+                return new
+        with turn:
+            return self.modify(key, fn, default, ttl=ttl)
+
+    async def modify_async(
+        self,
+        key: K,
+        fn: Callable[[V], V | Awaitable[V]],
+        default: V = _MISSING,
+        *,
+        ttl: float | None = None,
+        timeout: float | None = None,
+        abort: AbortFlag | None = None,
+    ) -> V:
+        """As `modify`. If fn gives an awaitable, that is awaited."""
+        self._check_call(fn, ttl, timeout, abort)
+        turn = self._lock_for(_MODIFYING, key, timeout, abort)
+        for _ in _tries_out_of_turn(turn, awaited=True):
+            await take_turns()
+            old, witness = self._value_and_witness(key, default)
+            if self._replace(key, witness, new := await _awaited(fn(old)), ttl):
+                return new
+        async with turn:
+            return await self.modify_async(key, fn, default, ttl=ttl)
+
+    def get_or_compute(
+        self,
+        key: K,
+        fn: Callable[[], V],
+        ttl: float | None = None,
+        *,
+        timeout: float | None = None,
+        abort: AbortFlag | None = None,
+    ) -> V:
+        """The key's value. If it is missing, one caller stores `fn()` while the others wait.
+
+        If that raises or its process dies, the next caller tries. `timeout` bounds the waiting.
+        """
+        self._check_call(fn, ttl, timeout, abort)
+        if (value := self.get(key, _MISSING)) is _MISSING:
+            with self._lock_for(_COMPUTING, key, timeout, abort):
+                if (value := self.get(key, _MISSING)) is _MISSING:
+                    value = self.setdefault(key, fn(), ttl)
+        return value
+
+    async def get_or_compute_async(
+        self,
+        key: K,
+        fn: Callable[[], V | Awaitable[V]],
+        ttl: float | None = None,
+        *,
+        timeout: float | None = None,
+        abort: AbortFlag | None = None,
+    ) -> V:
+        """As `get_or_compute`. If fn gives an awaitable, that is awaited."""
+        self._check_call(fn, ttl, timeout, abort)
+        await take_turns()
+        if (value := self.get(key, _MISSING)) is _MISSING:
+            async with self._lock_for(_COMPUTING, key, timeout, abort):
+                if (value := self.get(key, _MISSING)) is _MISSING:
+                    value = self.setdefault(key, await _awaited(fn()), ttl)
+        return value
