@@ -9,19 +9,25 @@ from __future__ import annotations
 import hashlib
 import math
 import time
+from array import array
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from limits.errors import ConfigurationError
-from limits.storage import SlidingWindowCounterSupport, Storage
+from limits.storage import MovingWindowSupport, SlidingWindowCounterSupport, Storage
 
 from ._dict.atomic_dict import AtomicDict
 from ._errors import AtomicsError
+from ._os import folder, room
 
 __all__ = ["AtomicsStorage"]
 
-_FIXED, _SLIDING = "fixed", "sliding"
+_FIXED, _SLIDING, _MOVING = _STRATEGIES = "fixed", "sliding", "moving"
+# This holds some two million limits. A small host gives them half of its shared memory instead.
+_GENEROUS_CAPACITY = 256 << 20
+_BOUNDS_OF_RELEASE_0_2 = 16 << 20, False
 # A limit's key can include a path or a header, so a long one is replaced by its digest.
 _LONGEST_KEY = 200
 _BOOLEANS = {"true": True, "false": False}
@@ -34,6 +40,7 @@ _OPTIONS: dict[str, Callable[[str], object]] = {
 # A sliding window is stored as one value, so that a hit is judged and counted in one step:
 # the number of the current window, the hits in the window before it, and its own.
 _Stored = tuple[int, int, int]
+_NO_HITS = array("d", [0]).tobytes()
 
 
 class _Window(NamedTuple):
@@ -58,6 +65,26 @@ def _window_now(stored: _Stored, expiry: int) -> _Window:
     return _Window(int(windows), previous, current, expiry - elapsed)
 
 
+def _moving_window(stored: bytes, since: float) -> array[float]:
+    """It has a running total of hits, and then the time of each later hit and the total with it."""
+    window = array("d", stored)
+    expired = bisect_left(range(1, len(window), 2), since, key=window.__getitem__)
+    return window[2 * expired :]
+
+
+def _open(name: str, options: dict[str, Any]) -> AtomicDict[Any, Any]:
+    """A bound that someone has stated stays, and so does their choice of eviction."""
+    shared: AtomicDict[Any, Any] = AtomicDict(name=name, persist=options.get("persist"))
+    if shared.capacity_bytes is None or (
+        (shared.capacity_bytes, shared.evict) == _BOUNDS_OF_RELEASE_0_2
+    ):
+        generous = int(min(_GENEROUS_CAPACITY, room.measure(folder.path()).total / 2))
+        options = {"evict": True} | options
+        options = ({"capacity_bytes": generous} if options["evict"] else {}) | options
+    with shared:
+        return AtomicDict(name=name, **options)
+
+
 def _parse(uri: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     parts = urlsplit(uri)
     if not parts.netloc or parts.path.strip("/"):
@@ -75,22 +102,22 @@ def _parse(uri: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return parts.netloc, parsed
 
 
-class AtomicsStorage(Storage, SlidingWindowCounterSupport):  # type: ignore[misc]
-    """Serves the fixed-window and sliding-window-counter strategies, exactly, across processes.
+class AtomicsStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport):  # type: ignore[misc]
+    """Serves all three strategies, exactly, across processes.
 
-    AtomicDict's `capacity_bytes`, `evict` and `persist` may be given as options or in the URI.
+    It grows with its clients, and at 256 MiB forgets the least active. AtomicDict's
+    `capacity_bytes`, `evict` and `persist` may be given as options or in the URI.
     """
 
     STORAGE_SCHEME = ["atomics"]  # noqa: RUF012 - The base class declares it.
 
     def __init__(self, uri: str, wrap_exceptions: bool = False, **options: Any) -> None:
         super().__init__(uri, wrap_exceptions=wrap_exceptions)
-        name, options = _parse(uri, options)
-        self._dict: AtomicDict[Any, Any] = AtomicDict(name=name, **options)
+        self._dict = _open(*_parse(uri, options))
 
     @property
     def base_exceptions(self) -> tuple[type[Exception], ...]:
-        """What `wrap_exceptions` turns into StorageError. A full dict raises OSError."""
+        """What `wrap_exceptions` turns into StorageError."""
         return OSError, AtomicsError
 
     def incr(self, key: str, expiry: int, amount: int = 1) -> int:
@@ -107,6 +134,28 @@ class AtomicsStorage(Storage, SlidingWindowCounterSupport):  # type: ignore[misc
             return (self._dict.time_left(_key(_FIXED, key)) or 0) + time.time()
         except KeyError:
             return time.time()
+
+    def acquire_entry(self, key: str, limit: int, expiry: int, amount: int = 1) -> bool:
+        """Count hits and return True, unless the last `expiry` seconds would exceed the limit."""
+        if amount > limit:
+            return False
+        entry = _key(_MOVING, key)
+        while amount > 0:
+            stored = self._dict.setdefault(entry, _NO_HITS, expiry)
+            window = _moving_window(stored, (now := time.time()) - expiry)
+            if window[-1] - window[0] + amount > limit:
+                return False
+            # The times have to stay in order, also if the clock is set back.
+            window.extend((max([now, *window[-2:-1]]), window[-1] + amount))
+            if self._dict.compare_and_set(entry, stored, window.tobytes(), expiry):
+                break
+        return True
+
+    def get_moving_window(self, key: str, limit: int, expiry: int) -> tuple[float, int]:
+        """The time of the oldest hit of the last `expiry` seconds, or now; and those hits."""
+        stored = self._dict.get(_key(_MOVING, key), _NO_HITS)
+        window = _moving_window(stored, (now := time.time()) - expiry)
+        return window[1] if len(window) > 1 else now, int(window[-1] - window[0])
 
     def acquire_sliding_window_entry(
         self, key: str, limit: int, expiry: int, amount: int = 1
@@ -135,13 +184,13 @@ class AtomicsStorage(Storage, SlidingWindowCounterSupport):  # type: ignore[misc
         self.clear(key)
 
     def clear(self, key: str) -> None:
-        """Forget the key's hits, under both strategies."""
-        for strategy in _FIXED, _SLIDING:
+        """Forget the key's hits, under every strategy."""
+        for strategy in _STRATEGIES:
             self._dict.pop(_key(strategy, key), None)
 
     def reset(self) -> int:
         """Forget all hits, and return how many keys had some. Other entries of the dict stay."""
-        ours = [k for k in self._dict if isinstance(k, tuple) and k[:1] in [(_FIXED,), (_SLIDING,)]]
+        ours = [k for k in self._dict if isinstance(k, tuple) and k and k[0] in _STRATEGIES]
         return sum(self._dict.pop(key, None) is not None for key in ours)
 
     def check(self) -> bool:

@@ -1,7 +1,7 @@
-"""A limit for each client, metrics by route and a cached value, shared by a server's workers.
+"""A limit and a lock for each client, metrics and a cached value, shared by a server's workers.
 
     uvicorn --workers 4 --app-dir examples rate_limit:app
-    curl localhost:8000/ localhost:8000/report localhost:8000/metrics
+    curl localhost:8000/ localhost:8000/report localhost:8000/order localhost:8000/metrics
 
 It needs uvicorn and prometheus-client. A worker may be killed anywhere. The dicts are named, so
 they outlast every worker, and the server too: `python -m atomics rm 'web.*'` starts afresh.
@@ -31,19 +31,17 @@ WINDOW_SECONDS = float(os.environ.get("RATE_WINDOW_SECONDS", "60"))
 BOUNDS = [0.001, 0.01, 0.1, 1, math.inf]
 
 hits = AtomicDict(name=f"{NAME}.hits")
-requests = AtomicDict(name=f"{NAME}.requests", capacity_bytes=1 << 20)
-latencies = AtomicDict(name=f"{NAME}.latencies", capacity_bytes=1 << 20)
-cache = AtomicDict(name=f"{NAME}.cache", capacity_bytes=1 << 20, evict=True)
+requests = AtomicDict(name=f"{NAME}.requests")
+latencies = AtomicDict(name=f"{NAME}.latencies")
+orders = AtomicDict(name=f"{NAME}.orders")
+cache = AtomicDict(name=f"{NAME}.cache", evict=True)
 
 
 def observe(route: str, status: int, seconds: float) -> None:
     requests.increment((route, status))
     # A bucket's count and sum are one value, so a kill cannot fall between the two.
     key = route, bisect_left(BOUNDS, seconds)
-    while True:
-        count, total = seen = latencies.setdefault(key, (0, 0.0))
-        if latencies.compare_and_set(key, seen, (count + 1, total + seconds)):
-            return
+    latencies.modify(key, lambda pair: (pair[0] + 1, pair[1] + seconds), default=(0, 0.0))
 
 
 class SharedMetrics(Collector):
@@ -70,19 +68,30 @@ registry = CollectorRegistry()
 registry.register(SharedMetrics())
 
 
-async def home() -> dict[str, Any]:
+async def home(client: str) -> dict[str, Any]:
     return {"hello": "world"}
 
 
-async def report() -> dict[str, Any]:
-    if (cached := cache.get("report")) is not None:
-        return cached
+async def make_report() -> dict[str, Any]:
     await asyncio.sleep(0.05)  # This stands for a slow query.
-    # If several workers have raced to make it, they all answer with the one that came first.
-    return cache.setdefault("report", {"made_at": time.time(), "by": os.getpid()}, ttl=300)
+    return {"made_at": time.time(), "by": os.getpid()}
 
 
-ROUTES = {"/": home, "/report": report}
+async def report(client: str) -> dict[str, Any]:
+    # One request makes it, and those that come meanwhile, to any worker, wait for that.
+    return await cache.get_or_compute_async("report", make_report, ttl=300)
+
+
+async def order(client: str) -> dict[str, Any]:
+    """Each client's orders are handled one at a time, and different clients' side by side."""
+    async with orders.lock_async(client) as owner_died:
+        number = orders.get(client, 0) + 1
+        await asyncio.sleep(0.002)  # This stands for a call to a payment service.
+        orders.set(client, number)
+    return {"order": number, "check_the_last_payment": owner_died}
+
+
+ROUTES = {"/": home, "/report": report, "/order": order}
 
 
 async def answer(client: str, path: str) -> tuple[int, dict[str, Any]]:
@@ -90,7 +99,7 @@ async def answer(client: str, path: str) -> tuple[int, dict[str, Any]]:
         with suppress(KeyError):  # The window may have ended just now.
             return 429, {"retry_after": hits.time_left(client)}
         return 429, {"retry_after": 0}
-    return (200, await ROUTES[path]()) if path in ROUTES else (404, {})
+    return (200, await ROUTES[path](client)) if path in ROUTES else (404, {})
 
 
 async def app(scope: dict[str, Any], receive: Any, send: Any) -> None:

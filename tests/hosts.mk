@@ -2,7 +2,8 @@
 TESTS ?=
 PREVIOUS_COMMITS := b512206 fdab463
 
-.PHONY: test-threads test-previous test-projects test-overlay test-musl test-gvisor test-qemu
+.PHONY: test-projects test-limits projects-environment
+.PHONY: test-threads test-previous test-overlay test-musl test-gvisor test-qemu
 
 require = @test -n "$($(1))" || { echo "set $(1) to $(2)"; exit 2; }
 
@@ -29,10 +30,15 @@ build/previous/%/.installed:
 	touch $@
 
 # Other projects' tests, before and after install(). TESTS may name some of the projects.
-test-projects:
+test-projects: projects-environment
+	build/projects/venv/bin/python tests/projects/compare.py build/projects $(TESTS)
+
+test-limits: projects-environment
+	build/projects/venv/bin/python tests/projects/limits_suite.py build/projects
+
+projects-environment:
 	$(PYTHON) -m venv build/projects/venv
 	build/projects/venv/bin/python -m pip install --quiet --upgrade pip pytest pytest-timeout .
-	build/projects/venv/bin/python tests/projects/compare.py build/projects $(TESTS)
 
 # The whole suite with its folder on overlayfs, which is mounted where only this command sees it.
 test-overlay: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-integrations

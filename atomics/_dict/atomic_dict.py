@@ -148,7 +148,8 @@ class AtomicDict(ClosesOnExit, Updates[K, V], Mapping[K, V]):
         return _home_bytes(self._origin.traits)
 
     def _folder(self) -> SharedFolder:
-        return SharedFolder(self._id, core.Memory(self._memory, self._folders_at, NAMES_BYTES))
+        names = core.Memory(self._memory, self._folders_at, NAMES_BYTES)
+        return SharedFolder(self._id, names)
 
     def _facts(self) -> Any:
         return lib.at_dict_read_facts(pointer(self))

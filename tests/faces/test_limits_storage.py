@@ -6,7 +6,7 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import run_python
+from support import python_command, run_python, run_quietly, with_own_shm
 
 import atomics
 
@@ -18,14 +18,14 @@ from limits.strategies import STRATEGIES  # noqa: E402
 
 from atomics.limits import AtomicsStorage  # noqa: E402
 
-each_strategy = pytest.mark.parametrize("strategy", ["fixed-window", "sliding-window-counter"])
+each_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 # No test runs across the edge of a window this long.
 LONG = "per 200 year"
 
 
 @pytest.fixture
 def storage(name):
-    made = storage_from_string(f"atomics://{name}?capacity_bytes=65536")
+    made = storage_from_string(f"atomics://{name}?capacity_bytes=1000000")
     yield made
     made._dict.close()
 
@@ -68,8 +68,22 @@ def test_a_fixed_window_starts_again_after_its_expiry(storage):
     assert storage.get("a") == 0 and storage.incr("a", 100) == 1
 
 
+def sliding(storage, cost):
+    taken = storage.acquire_sliding_window_entry("a", 10, 64, cost)
+    return taken, storage.get_sliding_window("a", 64)
+
+
+def moving(storage, cost):
+    taken, (start, hits) = (
+        storage.acquire_entry("a", 10, 64, cost),
+        storage.get_moving_window("a", 10, 64),
+    )
+    return taken, hits and start, hits
+
+
+@pytest.mark.parametrize("hit", [sliding, moving])
 @given(st.lists(st.tuples(st.integers(0, 90), st.integers(1, 12)), max_size=40))
-def test_the_sliding_window_agrees_with_the_packages_own_storage(storage, hits):
+def test_a_window_agrees_with_the_packages_own_storage(storage, hit, hits):
     now, reference = 1 << 30, MemoryStorage()
     storage.reset()
     reference.timer.join()
@@ -77,15 +91,8 @@ def test_the_sliding_window_agrees_with_the_packages_own_storage(storage, hits):
         patch.setattr(time, "time", lambda: float(now))
         patch.setattr(reference, "_MemoryStorage__schedule_expiry", lambda: None)
         for seconds, cost in hits:
-            now += seconds
-            ours, theirs = (
-                (
-                    each.acquire_sliding_window_entry("a", 10, 64, cost),
-                    each.get_sliding_window("a", 64),
-                )
-                for each in (storage, reference)
-            )
-            assert ours == theirs
+            now += seconds + 1 / 128  # The package disagrees with itself at a window's very edge.
+            assert hit(storage, cost) == hit(reference, cost)
 
 
 @each_strategy
@@ -104,14 +111,42 @@ def test_a_limit_is_exact_across_processes(processes, storage, name, strategy):
     assert admitted.value == 20 * 400
 
 
-def test_a_full_storage_raises_the_packages_error_or_evicts_if_asked(name):
-    strict = storage_from_string(f"atomics://{name}", wrap_exceptions=True, capacity_bytes=1024)
-    lenient = storage_from_string(f"atomics://{name}-2?capacity_bytes=1024&evict=True")
+def test_a_full_storage_evicts_or_raises_the_packages_error_if_asked(name):
+    uri = f"atomics://{name}?evict=False"
+    strict = storage_from_string(uri, wrap_exceptions=True, capacity_bytes=1024)
+    lenient = storage_from_string(f"atomics://{name}-2?capacity_bytes=1024")
     assert all(lenient.incr(str(client), 100) == 1 for client in range(100))
     with pytest.raises(StorageError):
         for client in range(100):
             strict.incr(str(client), 100)
     assert strict.incr("0", 100) == 2
+
+
+def test_the_defaults_replace_only_bounds_that_nobody_has_stated(name):
+    def bounds(label, query="", **made):
+        with atomics.AtomicDict(name=name + label, **made) as shared:
+            storage_from_string(f"atomics://{name}{label}{query}")
+            return shared.capacity_bytes, shared.evict
+
+    assert bounds("a") == bounds("b", capacity_bytes=16 << 20) and bounds("a")[1]
+    assert bounds("c", capacity_bytes=4096) == (4096, False)
+    assert bounds("c", "?capacity_bytes=8192") == (8192, False)
+    assert bounds("d", "?evict=false") == (None, False)
+
+
+@each_strategy
+def test_new_clients_are_served_on_a_host_that_has_no_more_room(strategy):
+    source = f"""
+        import atomics, atomics.limits, limits
+        storage = limits.storage.storage_from_string("atomics://limits")
+        limiter, limit = limits.strategies.STRATEGIES["{strategy}"](storage), limits.parse("1/day")
+        ballast = atomics.SharedArray(1_500_000, "uint8")
+        assert limiter.hit(limit, "regular")
+        for client in range(10_000):
+            assert limiter.hit(limit, str(client)) and not limiter.hit(limit, "regular")
+        assert atomics.AtomicDict.open("limits").statistics().evictions
+    """
+    run_quietly(with_own_shm("2m", python_command(source)))
 
 
 @pytest.mark.parametrize("rest", ["", "a/b", "a?size=1", "a?evict=maybe", "a?capacity_bytes=1k"])
@@ -156,9 +191,9 @@ def test_two_runs_of_a_web_app_share_their_limit(name, framework):
         import sys, warnings, atomics.limits
         warnings.simplefilter("ignore")
         _, uri, limit = sys.argv
-        for strategy in "fixed-window", "sliding-window-counter":
+        for strategy in {[*STRATEGIES]}:
             {FRAMEWORKS[framework].replace(chr(10), chr(10) + "    ")}
             print(*(client.get("/").status_code for _ in range(2)))
     """
     runs = [run_python(source, f"atomics://{name}", f"3 {LONG}") for _ in range(2)]
-    assert runs == ["200 200\n" * 2, "200 429\n" * 2]
+    assert runs == ["200 200\n" * 3, "200 429\n" * 3]

@@ -100,3 +100,13 @@ def test_limits_metrics_and_the_cache_stay_exact_while_workers_are_killed(name):
     check_counts(latency_counts, lambda labels: labels["route"], lambda reply: reply.route)
     sums = {s.labels["route"]: s.value for s in samples_of(page, "http_latency_seconds_sum")}
     assert sums["/report"] >= 0.04 and b"forged" not in page
+
+
+def test_each_clients_orders_are_numbered_one_at_a_time(name):
+    with (
+        uvicorn("rate_limit:app", 2, os.environ | {"APP_NAME": name}) as address,
+        ThreadPoolExecutor(6) as threads,
+    ):
+        replies = list(threads.map(ask, [address] * 90, ["/order"] * 90, CLIENTS * 30))
+    orders = sorted((reply.client, json.loads(reply.body)["order"]) for reply in replies)
+    assert orders == [(client, number) for client in CLIENTS for number in range(1, 31)]

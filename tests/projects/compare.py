@@ -32,8 +32,7 @@ def pip(*words):
     subprocess.run([sys.executable, "-m", "pip", "-qq", *map(str, words)], check=True)
 
 
-def fetch(name, folder):
-    version, needs, _ = PROJECTS[name]
+def fetch(name, version, needs, folder):
     pip("install", f"{name}=={version}", *needs.split())
     if not (source := folder / f"{name}-{version}").exists():
         pip("download", "--no-deps", "--no-binary", name, "--dest", folder, f"{name}=={version}")
@@ -66,7 +65,8 @@ def passed(report):
 
 
 def compare(name, folder):
-    source, tests = fetch(name, folder), PROJECTS[name][2]
+    version, needs, tests = PROJECTS[name]
+    source = fetch(name, version, needs, folder)
     for run in start(source, tests, "before"), start(source, tests, "after", "-p", "installing"):
         run.wait()
     before, after = passed(f"{source}.before.xml"), passed(f"{source}.after.xml")

@@ -7,6 +7,7 @@ import os
 import pickle
 import signal
 import time
+from contextlib import ExitStack
 from functools import partial
 from multiprocessing import Pipe
 
@@ -194,6 +195,55 @@ def jobs(setting):
     assert not left_behind()
 
 
+def dicts(setting):
+    """A dict grows in either direction as far as there is room, and its calls by key exclude."""
+    shared, frame, waiters = atomics.AtomicDict(), bytes(1 << 20), 10
+
+    def slowly(number=0):
+        time.sleep(0.0005)
+        return number + 1
+
+    async def slowly_async(number=0):
+        await asyncio.sleep(0.0005)
+        return number + 1
+
+    def update():
+        shared.get_or_compute("once", lambda: slowly(shared.increment("computed")))
+        shared.modify("modified", slowly, 0)
+        with shared.lock("locked"):
+            shared.set("locked", slowly(shared.get("locked", 0)))
+
+    async def update_async():
+        await shared.get_or_compute_async(
+            "once", lambda: slowly_async(shared.increment("computed"))
+        )
+        await shared.modify_async("modified", slowly_async, 0)
+        async with shared.lock_async("locked"):
+            shared.set("locked", await slowly_async(shared.get("locked", 0)))
+
+    def work(index):
+        settle(setting)
+        assert shared["frame"] == frame
+        together(setting, *[(update, update_async)] * waiters)
+        with ExitStack() as locks:  # These are more than a dict has slots for at first.
+            for key in range(300):
+                locks.enter_context(shared.lock((index, key)))
+                shared.set((index, key), frame[:10_000])
+
+    shared.set("frame", frame)
+    for child in [start(work, index) for index in range(2)]:
+        finish(child)
+    assert [shared[key] for key in ("computed", "modified", "locked")] == [1, *[2 * waiters] * 2]
+    assert len(shared) == 605
+    if setting.control_group:
+        with pytest.raises(OSError, match="memory limit is 67108864 bytes"):
+            for key in range(64):
+                host.charge(setting)
+                shared.set(key, frame)
+    shared.close()
+    assert not left_behind()
+
+
 def _mark(label, shared):
     KINDS[label].mark(shared)
     return Counter(7), bytes(1 << 20)
@@ -222,7 +272,7 @@ def pools(setting):
             assert together(setting, waits, soon(go.set))[0] == [True]
 
 
-PROMISES = [lifetime, exclusion, deaths, blocking_calls, backlog, jobs, pools]
+PROMISES = [lifetime, exclusion, deaths, blocking_calls, backlog, jobs, dicts, pools]
 
 
 def check_all(setting):

@@ -193,6 +193,11 @@ def test_a_ttl_starts_with_a_counter_and_is_replaced_with_a_value(d):
     assert 50 < d.time_left("a") <= 100
     d.compare_and_set("a", 2.5, 1.0, ttl=9000)
     assert d.time_left("a") > 100
+    d.compare_and_set("a", 1.0, "text")
+    assert d.time_left("a") > 100
+    d.compare_and_set("a", "text", 1.0, ttl=math.inf)
+    assert d.time_left("a") is None
+    d.set("a", 1.0, ttl=100)
     d.set("a", 1.0)
     assert d.time_left("a") is None
 
@@ -281,8 +286,9 @@ def test_a_shared_object_is_refused_as_a_value(d):
 
 def test_a_value_that_cannot_be_loaded_stays_until_it_is_deleted(d):
     d.set("a", Unloadable())
-    with pytest.raises(ValueError, match="no number"):
-        d.pop("a")
+    for call in d.pop, d.get, lambda _: d.copy(), lambda key: d.modify(key, str):
+        with pytest.raises(ValueError, match=r"(?s)no number.*key 'a'.*del d\['a'\]"):
+            call("a")
     assert list(d) == ["a"]
     del d["a"]
     assert not d
@@ -297,12 +303,20 @@ def test_bad_options_are_refused(options):
         AtomicDict(**options)
 
 
-def test_a_name_gives_the_existing_dict_unless_a_stated_option_differs(name):
-    AtomicDict(name=name, capacity_bytes=5000, evict=True).set("a", 1)
+def test_stating_an_option_changes_it_for_all_who_use_the_name(name):
+    first = AtomicDict(name=name, capacity_bytes=5000, evict=True)
+    first.set("a", 1)
     again = AtomicDict(name=name)
     assert (again, again.capacity_bytes, again.evict) == ({"a": 1}, 5000, True)
-    with pytest.raises(ValueError, match="has evict True, not False"):
-        AtomicDict(name=name, evict=False)
+    AtomicDict(name=name, evict=False)
+    assert (first.capacity_bytes, first.evict) == (5000, False)
+    AtomicDict(name=name, capacity_bytes=9000)
+    assert (first.capacity_bytes, first.evict) == (9000, False)
+
+
+def test_only_a_new_cache_has_a_bound_by_default():
+    assert AtomicDict().capacity_bytes is AtomicDict().statistics().capacity_bytes is None
+    assert AtomicDict(evict=True).capacity_bytes == 16 << 20
 
 
 def test_closing_in_the_middle_of_a_call_is_safe():
@@ -327,7 +341,9 @@ def test_calls_leak_no_objects(d):
                 d.set(key, value, 100)
                 d[key], d.setdefault(key, 0), d.compare_and_set(key, value, value), list(d.items())
                 d.setdefault(key, d.pop(key))
-            d.increment(key), d.statistics(), d.time_left(key)
+                d.modify(key, lambda old: old), d.get_or_compute(key, int)
+            with d.lock(key):
+                d.increment(key), d.statistics(), d.time_left(key)
 
     def blocks_after(times):
         for _ in range(times):
@@ -356,3 +372,12 @@ def test_compare_and_set_matches_an_unchanged_copy_that_is_not_equal_to_itself()
     assert not d.compare_and_set("a", [float("nan"), lambda: 0], 1)
     assert not d.compare_and_set("a", [0.0, object()], 1)
     assert d.compare_and_set("a", d["a"], 1)
+
+
+@pytest.mark.parametrize(
+    ("value", "other"),
+    [(math.nan, 0.0), (np.arange(3), np.ones(3)), ({"a": np.ones(2)}, {"a": np.zeros(2)})],
+)
+def test_compare_and_set_takes_one_try_on_values_that_equality_cannot_judge(d, value, other):
+    d.set("a", value)
+    assert not d.compare_and_set("a", other, 1) and d.compare_and_set("a", d["a"], 1)

@@ -7,11 +7,13 @@ import struct
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from support import run_python
 
 from atomics import AtomicDict, Corrupt
+from atomics._os.folder import own_token
 
 # With a capacity of 10,000: 313 units, a reserve of 256, 3 zones, 20 buckets and 9 pages.
 CAPACITY = 10_000
@@ -64,9 +66,9 @@ def test_keys_and_values():
 def test_the_parts_around_the_entries():
     d = AtomicDict(capacity_bytes=CAPACITY)
     memory = memory_of(d)
-    assert len(memory) == END and not any(memory[16:])
-    assert d._origin.header.version == 1
-    assert d._origin.traits == {"capacity_bytes": CAPACITY, "evict": False}
+    assert len(memory) == END + 256 * 4 + 32 * 320 and not any(memory[48:])
+    assert struct.unpack_from("4Q", memory, 16) == (0, 0, CAPACITY << 1, 0)
+    assert d._origin.header.version == 2 and d._origin.traits == {"home_bytes": CAPACITY}
     d.set("a", 1, ttl=100)
     chain, hashed, _, _, expiry = stored_entries(memory)[b"sa"]
     assert chain == hashed * 180 >> 32 and expiry / 1e9 == pytest.approx(time.time() + 100, abs=20)
@@ -88,6 +90,31 @@ def test_the_parts_around_the_entries():
     del d["a"]
     assert struct.unpack_from("32x4Q5I", memory, LANES) == (1, 1, 2, 2, 0, 0, 256, 2, 0)
     assert struct.unpack_from("16xQ", memory, BUCKETS + chain // 9 * 64) == (1,)
+
+
+def test_an_extent(name):
+    """The home ends at unit 569, so the first extent has 1024 units from 576 on, and 140 buckets."""
+    d = AtomicDict(capacity_bytes=CAPACITY, name=name)
+    AtomicDict(capacity_bytes=CAPACITY + 512 * 32, name=name)
+    d.set("filler", bytes(CAPACITY - 100))
+    d.set("a", b"b" * 200)
+    generation_and_units, splits = struct.unpack_from("QQ", memory_of(d), 16)
+    assert generation_and_units == 512 and (splits >> 32, splits % 2**32) == (2, 2 * 10)
+    [parts] = d._folder().contents()
+    content = Path(*parts).read_bytes()
+    pages = 4 * 128 + 140 * 64
+    arena = pages + 16 * 16 + 1024
+    assert parts[-1] == "0-1.part" and len(content) == arena + 512 * 32
+    assert content[arena + 32 : arena + 36] == b"sabb"
+
+
+def test_the_slot_of_a_lock():
+    d = AtomicDict(capacity_bytes=CAPACITY)
+    windows = memory_of(d)[END + 256 * 4 :]
+    with d.lock("a"):
+        [words] = [words for words in struct.iter_unpack("40Q", windows) if any(words)]
+        assert words[0] % 2 and words[8] == own_token() | 1 << 63
+    assert not any(words[0] or words[8] for words in struct.iter_unpack("40Q", windows))
 
 
 def test_the_hand_and_the_count_of_evictions():

@@ -1,13 +1,16 @@
-"""AtomicDict against dict, in so little room that it is often full."""
+"""AtomicDict against dict, in so little room that it is often full, and always growing."""
 
 import errno
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from atomics import AtomicDict
+from atomics._dict import atomic_dict
+from atomics._os.native import lib, pointer
 
 CAPACITY = 3000
 ABSENT = object()
@@ -27,9 +30,12 @@ ttls = st.sampled_from([None, None, 0, 1000])
 class AgainstDict(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.ours, self.model, self.ttls = AtomicDict(capacity_bytes=CAPACITY), {}, {}
+        with patch.object(atomic_dict, "HOME_BYTES", 1024):
+            self.ours = AtomicDict(capacity_bytes=CAPACITY)
+        self.model, self.ttls, self.locks = {}, {}, {}
 
     def teardown(self):
+        self.locks.clear()
         self.ours.close()
 
     def store(self, key, value, ttl):
@@ -43,7 +49,7 @@ class AgainstDict(RuleBasedStateMachine):
             yield
         except OSError as error:
             assert error.errno == errno.ENOSPC
-            assert self.ours.statistics().used_bytes > CAPACITY // 3
+            assert self.ours.statistics().used_bytes > self.ours.capacity_bytes // 3
 
     @rule(key=keys, value=values, ttl=ttls)
     def set(self, key, value, ttl):
@@ -65,7 +71,40 @@ class AgainstDict(RuleBasedStateMachine):
             equal = self.model.get(key, ABSENT) == expected
             assert self.ours.compare_and_set(key, expected, new, ttl) is equal
             if equal:
-                self.store(key, new, ttl)
+                self.store(key, new, self.ttls[key] if ttl is None else ttl)
+
+    @rule(key=keys, new=values, ttl=ttls)
+    def modify(self, key, new, ttl):
+        seen = []
+        with self.unless_full():
+            assert (
+                self.ours.modify(key, lambda old: seen.append(old) or new, ABSENT, ttl=ttl) is new
+            )
+            assert seen == [self.model.get(key, ABSENT)]
+            self.store(key, new, self.ttls[key] if key in self.model else ttl)
+
+    @rule(key=keys, value=values, ttl=ttls)
+    def get_or_compute(self, key, value, ttl):
+        with self.unless_full():
+            assert self.ours.get_or_compute(key, lambda: value, ttl) == self.model.get(key, value)
+            if key not in self.model:
+                self.store(key, value, ttl)
+
+    @rule(key=keys)
+    def lock_or_unlock(self, key):
+        if key in self.locks:
+            with pytest.raises(RuntimeError):
+                self.ours.lock(key).__enter__()
+            self.locks.pop(key).__exit__(None, None, None)
+        else:
+            self.locks[key] = self.ours.lock(key)
+            assert self.locks[key].__enter__() is False
+
+    @rule(capacity=st.integers(CAPACITY, 10 * CAPACITY), count=st.integers(0, 60))
+    def change_the_bound_and_fill(self, capacity, count):
+        lib.at_dict_set_bounds(pointer(self.ours), capacity, -1)
+        for key in range(count):
+            self.set(("filler", key), key, None)
 
     @rule(key=keys, n=numbers, limit=st.none() | st.floats(-1e20, 1e20), ttl=ttls)
     def add(self, key, n, limit, ttl):

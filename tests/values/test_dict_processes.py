@@ -11,6 +11,7 @@ import pytest
 from support import die, eventually
 
 from atomics import AbortFlag, AtomicDict, Barrier, Counter
+from atomics._dict import atomic_dict
 from atomics._os.folder import own_token
 
 MIB = 1 << 20
@@ -87,7 +88,13 @@ def stop_in_a_write(processes, d, size):
     return child
 
 
-def test_a_writer_killed_with_half_the_room_in_hand_loses_none(processes):
+@pytest.fixture
+def large_homes(monkeypatch):
+    """All of a dict is then in its payload, with 64 zones at known places."""
+    monkeypatch.setattr(atomic_dict, "HOME_BYTES", MIB)
+
+
+def test_a_writer_killed_with_half_the_room_in_hand_loses_none(processes, large_homes):
     d, size = AtomicDict(capacity_bytes=63 * 16384), 500_000
     for _ in range(5):
         child = stop_in_a_write(processes, d, size)
@@ -171,7 +178,7 @@ def test_a_signal_handler_can_use_the_dict_and_end_a_wait_with_nothing_held(proc
     assert d.increment("a") == 2
 
 
-def test_eviction_passes_over_what_a_stopped_writer_holds():
+def test_eviction_passes_over_what_a_stopped_writer_holds(large_homes):
     d = AtomicDict(capacity_bytes=63 * 8192, evict=True)
     struct.pack_into("Q", d._memory, 8448 + 128 * 3, own_token())
     for key in range(20_000):
