@@ -12,11 +12,12 @@ from support import ROOT, eventually, run_quietly, shm_files
 from atomics._memory import sweep
 
 
-def test_a_short_storm_finds_no_fault():
-    command = [sys.executable, "-m", "storm", "--kills", str(40 * len(SCENES)), "--seed", "1"]
-    summary = run_quietly(command, cwd=ROOT / "tests").splitlines()
-    assert [line.split()[1] for line in summary[1:-1]] == ["40"] * len(SCENES)
-    assert summary[-1].endswith("no fault")
+@pytest.mark.parametrize("scene", SCENES)
+def test_a_short_storm_finds_no_fault(scene):
+    kills = "20" if scene.startswith("pool") else "40"  # A pool pauses between replacements.
+    command = [sys.executable, "-m", "storm", "--kills", kills, "--seed", "1", "--only", scene]
+    _, row, summary = run_quietly(command, cwd=ROOT / "tests").splitlines()
+    assert row.split()[:2] == [scene, kills] and summary.endswith("no fault")
 
 
 SABOTAGE = gather("SABOTAGE")

@@ -37,7 +37,10 @@ def _sweep_before(size: int) -> None:
         prepare_process()
         _has_created_in = program.getpid()
         sweep.sweep_for_process()
-    sweep.sweep_for(size)
+    try:
+        sweep.sweep_for(size)
+    except OSError as error:
+        raise folder.explained(error) from None
 
 
 def _write(fd: int, start: bytearray, size: int) -> None:

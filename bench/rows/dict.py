@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import accumulate, count
+from pathlib import Path
 from typing import Any
 
 from harness.model import Contender, Limit, Ratio, Row, duration
@@ -124,13 +125,18 @@ def growth_row(id: str, statement: str, plain_statement: str) -> Row:
     )
 
 
+def memory_of(x: AtomicDict[Any, Any]) -> int:
+    parts = [Path(*each) for each in x._folder().contents()]
+    return x._memory.size + sum(512 * path.stat().st_blocks for path in parts)
+
+
 def bytes_beyond(capacity_bytes: int) -> float:
-    """This counts the whole segment: the index and the reserve too."""
+    """This counts all its memory: the index and the reserve too."""
     x = AtomicDict(capacity_bytes=max(effort.of(capacity_bytes), 1 << 20))
     with suppress(OSError):
         for number in count():
             x.set(f"k{number:09}", number)
-    return x._memory.size / len(x) - len(KEY) - 8
+    return memory_of(x) / len(x) - len(KEY) - 8
 
 
 def zipf_misses(ours: bool, exponent: float = 0.9, universe: int = 100_000) -> float:

@@ -1,5 +1,6 @@
 """What workers use: threads, memory, and their copies of a large function."""
 
+import mmap
 import os
 import resource
 import time
@@ -55,7 +56,9 @@ def test_numpy_obeys_however_its_worker_started(tmp_path):
 
 
 def leak(mebibytes, pause=0):
-    kept.append(b"x" * (mebibytes * MIB))
+    """With malloc, it might get free memory that the worker has inherited, and not grow."""
+    kept.append(pages := mmap.mmap(-1, mebibytes * MIB, mmap.MAP_PRIVATE))
+    pages[:: mmap.PAGESIZE] = b"x" * (len(pages) // mmap.PAGESIZE)
     time.sleep(pause)
     return os.getpid()
 

@@ -175,6 +175,7 @@ def backlog(setting):
 def jobs(setting):
     """What a killed worker has borrowed comes back, and at last becomes a dead letter."""
     queue, count = Queue(), 40  # These are more than a queue has slots for at first.
+    inside = Counter(7)
 
     def work():
         settle(setting)
@@ -186,12 +187,13 @@ def jobs(setting):
         settle(setting)
         assert queue.dead_letters.requeue() == count
 
-    queue.put_many((number, bytes(50_000), Counter(7)) for number in range(count))
+    queue.put_many((number, bytes(50_000), inside) for number in range(count))
     for _ in range(2):
         finish(start(work), -signal.SIGKILL)
     finish(start(requeue))
     assert [(job[0], job[2]) for job in queue.get_many(99, 0)] == [(n, 7) for n in range(count)]
     queue.close()
+    inside.close()
     assert not left_behind()
 
 

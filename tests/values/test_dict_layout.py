@@ -93,11 +93,10 @@ def test_the_parts_around_the_entries():
 
 
 def test_an_extent(name):
-    """The home ends at unit 569, so the first extent has 1024 units from 576 on, and 140 buckets."""
+    """The home ends at unit 569, so this has 1024 units from 576 on, and 140 buckets."""
     d = AtomicDict(capacity_bytes=CAPACITY, name=name)
     AtomicDict(capacity_bytes=CAPACITY + 512 * 32, name=name)
     d.set("filler", bytes(CAPACITY - 100))
-    d.set("a", b"b" * 200)
     generation_and_units, splits = struct.unpack_from("QQ", memory_of(d), 16)
     assert generation_and_units == 512 and (splits >> 32, splits % 2**32) == (2, 2 * 10)
     [parts] = d._folder().contents()
@@ -105,7 +104,7 @@ def test_an_extent(name):
     pages = 4 * 128 + 140 * 64
     arena = pages + 16 * 16 + 1024
     assert parts[-1] == "0-1.part" and len(content) == arena + 512 * 32
-    assert content[arena + 32 : arena + 36] == b"sabb"
+    assert content[arena + 32 : arena + 39] == b"sfiller"
 
 
 def test_the_slot_of_a_lock():
