@@ -212,10 +212,10 @@ class AtomicDict(ClosesOnExit, Updates[K, V], Mapping[K, V]):
     def _wait_for_key_async(self, *arguments: Any) -> Coroutine[Any, Any, bool]:
         return KeyWait(self, *arguments).__aenter__()
 
-    def _wait_for_lock(self, address: int) -> None:
+    def _wait_for_lock(self, memory: core.Memory, offset: int) -> None:
         """Sleep until a lock has been released once. A busy writer may soon have it again."""
 
-        def steps(offset: int) -> Steps[None]:
+        def steps() -> Steps[None]:
             gate = Bell(part, offset + LAYOUT.lock_bell)
             yield gate
             if lib.at_lock_probe(pointer(part, offset)) == lib.AT_BUSY:
@@ -223,13 +223,11 @@ class AtomicDict(ClosesOnExit, Updates[K, V], Mapping[K, V]):
 
         part = core.Handle()
         try:
-            for memory in self._memory, *self._view.extents:
-                if 0 <= (offset := address - memory.address) < memory.size:
-                    part._bind(memory)
-                    return run(steps(offset), None, None)
+            part._bind(memory)
+            run(steps(), None, None)
         finally:  # A traceback would keep the memory.
+            del memory
             part._unbind()
-            memory = None  # type: ignore[assignment]
 
     def _name_the_key(self, error: BaseException, key: object) -> None:
         if isinstance(error, Exception):

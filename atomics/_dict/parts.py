@@ -74,6 +74,8 @@ def _view_for(target: AtomicDict[Any, Any], facts: Any) -> core.DictView:
     for number, plan in _plans(home_bytes, facts.grown_units, len(extents)):
         name = _extent_name(facts.generation, number)
         extents[number] = _mapped(target, name, plan.file_bytes, plan.end[3], extents.get(number))
+    if facts.grown_units and not extents:
+        raise target._error(lib.AT_CORRUPT)
     tables = [*old.key_tables][: facts.key_tables]
     for number in range(len(tables) + 1, facts.key_tables + 1):
         size = lib.at_key_table_bytes(number)
@@ -146,14 +148,28 @@ def _spare_units(target: AtomicDict[Any, Any]) -> tuple[float, int]:
     return (host.free - kept_free) / _BYTES_FOR_A_UNIT, kept_free
 
 
-def _step(target: AtomicDict[Any, Any], grown_units: int, least: int, most: int) -> int:
+def _units_ahead(target: AtomicDict[Any, Any], generation: int, units: int, wanted: int) -> int:
+    """What a rival has allocated beyond the dict's room, or a process that has been killed."""
+    ahead = 0
+    for number, plan in _plans(target._home_bytes, units + wanted, 1):
+        old = _plan(target._home_bytes, units, number)
+        with files.ignoring_failure:
+            size = files.lstat(
+                f"{target._folder().path()}/{_extent_name(generation, number)}"
+            ).st_size
+            ahead += max(size - (plan.start[3] if old is None else old.end[3]), 0)
+    return ahead // _UNIT_BYTES
+
+
+def _step(target: AtomicDict[Any, Any], generation: int, units: int, least: int, most: int) -> int:
     spare, kept_free = _spare_units(target)
     if spare < least:
         sweep.sweep()
         spare, kept_free = _spare_units(target)
+        spare += _units_ahead(target, generation, units, least)
     if spare < least:
         raise room.no_space(least * _BYTES_FOR_A_UNIT, kept_free)
-    share = (target._home_bytes // _UNIT_BYTES + grown_units) // _STEP_SHARE
+    share = (target._home_bytes // _UNIT_BYTES + units) // _STEP_SHARE
     step = min(least, _LARGEST_PIECE) + min(max(share, _LEAST_STEP), _LARGEST_STEP)
     return int(min(step - step % 64, most, spare))
 
@@ -168,25 +184,25 @@ def _extend(target: AtomicDict[Any, Any], generation: int, old_units: int, new_u
 
 def grow(
     target: AtomicDict[Any, Any], generation: int, units: int, least: int, most: int, must: bool
-) -> bool | None:
-    """Whether this call has made it grow, or None if the host refuses what it can do without."""
+) -> bool:
+    """False if the host refuses what the dict can do without."""
     try:
-        new_units = units + _step(target, units, least, most)
+        new_units = units + _step(target, generation, units, least, most)
         _extend(target, generation, units, new_units)
-        has_grown = lib.at_dict_note_growth(pointer(target), generation, units, new_units)
+        lib.at_dict_note_growth(pointer(target), generation, units, new_units)
     except OSError as error:
-        if error.errno is not None and not must:
-            return None
-        if error.errno == errno.ENOSPC:
-            raise OSError(
-                errno.ENOSPC, f"{target._label()} cannot grow: {error.strerror}"
-            ) from None
-        raise
+        if error.errno is None or (must and error.errno != errno.ENOSPC):
+            raise
+        if ((facts := target._facts()).generation, facts.grown_units) == (generation, units):
+            if not must:
+                return False
+            problem = f"{target._label()} cannot grow: {error.strerror}"
+            raise OSError(errno.ENOSPC, problem) from None
     finally:
         if not target.closed and target._facts().generation != generation:
             remove_strays(target)
     renew_view(target)
-    return bool(has_grown)
+    return True
 
 
 def add_key_table(target: AtomicDict[Any, Any], number: int) -> None:

@@ -22,10 +22,11 @@
  * lock are bounded: a spin for another lock, and a pause for a reader that keeps being overtaken.
  *
  * Growth. A writer that needs more room returns AT_DICT_GROW, with nothing held. Its caller
- * allocates that room, and then one store makes it part of the dict. No entry moves, and buckets
- * are split one at a time. Each call works on a view, which never changes. A view that lacks the
- * newest room is stale, and then any failure only means that the call has done nothing and needs a
- * new view. A writer checks its view after taking each lock, so all that the lock guards is in it.
+ * allocates that room, and then one store makes it part of the dict. No entry moves, and the next
+ * writers each split a few buckets. Each call works on a view, which never changes. A view that
+ * lacks the newest room is stale, and then any failure only means that the call has done nothing
+ * and needs a new view. A writer checks its view after taking each lock, so all that the lock
+ * guards is in it.
  */
 #pragma once
 
@@ -176,9 +177,6 @@ at_dict_status at_dict_clear(at_dict_writer *writer, at_dict_spot *pass, uint32_
 /* Removes entries that have expired by `now`. AT_DICT_UNMET if it has stopped at this many units.
  */
 at_dict_status at_dict_expire(at_dict_writer *writer, uint64_t now, uint64_t units);
-
-/* Splits buckets until every bucket of the view is in use. */
-at_dict_status at_dict_split(at_dict_writer *writer);
 
 /* Gives up every extent, after which their files can go. AT_DICT_UNMET unless the dict is empty. */
 at_dict_status at_dict_shrink(at_dict_writer *writer);

@@ -165,7 +165,7 @@ at_dict_facts at_dict_read_facts(void *payload) {
     uint64_t shape = atomic_load(&head->shape), bounds = atomic_load(&head->bounds);
     return (at_dict_facts){.generation = (uint32_t)(shape >> 32),
                            .grown_units = (uint32_t)shape,
-                           .key_tables = (uint32_t)atomic_load(&head->key_tables),
+                           .key_tables = atomic_load(&head->key_tables),
                            .capacity_bytes = bounds >> 1,
                            .evicts = bounds & 1};
 }
@@ -184,6 +184,6 @@ bool at_dict_note_growth(void *payload, uint32_t generation, uint32_t from, uint
 }
 
 bool at_dict_note_key_table(void *payload, uint32_t number) {
-    uint64_t old = number - 1;
+    uint32_t old = number - 1;
     return atomic_compare_exchange_strong(&((at_dict_head *)payload)->key_tables, &old, number);
 }

@@ -61,7 +61,8 @@ typedef struct {
     _Atomic uint64_t shape;
     _Atomic uint64_t splits;     /* See dict_splits.c. */
     _Atomic uint64_t bounds;     /* | 63..1 capacity in bytes, or 0 | 0 it evicts | */
-    _Atomic uint64_t key_tables; /* This does not count the one in the home. */
+    _Atomic uint32_t key_tables; /* This does not count the one in the home. */
+    uint32_t unused;
     at_folder_names folders;
     char pad[AT_LINE - 72];
     _Atomic uint64_t hand; /* How many units eviction has passed. */

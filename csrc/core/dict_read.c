@@ -86,7 +86,8 @@ at_dict_status at_dict_read(const at_dict *dict, const at_dict_key *key, at_dict
     }
 }
 
-/* What a pass over a bucket has found. Without a buffer, it counts the entries' room. */
+/* What a pass over a bucket has found. Without a buffer, it counts the entries' room. `now` is read
+ * before the walk, or an entry could seem to have expired that had been replaced in time. */
 typedef struct {
     uint64_t *buffer, buffer_words, words, now;
     at_dict_fill fill;
@@ -120,8 +121,6 @@ static bool survey_chain(const at_dict *dict, at_dict_entry *entry, uint32_t row
             continue;
         if (!at_dict_open(dict, entry))
             return false;
-        if (entry->value.expiry && !survey->now)
-            survey->now = at_os_wall_ns();
         if (!at_dict_is_due(entry->value.expiry, survey->now) && !note_entry(dict, entry, survey))
             return false;
     }
@@ -154,14 +153,15 @@ at_dict_status at_dict_list(const at_dict *dict, at_dict_spot *pass, uint64_t *b
                             uint64_t *words) {
     if (at_dict_is_over(dict, *pass))
         return AT_DICT_UNMET;
-    Survey survey = {.buffer = buffer, .buffer_words = *words};
+    Survey survey = {.buffer = buffer, .buffer_words = *words, .now = at_os_wall_ns()};
     at_dict_status status = survey_bucket(dict, pass, &survey);
     *words = survey.words;
     return status;
 }
 
 at_dict_status at_dict_count(const at_dict *dict, at_dict_spot *pass, at_dict_fill *fill) {
-    for (Survey survey = {.fill = *fill}; !at_dict_is_over(dict, *pass); *fill = survey.fill)
+    for (Survey survey = {.fill = *fill, .now = at_os_wall_ns()}; !at_dict_is_over(dict, *pass);
+         *fill = survey.fill)
         AT_DICT_TRY(survey_bucket(dict, pass, &survey));
     return AT_DICT_OK;
 }

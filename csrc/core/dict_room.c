@@ -34,6 +34,7 @@ typedef struct {
     const at_dict_value *value;
     uint64_t missing_words;
     uint32_t taken_units;
+    uint64_t credit; /* A cache that is over its capacity has evicted this much for the entry. */
     Present old;
     bool may_evict_old, restarted;
 } Request;
@@ -237,7 +238,7 @@ static uint64_t shortfall(Request *request) {
     const at_dict *dict = writer->dict;
     uint64_t used = at_dict_units_in_chains(dict);
     request->old = present_entry(dict, request->key);
-    uint64_t allowed = request->old.units + excess(present_capacity(dict), used);
+    uint64_t allowed = request->old.units + excess(present_capacity(dict), used) + request->credit;
     uint64_t room = at_dict_least(allowed, excess(all_units(dict), used));
     writer->needed_bytes = needed_units(request) * AT_DICT_UNIT_BYTES;
     writer->room_bytes = room * AT_DICT_UNIT_BYTES;
@@ -301,9 +302,8 @@ static at_dict_status make_room(Request *request, uint64_t units) {
         return AT_DICT_GROW;
     if (!at_dict_evicts(dict))
         return status == AT_DICT_BUSY ? status : AT_DICT_FULL;
-    if (dict->room_units > at_dict_capacity_units(dict))
-        units += at_dict_least(excess(at_dict_units_in_chains(dict), present_capacity(dict)),
-                               EXTRA_EVICTED_UNITS);
+    uint64_t over = excess(at_dict_units_in_chains(dict), at_dict_capacity_units(dict));
+    units += at_dict_least(over, EXTRA_EVICTED_UNITS);
     uint64_t before = units;
     if (!old_is_in_the_way(request))
         status = at_dict_evict(writer, &units, request->old.unit);
@@ -313,6 +313,7 @@ static at_dict_status make_room(Request *request, uint64_t units) {
         status = at_dict_drop(writer, request->old.unit, AT_DICT_EXPIRED_OR_NOT, &units);
     else
         return AT_DICT_FULL;
+    request->credit += over > EXTRA_EVICTED_UNITS ? before - units : 0;
     if (units < before && !at_dict_has_failed(status))
         return AT_DICT_OK;
     return status == AT_DICT_OK ? AT_DICT_UNMET : status;
@@ -389,6 +390,28 @@ static at_dict_status gather_from_lanes(Request *request) {
     return grows ? AT_DICT_GROW : status;
 }
 
+/* With more room than capacity, the tallies do not show what other writers are about to add. Each
+ * looks at the zones after it has taken its room, so of two at least one sees the other. A cache
+ * needs no such care, since its next write evicts the excess. */
+static bool may_overfill(const Request *request) {
+    const at_dict *dict = request->writer->dict;
+    uint64_t capacity = at_dict_capacity_units(dict), taken = 0;
+    if (dict->room_units <= capacity || at_dict_evicts(dict) ||
+        request->taken_units <= request->old.units)
+        return false;
+    atomic_thread_fence(memory_order_seq_cst);
+    for (uint32_t i = 0; i < dict->zone_count; i++)
+        taken += RELAXED_LOAD(&dict->zones[i].shared->used);
+    return taken > capacity + request->old.units;
+}
+
+static at_dict_status start_again(Request *request, const Request *fresh) {
+    AT_DICT_TRY(at_dict_free_incoming(request->writer));
+    *request = *fresh;
+    request->restarted = true;
+    return AT_DICT_OK;
+}
+
 static at_dict_status allocate_slowly(Request *request) {
     const Request fresh = *request;
     at_dict_writer *writer = request->writer;
@@ -404,9 +427,13 @@ static at_dict_status allocate_slowly(Request *request) {
         return status;
     for (int idle = 0; idle < MOST_IDLE_ROUNDS;) {
         uint64_t units = shortfall(request);
-        if (!units && !request->missing_words) /* A sweep may have left something on the list. */
-            return at_dict_free_outgoing(writer);
-        if (!units)
+        if (!units && !request->missing_words) {
+            AT_DICT_TRY(at_dict_free_outgoing(writer)); /* A sweep may have left something there. */
+            if (!may_overfill(request))
+                return AT_DICT_OK;
+            AT_DICT_TRY(start_again(request, &fresh));
+            status = AT_DICT_UNMET;
+        } else if (!units)
             status = take_room(request);
         else {
             /* Other writers have taken the room that we made, so we hold on to what we can get. */
@@ -416,11 +443,8 @@ static at_dict_status allocate_slowly(Request *request) {
             has_evicted = status == AT_DICT_OK && at_dict_evicts(dict);
             if (status == AT_DICT_OK)
                 idle = 0;
-            if (status == AT_DICT_UNMET) { /* Our own small pieces may be what wastes the room. */
-                AT_DICT_TRY(at_dict_free_incoming(writer));
-                *request = fresh;
-                request->restarted = true;
-            }
+            if (status == AT_DICT_UNMET) /* Our own small pieces may be what wastes the room. */
+                AT_DICT_TRY(start_again(request, &fresh));
         }
         if (status == AT_DICT_UNMET) {
             AT_DICT_TRY(gather_from_lanes(request));

@@ -98,7 +98,8 @@ static at_dict_status make_split(at_dict_writer *writer, uint64_t before, uint64
     at_dict_bucket *child = at_dict_bucket_at(dict, split.child);
     if (!parent || !child)
         return AT_DICT_CORRUPT;
-    AT_DICT_TRY(at_dict_lock(writer, &parent->lock));
+    at_pacer *pacer = before == unfinished ? &writer->habits.pacer : NULL;
+    AT_DICT_TRY(at_dict_lock_with(writer, &parent->lock, pacer));
     at_dict_status status = AT_DICT_OK;
     if (at_dict_splits(dict) == before) {
         if (before != unfinished) {
@@ -146,12 +147,10 @@ static void prefetch_entries(const at_dict *dict, uint64_t number, int depth) {
     }
 }
 
-/* It holds a lane, to keep the dict from shrinking. */
-at_dict_status at_dict_split(at_dict_writer *writer) {
+at_dict_status at_dict_split(at_dict_writer *writer, uint32_t count) {
     const at_dict *dict = writer->dict;
-    AT_DICT_TRY(at_dict_enter_lane(writer));
     at_dict_status status;
-    while ((status = finish_last_split(writer)) == AT_DICT_OK) {
+    while ((status = finish_last_split(writer)) == AT_DICT_OK && count--) {
         uint64_t splits = at_dict_splits(dict) & ~(uint64_t)AT_DICT_SPLIT_IS_UNFINISHED;
         uint64_t next = one_more(dict, splits) | AT_DICT_SPLIT_IS_UNFINISHED;
         Split split = last_split(dict, next);
@@ -162,7 +161,6 @@ at_dict_status at_dict_split(at_dict_writer *writer) {
         if ((status = make_split(writer, splits, next)) != AT_DICT_OK)
             break;
     }
-    at_dict_leave_lane(writer);
     return status;
 }
 

@@ -66,6 +66,16 @@ static inline void at_dict_change_version(at_dict_bucket *bucket) {
                           memory_order_release);
 }
 
+/* Whether the dict has buckets that are not in use yet. */
+static inline bool at_dict_owes_splits(const at_dict *dict) {
+    uint64_t splits = at_dict_splits(dict);
+    return at_dict_rows(splits) * dict->home_buckets + ((uint32_t)splits >> 1) < dict->end_bucket;
+}
+
+/* Makes up to this many of those splits. The writer holds a lane, which keeps the dict from
+ * shrinking. */
+at_dict_status at_dict_split(at_dict_writer *writer, uint32_t count);
+
 /* Takes this lane, and completes what its earlier holders have left undone. */
 at_dict_status at_dict_take_lane(at_dict_writer *writer, at_dict_lane *lane);
 /* Sets `writer->lane` to a lane whose lists are empty. */

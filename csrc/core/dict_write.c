@@ -6,6 +6,8 @@
  * Otherwise its next write would take the same room before the waiter could. */
 #define LARGE_ENTRY_BYTES (128 * 1024)
 #define TURN_NS 200000
+/* This many take some tens of microseconds. */
+#define SPLITS_FOR_EACH_WRITE 64
 
 const at_dict_value at_dict_absent;
 
@@ -152,6 +154,8 @@ static at_dict_status put_entry(at_dict_writer *writer, const at_dict_key *key,
                                 const at_dict_value *value, const at_dict_value *condition) {
     AT_DICT_TRY(at_dict_enter_lane(writer));
     at_dict_status status = publish(writer, key, value, condition);
+    if (status == AT_DICT_OK && at_dict_owes_splits(writer->dict))
+        at_dict_split(writer, SPLITS_FOR_EACH_WRITE); /* If this fails, the next write goes on. */
     at_bell *bell = &writer->lane->lock.bell;
     bool awaited = value->bytes >= LARGE_ENTRY_BYTES && RELAXED_LOAD(bell) & AT_BELL_ARMED;
     at_dict_leave_lane(writer);

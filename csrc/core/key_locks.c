@@ -26,7 +26,7 @@ static at_key_window *window_in(const at_key_locks *locks, uint32_t table,
 static uint64_t tag_of(const at_key_claim *claim) { return claim->digest[0] | 1; }
 
 static bool is_stale(const at_key_locks *locks) {
-    return (uint32_t)ORDERED_LOAD(locks->added) + 1 != locks->count;
+    return ORDERED_LOAD(locks->added) + 1 != locks->count;
 }
 
 static bool shows_key(at_key_window *window, int index, const at_key_claim *claim) {
@@ -34,19 +34,21 @@ static bool shows_key(at_key_window *window, int index, const at_key_claim *clai
            RELAXED_LOAD(&window->slot[index].check) == claim->digest[1];
 }
 
-/* A slot that is passed over has been given up, and whoever fills it again will see ours. */
+/* It prefers the holder to a taker. A slot that is passed over has been given up, and whoever fills
+ * it again will see ours. */
 static inline bool find_rival(const at_key_locks *locks, const at_key_claim *claim, Rival *rival) {
+    rival->owner = 0;
     for (uint32_t table = 0; table < locks->count; table++) {
         at_key_window *window = window_in(locks, table, claim);
         for (int i = 0; i < AT_KEY_WINDOW_SLOTS; i++) {
             if (!shows_key(window, i, claim) || (window == claim->window && i == claim->index))
                 continue;
-            *rival = (Rival){window, i, ORDERED_LOAD(&window->slot[i].owner)};
-            if (rival->owner && shows_key(window, i, claim))
-                return true;
+            uint64_t owner = ORDERED_LOAD(&window->slot[i].owner);
+            if (owner && !(rival->owner & AT_KEY_IS_HELD) && shows_key(window, i, claim))
+                *rival = (Rival){window, i, owner};
         }
     }
-    return false;
+    return rival->owner;
 }
 
 static bool swap_owner(at_key_slot *slot, uint64_t from, uint64_t to) {
@@ -59,16 +61,18 @@ static bool is_dead(uint64_t owner) {
     return token != at_token_if_taken() && !at_token_alive(token);
 }
 
+static bool holds_no_lock(at_key_window *window, int index, uint64_t owner) {
+    return !(owner & AT_KEY_IS_HELD) || !ORDERED_LOAD(&window->tag[index]);
+}
+
 /* A slot whose owner died without holding a lock is free too. That is only asked in need. */
 static bool claim_slot(const at_key_locks *locks, at_key_claim *claim, bool from_the_dead) {
     for (uint32_t table = 0; table < locks->count; table++) {
         at_key_window *window = window_in(locks, table, claim);
         for (int i = 0; i < AT_KEY_WINDOW_SLOTS; i++) {
             uint64_t owner = RELAXED_LOAD(&window->slot[i].owner);
-            bool is_free =
-                !owner ||
-                (from_the_dead && (!(owner & AT_KEY_IS_HELD) || !ORDERED_LOAD(&window->tag[i])) &&
-                 is_dead(owner));
+            bool is_free = !owner || (from_the_dead && holds_no_lock(window, i, owner) &&
+                                      is_dead(owner) && holds_no_lock(window, i, owner));
             if (is_free && swap_owner(&window->slot[i], owner, at_token_if_taken())) {
                 claim->window = window;
                 claim->index = i;
@@ -132,7 +136,7 @@ static bool has_left_soon(const Rival *rival, const at_key_claim *claim, at_pace
 }
 
 at_key_status at_key_take(const at_key_locks *locks, at_key_claim *claim, at_pacer *pacer) {
-    uint64_t token = at_token_if_taken();
+    claim->owner = at_token_if_taken() | AT_KEY_IS_HELD;
     for (uint64_t undecided_since = 0;;) {
         Rival rival;
         claim->window = NULL;
@@ -144,14 +148,14 @@ at_key_status at_key_take(const at_key_locks *locks, at_key_claim *claim, at_pac
             sign(claim);
             ORDERED_STORE(&claim->window->tag[claim->index], tag_of(claim));
             if (!is_stale(locks) && !find_rival(locks, claim, &rival)) {
-                RELEASE_STORE(&claim->window->slot[claim->index].owner, token | AT_KEY_IS_HELD);
+                RELEASE_STORE(&claim->window->slot[claim->index].owner, claim->owner);
                 claim->owner_died = false;
                 return AT_KEY_OK;
             }
             vacate(locks, claim);
             for (int i = 0; i < claim->index; i++) /* Two that withdraw together must part. */
                 at_pause();
-        } else if (rival.owner == (token | AT_KEY_IS_HELD))
+        } else if (rival.owner == claim->owner)
             return relation_to(&rival, claim);
         else if (has_left_soon(&rival, claim, pacer))
             continue;
@@ -177,7 +181,8 @@ at_key_status at_key_peek(const at_key_locks *locks, const at_key_claim *claim) 
 
 bool at_key_release(const at_key_locks *locks, const at_key_claim *claim, bool as_dead) {
     _Atomic uint64_t *owner = &claim->window->slot[claim->index].owner;
-    if (RELAXED_LOAD(owner) != (at_token_if_taken() | AT_KEY_IS_HELD))
+    if (claim->owner != (at_token_if_taken() | AT_KEY_IS_HELD) ||
+        RELAXED_LOAD(owner) != claim->owner)
         return false;
     if (as_dead) {
         ORDERED_STORE(owner, AT_TOKEN_DEAD | AT_KEY_IS_HELD);

@@ -36,7 +36,7 @@ typedef struct {
 
 /* A private view. It is stale unless it has one more table than the shared word says. */
 typedef struct {
-    _Atomic uint64_t *added;
+    _Atomic uint32_t *added;
     at_key_bells *bells;
     at_key_window *table[AT_KEY_TABLES];
     uint32_t count;
@@ -47,6 +47,7 @@ typedef struct {
 typedef struct {
     uint64_t digest[2], thread, task;
     at_key_window *window; /* It is NULL unless the lock is held. */
+    uint64_t owner;        /* A forked child inherits a claim, and has another token. */
     int index;
     bool owner_died;
 } at_key_claim;

@@ -46,32 +46,24 @@ static inline Outcome raise_corrupt(Dict *self) {
     return FAILED;
 }
 
-static inline Outcome end_call(Dict *self, Call *call, at_dict_status status);
-
-/* For work that others can do later, so that it is not worth waiting for. */
-static inline at_dict_status unless_busy(at_dict_status status) {
-    return status == AT_DICT_BUSY ? AT_DICT_UNMET : status;
-}
-
-static bool split_buckets(Dict *self) {
-    Outcome outcome = AGAIN;
-    for (Call call; outcome == AGAIN;)
-        outcome = begin_call(self, &call, false)
-                      ? end_call(self, &call, unless_busy(at_dict_split(&call.writer)))
-                      : FAILED;
-    return outcome != FAILED;
-}
-
-/* `_grow` gives whether this process has made the dict grow, or None if the host has refused. */
+/* `_grow` gives False if the host has refused. */
 static bool grow(Dict *self, const at_dict_writer *writer, uint64_t shape) {
     PyObject *result = PyObject_CallMethod(
         (PyObject *)self, "_grow", "IIIIi", (uint32_t)(shape >> 32), (uint32_t)shape,
         writer->least_units, writer->most_units, writer->must_grow);
-    if (result == Py_None) {
+    if (result == Py_False) {
         HOLD(self);
         self->habits.no_growth_until = at_os_now_ns() + GROWTH_PAUSE_NS;
     }
-    return has_succeeded(result) && (result != Py_True || split_buckets(self));
+    return has_succeeded(result);
+}
+
+static bool wait_for_lock(Dict *self, View *view, const char *lock) {
+    Memory *memory = view->home;
+    for (Py_ssize_t i = 0; (uintptr_t)lock - (uintptr_t)memory->start >= (size_t)memory->size; i++)
+        memory = (Memory *)PyTuple_GetItem(view->extents, i);
+    return has_succeeded(PyObject_CallMethod((PyObject *)self, "_wait_for_lock", "On", memory,
+                                             lock - memory->start));
 }
 
 __attribute__((noinline)) static Outcome wait_or_raise(Dict *self, Call *call,
@@ -79,6 +71,11 @@ __attribute__((noinline)) static Outcome wait_or_raise(Dict *self, Call *call,
     const at_dict_writer *writer = &call->writer;
     uint64_t shape = writer->dict->shape;
     bool is_stale = status == AT_DICT_STALE || at_dict_is_stale(writer->dict), may_repeat;
+    if (status == AT_DICT_BUSY && !is_stale) {
+        may_repeat = wait_for_lock(self, call->view, (const char *)writer->blocker);
+        Py_DECREF((PyObject *)call->view);
+        return may_repeat ? AGAIN : FAILED;
+    }
     int error = errno;
     Py_DECREF((PyObject *)call->view);
     if (status == AT_DICT_NOT_NUMBER)
@@ -90,9 +87,6 @@ __attribute__((noinline)) static Outcome wait_or_raise(Dict *self, Call *call,
         may_repeat = raise_status(self, status == AT_DICT_CORRUPT ? AT_CORRUPT : AT_NO_TOKEN);
     } else if (status == AT_DICT_GROW)
         may_repeat = grow(self, writer, shape);
-    else if (status == AT_DICT_BUSY)
-        may_repeat = has_succeeded(PyObject_CallMethod((PyObject *)self, "_wait_for_lock", "N",
-                                                       PyLong_FromVoidPtr(writer->blocker)));
     else
         may_repeat = has_succeeded(PyObject_CallMethod(
             (PyObject *)self, "_refuse", "iKK", (int)status,

@@ -25,8 +25,8 @@ PyObject *empty_dict(Dict *self, PyObject *unused) {
         if (!begin_call(self, &call, false))
             return NULL;
         bool has_grown = (uint32_t)call.writer.dict->shape;
-        outcome = end_call(self, &call,
-                           has_grown ? unless_busy(at_dict_shrink(&call.writer)) : AT_DICT_UNMET);
+        at_dict_status status = has_grown ? at_dict_shrink(&call.writer) : AT_DICT_UNMET;
+        outcome = end_call(self, &call, status == AT_DICT_BUSY ? AT_DICT_UNMET : status);
     }
     return outcome == FAILED ? NULL : NONE();
 }

@@ -67,10 +67,16 @@ static inline bool must_repeat(at_dict_writer *writer, at_dict_status status) {
     uint32_t from = (uint32_t)dict->shape;
     uint32_t to = from + (uint32_t)at_dict_least(writer->least_units + 40, writer->most_units);
     at_dict_note_growth(dict->head, (uint32_t)(dict->shape >> 32), from, to);
-    if (!renew(dict))
+    return renew(dict);
+}
+
+static inline bool split_all(const at_dict *dict) {
+    at_dict_writer writer = {.dict = dict};
+    if (at_dict_enter_lane(&writer) != AT_DICT_OK)
         return false;
-    at_dict_split(writer);
-    return true;
+    at_dict_status status = at_dict_split(&writer, UINT32_MAX);
+    at_dict_leave_lane(&writer);
+    return status == AT_DICT_OK;
 }
 
 #define REPEATEDLY(writer, status, call) while (must_repeat(writer, (status) = (call)))
@@ -171,6 +177,6 @@ static inline bool audit(const at_dict *dict) {
 
 static inline bool is_sound_at_rest(const at_dict *dict) {
     at_dict_writer writer = {.dict = dict};
-    return renew(dict) && at_dict_tidy_lanes(&writer) == AT_DICT_OK &&
-           at_dict_split(&writer) == AT_DICT_OK && audit(dict);
+    return renew(dict) && at_dict_tidy_lanes(&writer) == AT_DICT_OK && split_all(dict) &&
+           audit(dict);
 }

@@ -7,7 +7,7 @@
 enum { KEYS = 24, TABLES = 2 };
 
 static void fuzz_key_locks(Script *script) {
-    _Atomic uint64_t added = TABLES - 1;
+    _Atomic uint32_t added = TABLES - 1;
     at_key_locks locks = {&added, calloc(1, sizeof(at_key_bells)), .count = TABLES};
     at_key_claim claims[KEYS];
     bool is_abandoned[KEYS] = {0}, damaged = !at_token();

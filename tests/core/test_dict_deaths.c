@@ -171,9 +171,7 @@ static at_dict dict_about_to_split(uint32_t units) {
     return dict;
 }
 
-static void split(const at_dict *dict) {
-    CHECK(at_dict_split(&(at_dict_writer){.dict = dict}) == AT_DICT_OK && dict->head->splits);
-}
+static void split(const at_dict *dict) { CHECK(split_all(dict) && dict->head->splits); }
 
 static at_dict emptied_dict(void) {
     at_dict dict = dict_about_to_split(64);

@@ -8,17 +8,15 @@
 enum { THREADS = 4, KEYS = 3, TAKES = 5000 };
 
 typedef struct {
-    _Atomic uint64_t added;
+    _Atomic uint32_t added;
     at_key_bells bells;
     at_key_window first[AT_KEY_FIRST_WINDOWS], second[4 * AT_KEY_FIRST_WINDOWS];
     uint64_t guarded[KEYS]; /* These are plain. */
 } Shared;
 
 static at_key_locks view_of(Shared *shared) {
-    return (at_key_locks){&shared->added,
-                          &shared->bells,
-                          {shared->first, shared->second},
-                          (uint32_t)shared->added + 1};
+    return (at_key_locks){
+        &shared->added, &shared->bells, {shared->first, shared->second}, shared->added + 1};
 }
 
 /* All keys have the same windows and the same bell. */

@@ -142,6 +142,20 @@ def test_a_forked_child_cannot_release_its_parents_lock(d, processes):
         processes.join(processes.start(child))
 
 
+def test_a_block_that_a_child_has_inherited_does_not_release_the_childs_own(d, processes):
+    def child():
+        with d.lock("a"):
+            with pytest.raises(RuntimeError, match="does not hold"):
+                block.__exit__(None, None, None)
+            with pytest.raises(RuntimeError, match="already holds"), d.lock("a"):
+                pass
+
+    block = d.lock("a")
+    with block:
+        processes.start(child)
+    processes.join()
+
+
 def test_a_block_is_left_although_its_handle_has_been_closed(d):
     other = pickle.loads(pickle.dumps(d))
     with other.lock("a"):

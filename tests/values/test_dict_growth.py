@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 import time
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -153,8 +154,43 @@ def test_a_smaller_bound_drops_entries_only_if_the_dict_evicts(name):
     d.set(0, "text")
     assert d.increment(1) == 1 and len(d) == 20_000
     AtomicDict(evict=True, name=name)
+    d.set(-100, 0)
+    assert len(d) > 19_000  # No call evicts it all.
     fill(d, range(-100, 0))
     assert 900 < len(d) <= 1000
+
+
+def test_writers_that_race_stay_within_a_bound_that_has_been_lowered(name, processes):
+    d, start = AtomicDict(name=name), Barrier(4)
+    d.set("large", bytes(20 << 20))
+    del d["large"]
+    AtomicDict(4 << 20, name=name)
+
+    def write(index):
+        for _ in range(20):
+            start.wait()
+            with suppress(OSError):
+                d.set(index, bytes(3 << 20))
+            start.wait()
+            assert len(d) == 1
+            start.wait()
+            d.pop(index, None)
+
+    processes.join(*[processes.start(write, index) for index in range(4)])
+
+
+def test_what_a_killed_process_has_allocated_serves_the_next_on_a_small_host():
+    source = """
+        import atomics, os
+        from atomics._dict import parts
+        d, extend = atomics.AtomicDict(), parts._extend
+        if not os.fork():
+            parts._extend = lambda *arguments: (extend(*arguments), os._exit(0))
+            d.set("large", bytes(8 << 20))
+        os.wait()
+        d.set("large", bytes(8 << 20))
+    """
+    run_quietly(with_own_shm("16m", python_command(source)))
 
 
 def test_a_full_dict_that_has_grown_replaces_a_value_of_a_sixty_fourth_of_it():

@@ -97,6 +97,7 @@ def test_an_extent(name):
     d = AtomicDict(capacity_bytes=CAPACITY, name=name)
     AtomicDict(capacity_bytes=CAPACITY + 512 * 32, name=name)
     d.set("filler", bytes(CAPACITY - 100))
+    d.set("more", None)  # Each write makes some of the splits.
     generation_and_units, splits = struct.unpack_from("QQ", memory_of(d), 16)
     assert generation_and_units == 512 and (splits >> 32, splits % 2**32) == (2, 2 * 10)
     [parts] = d._folder().contents()
