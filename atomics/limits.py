@@ -18,7 +18,7 @@ from urllib.parse import parse_qsl, urlsplit
 from limits.errors import ConfigurationError
 from limits.storage import MovingWindowSupport, SlidingWindowCounterSupport, Storage
 
-from ._dict.atomic_dict import AtomicDict
+from ._dict.atomic_dict import MOST_CAPACITY, AtomicDict
 from ._errors import AtomicsError
 from ._os import folder, room
 
@@ -27,7 +27,7 @@ __all__ = ["AtomicsStorage"]
 _FIXED, _SLIDING, _MOVING = _STRATEGIES = "fixed", "sliding", "moving"
 # This holds some two million limits. A small host gives them half of its shared memory instead.
 _GENEROUS_CAPACITY = 256 << 20
-_BOUNDS_OF_RELEASE_0_2 = 16 << 20, False
+_DEFAULTS_OF_0_2 = 16 << 20, False
 # A limit's key can include a path or a header, so a long one is replaced by its digest.
 _LONGEST_KEY = 200
 _BOOLEANS = {"true": True, "false": False}
@@ -75,12 +75,12 @@ def _moving_window(stored: bytes, since: float) -> array[float]:
 def _open(name: str, options: dict[str, Any]) -> AtomicDict[Any, Any]:
     """A bound that someone has stated stays, and so does their choice of eviction."""
     shared: AtomicDict[Any, Any] = AtomicDict(name=name, persist=options.get("persist"))
-    if shared.capacity_bytes is None or (
-        (shared.capacity_bytes, shared.evict) == _BOUNDS_OF_RELEASE_0_2
-    ):
+    is_from_0_2 = "evict" in shared._origin.traits
+    bounds = shared.capacity_bytes, shared.evict
+    if bounds[0] is None or (is_from_0_2 and bounds == _DEFAULTS_OF_0_2):
         generous = int(min(_GENEROUS_CAPACITY, room.measure(folder.path()).total / 2))
-        options = {"evict": True} | options
-        options = ({"capacity_bytes": generous} if options["evict"] else {}) | options
+        evicts = options.get("evict", True)
+        options = {"capacity_bytes": generous if evicts else MOST_CAPACITY, "evict": True} | options
     with shared:
         return AtomicDict(name=name, **options)
 

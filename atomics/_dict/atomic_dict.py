@@ -17,12 +17,12 @@ from .._memory.options import integer_from, whole_number
 from .._memory.shared import ClosesOnExit, State
 from .._memory.shared_folder import NAMES_BYTES, SharedFolder
 from .._naming import public
-from .._os import files, greenlets
+from .._os import files, greenlets, spare
 from .._os.native import LAYOUT, core, ffi, lib, pointer
 from .._sync.claim import current_task
 from .._wait.drivers import run
 from .._wait.gates import Bell, Steps
-from . import parts
+from . import growth, parts
 from .key_locks import KeyWait
 from .updates import Updates
 
@@ -32,8 +32,8 @@ V = TypeVar("V")
 CACHE_CAPACITY = 16 << 20
 # This size gives the extents a bucket for each 370 bytes. With fewer, filling is slower.
 HOME_BYTES = 88 << 10
-_LEAST, _MOST = lib.at_dict_layout.min_capacity, lib.at_dict_layout.max_capacity
-_is_capacity = integer_from(_LEAST, _MOST)
+LEAST_CAPACITY, MOST_CAPACITY = lib.at_dict_layout.min_capacity, lib.at_dict_layout.max_capacity
+_is_capacity = integer_from(LEAST_CAPACITY, MOST_CAPACITY)
 
 
 def _home_bytes(traits: Traits) -> int:
@@ -104,7 +104,7 @@ class AtomicDict(ClosesOnExit, Updates[K, V], Mapping[K, V]):
     ) -> None:
         stated = 0
         if capacity_bytes is not None:
-            stated = whole_number(capacity_bytes, "capacity_bytes", _LEAST, _MOST)
+            stated = whole_number(capacity_bytes, "capacity_bytes", LEAST_CAPACITY, MOST_CAPACITY)
         if evict is not None and not isinstance(evict, bool):
             raise TypeError(f"evict must be True or False, not {type(evict).__name__}")
         capacity = stated or (CACHE_CAPACITY if evict else 0)
@@ -136,6 +136,7 @@ class AtomicDict(ClosesOnExit, Updates[K, V], Mapping[K, V]):
     def _configure(self, traits: Traits) -> None:
         """The first call that needs an extent maps it."""
         import_stable()
+        spare.keep_one()
         self._rules = CopyingPacker.rules
         self._view = core.DictView(self._memory, self._home_bytes, 0, 0, (), ())
 
@@ -204,7 +205,7 @@ class AtomicDict(ClosesOnExit, Updates[K, V], Mapping[K, V]):
 
     _loads, _task = staticmethod(loads), staticmethod(current_task)
     _greenlet_number = staticmethod(greenlets.number)
-    _renew_view, _grow, _add_key_table = parts.renew_view, parts.grow, parts.add_key_table
+    _renew_view, _grow, _add_key_table = parts.renew_view, growth.grow, growth.add_key_table
 
     def _wait_for_key(self, *arguments: Any) -> bool:
         return KeyWait(self, *arguments).__enter__()
@@ -254,7 +255,7 @@ class AtomicDict(ClosesOnExit, Updates[K, V], Mapping[K, V]):
     def _refuse(self, status: int, needed: int, room: int) -> NoReturn:
         if status == lib.AT_DICT_OVERFLOW:
             raise OverflowError("the sum does not fit in int64")
-        bound = f"capacity_bytes of {self.capacity_bytes or _MOST}"
+        bound = f"capacity_bytes of {self.capacity_bytes or MOST_CAPACITY}"
         if status == lib.AT_DICT_TOO_LARGE:
             raise ValueError(
                 f"an entry of {needed} bytes can never fit in {self._label()}, whose {bound} "

@@ -60,5 +60,7 @@ class KeyWait(ClaimBlock):
 
     def _begin(self, taken: bool) -> bool:
         if not taken:
-            raise TimeoutError(f"the lock of key {self._key!r} was held for {self._timeout} s")
+            raise TimeoutError(
+                f"another caller still locks, computes or modifies key {self._key!r}"
+            )
         return bool(self._owner_died[0])

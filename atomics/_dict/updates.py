@@ -5,14 +5,17 @@ Each has a lock of its own for each key, so both can be used inside `with d.lock
 
 from __future__ import annotations
 
+import math
 from collections.abc import Awaitable, Callable, Iterable
+from copy import deepcopy
 from itertools import count
+from time import monotonic
 from typing import Any, TypeVar
 
 from .._os.greenlets import inside_hub
 from .._os.native import core, lib
 from .._values.abort import AbortFlag
-from .._wait.drivers import deadline_for
+from .._wait.drivers import check_abort, deadline_for
 from .._wait.watcher import take_turns
 
 K = TypeVar("K")
@@ -43,24 +46,31 @@ def _tries_out_of_turn(turn: core.KeyLock, awaited: bool) -> Iterable[int]:
     return count() if is_stuck or holder == lib.AT_KEY_HELD_BY_CALLER else ()
 
 
+def _time_left(key: object, deadline: float, abort: AbortFlag | None) -> float | None:
+    """Call this before `modify` tries again."""
+    check_abort(abort)
+    if (left := deadline - monotonic()) <= 0:
+        raise TimeoutError(f"key {key!r} kept changing while fn ran, and nothing has been stored")
+    return None if left == math.inf else left
+
+
 class Updates(core.Dict[K, V]):
     __slots__ = ()
 
     def _check_call(
         self, fn: object, ttl: float | None, timeout: float | None, abort: AbortFlag | None
-    ) -> None:
-        """A mistake has to show also when the function is not needed, and before it has run."""
+    ) -> float:
+        """Give the deadline. A mistake has to show before fn runs, and also if it never does."""
         if not callable(fn):
             raise TypeError(f"fn must be callable, not {type(fn).__name__}")
         if ttl is not None:
             self._check_ttl(ttl)
-        if timeout is not None or abort is not None:
-            deadline_for(timeout, abort)
+        return math.inf if timeout is None and abort is None else deadline_for(timeout, abort)
 
     def _value_and_witness(self, key: K, default: V) -> tuple[V, object]:
         if (found := self._read(key)) is None and default is _MISSING:
             raise KeyError(key)
-        return found or (default, None)
+        return found or (deepcopy(default), None)
 
     def modify(
         self,
@@ -74,16 +84,17 @@ class Updates(core.Dict[K, V]):
     ) -> V:
         """Store and return `fn(value)`, atomically. If the value changes meanwhile, fn runs again.
 
-        The expiry stays. A missing key starts at `default`, and only then takes the `ttl`.
+        The expiry stays. Only a missing key takes the `ttl`, and starts at a copy of `default`.
         """
-        self._check_call(fn, ttl, timeout, abort)
-        turn = self._lock_for(_MODIFYING, key, timeout, abort)
-        for _ in _tries_out_of_turn(turn, awaited=False):
+        deadline = self._check_call(fn, ttl, timeout, abort)
+        for _ in _tries_out_of_turn(self._lock_for(_MODIFYING, key, None, None), awaited=False):
             old, witness = self._value_and_witness(key, default)
             if self._replace(key, witness, new := fn(old), ttl):
                 return new
-        with turn:
-            return self.modify(key, fn, default, ttl=ttl)
+            timeout = _time_left(key, deadline, abort)
+        with self._lock_for(_MODIFYING, key, timeout, abort):
+            timeout = None if timeout is None else deadline - monotonic()
+            return self.modify(key, fn, default, ttl=ttl, timeout=timeout, abort=abort)
 
     async def modify_async(
         self,
@@ -96,15 +107,16 @@ class Updates(core.Dict[K, V]):
         abort: AbortFlag | None = None,
     ) -> V:
         """As `modify`. If fn gives an awaitable, that is awaited."""
-        self._check_call(fn, ttl, timeout, abort)
-        turn = self._lock_for(_MODIFYING, key, timeout, abort)
-        for _ in _tries_out_of_turn(turn, awaited=True):
+        deadline = self._check_call(fn, ttl, timeout, abort)
+        for _ in _tries_out_of_turn(self._lock_for(_MODIFYING, key, None, None), awaited=True):
             await take_turns()
             old, witness = self._value_and_witness(key, default)
             if self._replace(key, witness, new := await _awaited(fn(old)), ttl):
                 return new
-        async with turn:
-            return await self.modify_async(key, fn, default, ttl=ttl)
+            timeout = _time_left(key, deadline, abort)
+        async with self._lock_for(_MODIFYING, key, timeout, abort):
+            timeout = None if timeout is None else deadline - monotonic()
+            return await self.modify_async(key, fn, default, ttl=ttl, timeout=timeout, abort=abort)
 
     def get_or_compute(
         self,

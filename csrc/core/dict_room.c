@@ -270,8 +270,10 @@ static at_dict_status grow_by_shortfall(Request *request, uint64_t units) {
     }
     if (needed <= request->old.units + unused && needed > unused)
         most += excess(most / (AT_DICT_HOME_ZONES - 1), dict->reserve_units);
-    return ask_to_grow(request->writer, units, most,
-                       !evicts || needed + dict->zone_count > dict->room_units);
+    /* This much is lacking even if a cache evicts all that it may. */
+    uint64_t kept = request->may_evict_old ? 0 : request->old.units;
+    uint64_t lacking = evicts ? excess(needed + kept + dict->zone_count, dict->room_units) : units;
+    return ask_to_grow(request->writer, lacking ? lacking : units, most, lacking);
 }
 
 /* Whether the new entry would not fit beside the old one even if all the others were evicted. It

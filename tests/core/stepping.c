@@ -41,3 +41,10 @@ bool step(pid_t child) {
         kill_child(child);
     return WSTOPSIG(status) == SIGTRAP;
 }
+
+void finish_stepping(pid_t child) {
+    int status;
+    CHECK(ptrace(PTRACE_CONT, child, 0, 0) == 0 && waitpid(child, &status, 0) == child);
+    CHECK(WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP);
+    kill_child(child);
+}

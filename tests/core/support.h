@@ -50,6 +50,8 @@ void kill_child(pid_t child);
 pid_t start_stepping(void (*call)(void *context), void *context);
 /* False when the call has returned, and then the child is gone. */
 bool step(pid_t child);
+/* Lets the call run to its end, after which the child is gone. */
+void finish_stepping(pid_t child);
 
 /* Sleeps on an armed bell. There is no periodic recheck to hide a lost wake-up: it fails. */
 void doze(at_bell *bell, uint32_t armed);

@@ -1,9 +1,5 @@
 /* A death at every instruction. A child makes one call, an instruction at a time. Whenever that has
  * changed the dict, a copy of it stands for what a kill would leave, and is put to the test. */
-#include <signal.h>
-#include <sys/ptrace.h>
-#include <sys/wait.h>
-
 #include "dict_support.h"
 #include "support.h"
 
@@ -205,13 +201,6 @@ TEST(dict_survives_a_death_at_every_instruction) {
     die_at_every_instruction(dict_after_a_death(), replace);
 }
 
-static void finish(pid_t child) {
-    int status;
-    CHECK(ptrace(PTRACE_CONT, child, 0, 0) == 0 && waitpid(child, &status, 0) == child);
-    CHECK(WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP);
-    kill_child(child);
-}
-
 static at_dict_key victim_key;
 
 static void read_victim(const at_dict *dict) {
@@ -233,7 +222,7 @@ TEST(dict_reader_notices_that_its_room_was_reused) {
         /* An emptied zone fills from its start, so each value lands where the last one was. */
         remove_key(&dict, VICTIM);
         CHECK(put_bytes(&dict, VICTIM, 101, 0) == AT_DICT_OK);
-        finish(child);
+        finish_stepping(child);
         remove_key(&dict, VICTIM);
     }
 }
@@ -263,7 +252,7 @@ TEST(dict_reader_finds_its_key_whenever_its_bucket_splits) {
                 if (i != number)
                     remove_key(&dict, i);
             CHECK(put_bytes(&dict, NEWCOMER, LARGEST, 0) == AT_DICT_OK);
-            finish(child);
+            finish_stepping(child);
         }
     free(start);
 }

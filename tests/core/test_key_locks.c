@@ -104,3 +104,24 @@ TEST(key_locks_survive_a_death_at_every_instruction) {
     }
     free(copy);
 }
+
+static void take_if_free(void *context) {
+    Shared *shared = context;
+    at_key_claim claim = claim_on(0, 0);
+    shared->guarded[0] = try_to_take(shared, &claim);
+}
+
+TEST(key_locks_have_one_holder_wherever_a_rival_comes_in) {
+    CHECK(at_token());
+    for (int steps = 1; !UNDER_THREAD_SANITIZER; steps += 1 + steps / 16) {
+        Shared *shared = shared_memory(sizeof *shared);
+        pid_t child = start_stepping(take_if_free, shared);
+        for (int i = 0; i < steps; i++)
+            if (!child || !step(child))
+                return;
+        at_key_claim claim = claim_on(0, 0);
+        bool has_taken = try_to_take(shared, &claim);
+        finish_stepping(child);
+        CHECK(has_taken != shared->guarded[0]);
+    }
+}

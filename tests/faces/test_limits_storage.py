@@ -128,10 +128,11 @@ def test_the_defaults_replace_only_bounds_that_nobody_has_stated(name):
             storage_from_string(f"atomics://{name}{label}{query}")
             return shared.capacity_bytes, shared.evict
 
-    assert bounds("a") == bounds("b", capacity_bytes=16 << 20) and bounds("a")[1]
+    assert bounds("a")[0] > 16 << 20 and bounds("a")[1]
+    assert bounds("b", capacity_bytes=16 << 20) == (16 << 20, False)
     assert bounds("c", capacity_bytes=4096) == (4096, False)
     assert bounds("c", "?capacity_bytes=8192") == (8192, False)
-    assert bounds("d", "?evict=false") == (None, False)
+    assert bounds("d", "?evict=false") == bounds("d") == (1 << 36, False)
 
 
 @each_strategy

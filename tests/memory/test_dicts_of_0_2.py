@@ -69,3 +69,11 @@ def test_a_kill_during_the_migration_loses_nothing(restore, processes, moment):
     name = restore("default")
     processes.join(processes.start(victim), exitcode=-signal.SIGKILL)
     assert AtomicDict.open(name) == CONTENT
+
+
+def test_a_limiter_replaces_the_old_defaults(restore):
+    pytest.importorskip("limits")
+    from atomics.limits import AtomicsStorage
+
+    AtomicsStorage(f"atomics://{(name := restore('default'))}")
+    assert (d := AtomicDict.open(name)).evict and d.capacity_bytes > 16 << 20 and d == CONTENT

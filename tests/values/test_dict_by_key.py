@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from support import PATIENCE, die
 
-from atomics import AbortFlag, AtomicDict, Barrier, Counter
+from atomics import Aborted, AbortFlag, AtomicDict, Barrier, Counter
 
 
 @pytest.fixture
@@ -170,6 +170,26 @@ def test_modify_keeps_the_expiry_and_only_a_missing_key_takes_the_default_and_th
     assert d.modify("a", lambda old: [*old, 1], default=[], ttl=100) == [1]
     assert d.modify("a", lambda old: [*old, 2], default=[], ttl=9000) == d["a"] == [1, 2]
     assert 50 < d.time_left("a") <= 100
+
+
+def test_modify_gives_fn_a_copy_of_the_default(d):
+    empty = {"cart": []}
+    for key in "ab":
+        d.modify(key, lambda old, key=key: old["cart"].append(key) or old, empty)
+    assert d == {"a": {"cart": ["a"]}, "b": {"cart": ["b"]}}
+
+
+def test_a_modify_that_is_always_overtaken_ends_at_its_timeout_or_abort(d):
+    def overtaken(old):
+        return d.increment("a") == 50 and flag.set()
+
+    flag = AbortFlag()
+    for call in d.modify, lambda *given, **options: asyncio.run(d.modify_async(*given, **options)):
+        d.set("a", 0)
+        with pytest.raises(Aborted):
+            call("a", overtaken, abort=(flag := AbortFlag()))
+        with pytest.raises(TimeoutError, match="kept changing"):
+            call("a", overtaken, timeout=0.01)
 
 
 class Plain:

@@ -182,10 +182,10 @@ def test_writers_that_race_stay_within_a_bound_that_has_been_lowered(name, proce
 def test_what_a_killed_process_has_allocated_serves_the_next_on_a_small_host():
     source = """
         import atomics, os
-        from atomics._dict import parts
-        d, extend = atomics.AtomicDict(), parts._extend
+        from atomics._dict import growth
+        d, extend = atomics.AtomicDict(), growth._extend
         if not os.fork():
-            parts._extend = lambda *arguments: (extend(*arguments), os._exit(0))
+            growth._extend = lambda *arguments: (extend(*arguments), os._exit(0))
             d.set("large", bytes(8 << 20))
         os.wait()
         d.set("large", bytes(8 << 20))
@@ -232,6 +232,41 @@ def test_a_bound_that_the_host_can_hold_may_use_all_of_it():
                 d.set(key, 0)
     """
     run_quietly(with_own_shm("8m", python_command(source)))
+
+
+def test_it_grows_and_follows_in_a_process_that_has_no_descriptor_left():
+    source = """
+        import atomics, contextlib, os, pickle, resource
+        cache = atomics.AtomicDict(evict=True)
+        reader = pickle.loads(pickle.dumps(cache))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (50, 50))
+        with contextlib.suppress(OSError):
+            while True:
+                os.dup(1)
+        for key in range(20_000):
+            cache.set(key, key)
+            assert reader[key] == key
+        assert len(reader) == 20_000
+        os.closerange(40, 50)
+    """
+    run_quietly(python_command(source))
+
+
+@pytest.mark.needs("proc")
+def test_a_growth_that_cannot_be_mapped_leaves_the_dict_as_it_was():
+    source = """
+        import atomics, itertools, pytest, resource
+        strict, cache = atomics.AtomicDict(), atomics.AtomicDict(1 << 30, evict=True)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (30 << 20),) * 2)
+        with pytest.raises(OSError, match="cannot grow.*ulimit -v"):
+            for key in itertools.count():
+                strict.set(key, bytes(1000))
+        for number in range(30_000):
+            cache.set(number, bytes(1000))
+        assert len(strict) == key and strict.pop(0) and cache.statistics().evictions
+    """
+    run_quietly(python_command(source))
 
 
 def test_a_missing_or_short_file_raises_corrupt_and_keeps_the_folder_secret():

@@ -78,9 +78,9 @@ class AgainstDict(RuleBasedStateMachine):
         seen = []
         with self.unless_full():
             assert (
-                self.ours.modify(key, lambda old: seen.append(old) or new, ABSENT, ttl=ttl) is new
+                self.ours.modify(key, lambda old: seen.append(old) or new, "absent", ttl=ttl) is new
             )
-            assert seen == [self.model.get(key, ABSENT)]
+            assert seen == [self.model.get(key, "absent")]
             self.store(key, new, self.ttls[key] if key in self.model else ttl)
 
     @rule(key=keys, value=values, ttl=ttls)
