@@ -18,8 +18,8 @@
 
 #ifdef Py_GIL_DISABLED
 #define HOLD(object)                                                                               \
-    __attribute__((cleanup(PyCriticalSection_End))) PyCriticalSection held;                        \
-    PyCriticalSection_Begin(&held, (PyObject *)(object))
+    __attribute__((cleanup(PyCriticalSection_End))) PyCriticalSection critical_section;            \
+    PyCriticalSection_Begin(&critical_section, (PyObject *)(object))
 #else
 #define HOLD(object) (void)0
 #endif
