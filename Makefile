@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
 C_SOURCES := $(shell find csrc -name '*.[ch]')
-CORE_SOURCES := $(wildcard csrc/core/*.c csrc/os/*.c)
+CORE_SOURCES := $(wildcard csrc/core/*/*.c csrc/os/*.c)
 C_FORMATTED := $(shell find csrc tests bench -name '*.[ch]')
 C_WARNINGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wconversion -Werror
 
@@ -29,14 +29,16 @@ lint-types:
 
 lint-layers:
 	$(BIN)/lint-imports --no-cache --no-logo
-	@! grep -nE 'Python\.h|python/' csrc/core/* csrc/os/* && ! grep -n 'core/' csrc/os/*
+	$(BIN)/python csrc/check_layers.py
 
 lint-c:
 	$(BIN)/clang-format --dry-run --Werror $(C_FORMATTED)
 	$(CC) $(C_WARNINGS) -fsyntax-only $(CORE_SOURCES)
+	@# No two headers of the core may clash.
+	$(CC) $(C_WARNINGS) -fsyntax-only $(addprefix -include ,$(wildcard csrc/core/*/*.h)) -x c /dev/null
 	$(CC) $(C_WARNINGS) -Wno-unused-parameter -fsyntax-only -DPy_LIMITED_API=0x030B0000 \
 		-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
-		csrc/python/*.c
+		csrc/python/*.c csrc/python/*/*.c
 
 format: $(VENV)/.group-lint
 	$(BIN)/ruff format .

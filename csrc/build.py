@@ -6,9 +6,9 @@ from pathlib import Path
 
 from cffi import FFI
 
+FIRST = Path("csrc/core/base/api.h")  # The others use its types.
 DECLARATIONS = [
-    Path("csrc/core/api.h"),
-    *sorted(Path("csrc").rglob("*_api.h")),
+    *sorted(Path("csrc").rglob("*api.h"), key=lambda path: (path != FIRST, path)),
     Path("csrc/python/module.h"),
 ]
 

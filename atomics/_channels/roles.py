@@ -1,4 +1,4 @@
-"""What rings and broadcasts share of csrc/core/role.h: a role's states, and awaiting its holder."""
+"""A role's states, and awaiting its holder. csrc/core/ring/role.h says who may hold one."""
 
 from .._os.native import lib
 from .._values.abort import AbortFlag

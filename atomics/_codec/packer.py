@@ -1,4 +1,4 @@
-"""Choosing how each object in a message is pickled. csrc/python/pickling.h does the pickling."""
+"""Choosing how each object in a message is pickled. csrc/python/codec/ does the pickling."""
 
 from __future__ import annotations
 

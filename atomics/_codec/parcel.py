@@ -1,4 +1,4 @@
-"""A message that is more than one pickle. csrc/core/parcel_layout.h frames its sections:
+"""A message that is more than one pickle. csrc/core/base/parcel.h frames its sections:
 
 0    the shared objects inside, if any, as "<nonce in hex> <id> <id> ..."
 1    the pickle

@@ -18,7 +18,7 @@ from .._memory.shared import ClosesOnExit, State
 from .._memory.shared_folder import NAMES_BYTES, SharedFolder
 from .._naming import public
 from .._os import files, greenlets, spare
-from .._os.native import LAYOUT, core, ffi, lib, pointer
+from .._os.native import SYNC_LAYOUT, core, ffi, lib, pointer
 from .._sync.claim import current_task
 from .._wait.drivers import run
 from .._wait.gates import Bell, Steps
@@ -217,7 +217,7 @@ class AtomicDict(ClosesOnExit, Updates[K, V], Mapping[K, V]):
         """Sleep until a lock has been released once. A busy writer may soon have it again."""
 
         def steps() -> Steps[None]:
-            gate = Bell(part, offset + LAYOUT.lock_bell)
+            gate = Bell(part, offset + SYNC_LAYOUT.lock_bell)
             yield gate
             if lib.at_lock_probe(pointer(part, offset)) == lib.AT_BUSY:
                 yield gate

@@ -18,7 +18,7 @@ NAME = "atomics.name."
 PINS = "atomics.pins."
 FOLDER = "atomics.folder."
 VERSION_1_PIN = "atomics.pin."  # followed by <owner>.<nonce>.<id>
-ROSTER = ".atomics.roster."  # followed by a uid; see csrc/core/token.h
+ROSTER = ".atomics.roster."  # followed by a uid; see csrc/core/segment/token.h
 TOKEN = ".atomics.token."
 PROBE = ".atomics.probe."  # See csrc/os/folder.c.
 

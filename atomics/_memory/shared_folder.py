@@ -1,6 +1,7 @@
 """A folder that every holder of an object can use, whichever user it is, and nobody else.
 
-csrc/core/shared_folder.h says how it is named. Its path is a secret, so no message may show it.
+csrc/core/segment/shared_folder.h says how it is named. Its path is a secret, so no message may
+show it.
 """
 
 from __future__ import annotations

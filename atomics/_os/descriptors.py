@@ -26,7 +26,7 @@ class Descriptors:
         return found
 
     def ring_when_readable(self) -> None:
-        """Have the bell of csrc/core/relay_api.h rung. Arm it first."""
+        """Have the bell of csrc/core/base/relay_api.h rung. Arm it first."""
         result = lib.at_relay_ask(self._numbers, len(self._numbers))
         if result < 0 and not self.readable():  # A regular file is refused, but always readable.
             checked(result)

@@ -70,7 +70,7 @@ def number() -> int:
     if "greenlet" not in modules:
         return 0
     caller = modules["greenlet"].getcurrent()
-    if not hasattr(caller, "_atomics_number"):  # csrc/python/caller.c reads this.
+    if not hasattr(caller, "_atomics_number"):  # csrc/python/sync/caller.c reads this.
         has_hub = _gevent_hub() is not None or _eventlet_hub() is not None
         caller._atomics_number = next(_numbers) if has_hub and caller.parent is not None else 0
     return int(caller._atomics_number)

@@ -16,7 +16,16 @@ import _cffi_backend  # noqa: F401
 
 from .. import _core as core
 
-__all__ = ["LAYOUT", "checked", "core", "ffi", "lib", "pointer"]
+__all__ = [
+    "RING_LAYOUT",
+    "SYNC_LAYOUT",
+    "VALUES_LAYOUT",
+    "checked",
+    "core",
+    "ffi",
+    "lib",
+    "pointer",
+]
 
 ffi: Any = core.ffi
 lib: Any = core.lib
@@ -24,7 +33,9 @@ lib: Any = core.lib
 if lib.at_install_natives() != 0:
     raise ImportError("atomics could not set up its native types")
 
-LAYOUT: Any = lib.at_layout
+RING_LAYOUT: Any = lib.at_ring_layout
+SYNC_LAYOUT: Any = lib.at_sync_layout
+VALUES_LAYOUT: Any = lib.at_values_layout
 
 
 def pointer(handle: core.Handle, offset: int = 0) -> Any:

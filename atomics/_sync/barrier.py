@@ -1,4 +1,4 @@
-"""A barrier that a party can leave again. csrc/core/barrier.h has the algorithm."""
+"""A barrier that a party can leave again. csrc/core/sync/barrier.h has the algorithm."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .._memory.options import integer_from, whole_number
 from .._memory.shared import ClosesOnExit, State
 from .._naming import public
 from .._os import greenlets
-from .._os.native import LAYOUT, core, lib
+from .._os.native import SYNC_LAYOUT, core, lib
 from .._os.program import getpid
 from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async, seconds
@@ -81,7 +81,7 @@ class Barrier(ClosesOnExit, core.Barrier):
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(LAYOUT.state_bytes)
+        return int(SYNC_LAYOUT.state_bytes)
 
     def _configure(self, traits: Traits) -> None:
         self._parties = traits["parties"]
@@ -133,13 +133,13 @@ class Barrier(ClosesOnExit, core.Barrier):
 
     def _waiting(self, is_blocked: Callable[[], bool]) -> Steps[bool]:
         """Gives False on timeout, or if the party that was to run the action has died."""
-        gate = usual = Bell(self, LAYOUT.state_bell, spins=True)
+        gate = usual = Bell(self, SYNC_LAYOUT.state_bell, spins=True)
         give_up = math.inf
         while is_blocked():
             if self._acting is None or self.n_waiting < self._parties:
                 gate, give_up = usual, math.inf
             else:
-                gate = _UntimedBell(self, LAYOUT.state_bell) if gate is usual else gate
+                gate = _UntimedBell(self, SYNC_LAYOUT.state_bell) if gate is usual else gate
                 if self._acting._probe() == lib.AT_BUSY:
                     give_up = math.inf
                 elif monotonic() > (give_up := min(give_up, monotonic() + _ACTION_START_SECONDS)):

@@ -1,4 +1,4 @@
-"""A condition variable that the dead cannot hold up. csrc/core/condition.h has the algorithm."""
+"""A condition variable that the dead cannot hold up. See csrc/core/sync/condition.h."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from .._memory.header import Traits
 from .._memory.shared import Shared, State
 from .._naming import public
-from .._os.native import core, lib
+from .._os.native import SYNC_LAYOUT, core
 from .._values.abort import AbortFlag
 from .._wait.drivers import deadline_for, run, run_async
 from .claim import Forwarded
@@ -51,7 +51,7 @@ class Condition(Shared, core.Condition):
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(lib.at_sync_layout.condition_bytes)
+        return int(SYNC_LAYOUT.condition_bytes)
 
     def _configure(self, traits: Traits) -> None:
         own = self._own_lock_type

@@ -18,20 +18,20 @@ from .._os.native import core
 class Overflow:
     def __init__(self) -> None:
         self._mutex = Mutex()
-        # Each waiter has its place, which is also the number of its first possible notification.
+        # Each waiter has its ticket, which is also the number of its first possible notification.
         self._waiting: OrderedDict[int, int] = OrderedDict()
         self._next_unused = 0
 
-    def join(self, waiter: int, place: int) -> None:
+    def join(self, waiter: int, ticket: int) -> None:
         with self._mutex:
-            self._waiting[waiter] = place
+            self._waiting[waiter] = ticket
 
     def is_notified(self, waiter: int, condition: core.Condition) -> bool:
         with self._mutex:
-            end = condition._overflow_place()
+            end = condition._overflow_ticket()
             while self._waiting:
-                oldest, place = next(iter(self._waiting.items()))
-                if (number := max(place, self._next_unused)) >= end:
+                oldest, ticket = next(iter(self._waiting.items()))
+                if (number := max(ticket, self._next_unused)) >= end:
                     break
                 del self._waiting[oldest]
                 self._next_unused = number + 1

@@ -9,12 +9,12 @@ from __future__ import annotations
 from .._memory.header import Traits
 from .._memory.shared import ClosesOnExit, State
 from .._naming import public
-from .._os.native import LAYOUT, core, lib
+from .._os.native import SYNC_LAYOUT, core, lib
 from .._values.abort import AbortFlag
 from .._wait.drivers import run, run_async
 from .._wait.gates import Gate, LineBell, Steps
 
-_BELL = LAYOUT.state_bell
+_BELL = SYNC_LAYOUT.state_bell
 
 # The name is what the error says after close().
 _Word: type[core.Cell] = type("Event", (core.Cell,), {"__slots__": ()})
@@ -32,7 +32,7 @@ class Event(ClosesOnExit):
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(LAYOUT.state_bytes)
+        return int(SYNC_LAYOUT.state_bytes)
 
     def _configure(self, traits: Traits) -> None:
         self._word = _Word()

@@ -13,7 +13,7 @@ from .._naming import public
 from .._os.folder import token_if_taken
 from .._os.greenlets import inside_hub, refuse_inside_hub
 from .._os.mutex import SafeEntry
-from .._os.native import LAYOUT, core, lib
+from .._os.native import SYNC_LAYOUT, core, lib
 from .._values.abort import AbortFlag
 from .._wait.gates import Bell, LineBell
 from .claim import Claim, ClaimBlock, Forwarded
@@ -28,7 +28,7 @@ class BaseLock(SafeEntry, Shared, core.Lock):
         self._create(name, persist)
 
     def _gate(self, task: int = 0) -> Bell:
-        return LineBell(self, LAYOUT.lock_bell, rivals=True)
+        return LineBell(self, SYNC_LAYOUT.lock_bell, rivals=True)
 
     def _task(self) -> int:
         """The caller's asyncio task, where that decides who holds the lock; otherwise 0."""
@@ -112,7 +112,7 @@ class Lock(BaseLock):
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(LAYOUT.lock_bytes)
+        return int(SYNC_LAYOUT.lock_bytes)
 
     def _not_held(self, is_free: bool) -> Exception:
         if is_free:

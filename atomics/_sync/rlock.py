@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._memory.header import Traits
 from .._naming import public
 from .._os import greenlets
-from .._os.native import LAYOUT, lib
+from .._os.native import SYNC_LAYOUT
 from .._values.abort import AbortFlag
 from .._wait.gates import Bell, LineBell
 from .claim import current_task
@@ -37,13 +37,13 @@ class RLock(BaseLock):
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(lib.at_sync_layout.rlock_bytes)
+        return int(SYNC_LAYOUT.rlock_bytes)
 
     def _configure(self, traits: Traits) -> None:
         self._reentrant = True
 
     def _gate(self, task: int = 0) -> Bell:
-        gate = _TaskBell(self, LAYOUT.lock_bell, rivals=True)
+        gate = _TaskBell(self, SYNC_LAYOUT.lock_bell, rivals=True)
         gate.task = task
         return gate
 

@@ -1,4 +1,4 @@
-"""A semaphore whose permits come back from the dead. csrc/core/permits.h has the algorithm."""
+"""A semaphore whose permits come back from the dead. csrc/core/sync/permits.h has the algorithm."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .._memory.options import integer_from, whole_number
 from .._memory.shared import Shared, State
 from .._naming import public
 from .._os.mutex import SafeEntry
-from .._os.native import LAYOUT, core, lib
+from .._os.native import SYNC_LAYOUT, core, lib
 from .._values.abort import AbortFlag
 from .._wait.gates import LineBell
 from .claim import Claim, ClaimBlock, Forwarded
@@ -57,13 +57,13 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        layout = lib.at_sync_layout
+        layout = SYNC_LAYOUT
         return int(layout.semaphore_bytes + _holders_in(traits) * layout.holder_bytes)
 
     @classmethod
     def _stored_size(cls, header: Header) -> int:
         """Version 1 is the start of version 2, so the zeroes that extend it are its migration."""
-        return int(LAYOUT.state_bytes) if header.version == 1 else cls._size(header.traits)
+        return int(SYNC_LAYOUT.state_bytes) if header.version == 1 else cls._size(header.traits)
 
     def _configure(self, traits: Traits) -> None:
         self._holders = _holders_in(traits)
@@ -75,7 +75,7 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
 
     def _claim(self, owned: bool) -> Claim:
         bell = _OwnersBell if owned else LineBell
-        gate = bell(self, LAYOUT.state_bell, rivals=True, spins=True)
+        gate = bell(self, SYNC_LAYOUT.state_bell, rivals=True, spins=True)
         return Claim(partial(self._take, owned), self.__exit__ if owned else self.release, gate)
 
     def _acquire_slowly(self, block: bool, timeout: float | None, abort: AbortFlag | None) -> bool:
@@ -109,7 +109,7 @@ class Semaphore(SafeEntry, Shared, core.Semaphore):
         return not self.get_value()
 
     def _state(self) -> State:
-        if self._memory.size == LAYOUT.state_bytes:  # Version 1 has only its count.
+        if self._memory.size == SYNC_LAYOUT.state_bytes:  # Version 1 has only its count.
             return {"value": memoryview(self._memory).cast("Q")[0]}
         return {"value": self.get_value()}
 

@@ -12,7 +12,7 @@ from .._memory.header import Traits
 from .._memory.shared import ClosesOnExit, State
 from .._naming import public
 from .._os import program
-from .._os.native import LAYOUT, core, ffi, lib, pointer
+from .._os.native import VALUES_LAYOUT, core, ffi, lib, pointer
 from .._wait.drivers import run, run_async
 from .._wait.gates import Word, until
 from .._wait.watcher import Watches
@@ -61,7 +61,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
     @staticmethod
     def buffer_size() -> int:
         """The bytes that `from_buffer` needs."""
-        return int(LAYOUT.flag_bytes)
+        return int(VALUES_LAYOUT.flag_bytes)
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
@@ -79,7 +79,7 @@ class AbortFlag(ClosesOnExit, core.Flag):
         """The first setter's reason; None while the flag is clear."""
         if not self.is_set():
             return None
-        text = bytearray(LAYOUT.flag_reason_bytes)
+        text = bytearray(VALUES_LAYOUT.flag_reason_bytes)
         length = lib.at_flag_reason(pointer(self), ffi.from_buffer(text))
         if length > len(text):
             raise Corrupt(f"this flag's reason claims {length} bytes, and {len(text)} is the most")

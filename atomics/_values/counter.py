@@ -8,7 +8,7 @@ from typing import Any, Self, SupportsIndex
 from .._memory.header import Header, Traits
 from .._memory.shared import ClosesOnExit, State
 from .._naming import public
-from .._os.native import LAYOUT, core, lib, pointer
+from .._os.native import VALUES_LAYOUT, core, lib, pointer
 from .._wait.drivers import run, run_async
 from .._wait.gates import HandleGate, Steps, until
 from .._wait.watcher import Watches
@@ -20,7 +20,7 @@ class _Target(HandleGate):
     __slots__ = ("_target",)
 
     def __init__(self, counter: Counter, target: int) -> None:
-        self._handle, self._offset, self._target = counter, LAYOUT.counter_bell, target
+        self._handle, self._offset, self._target = counter, VALUES_LAYOUT.counter_bell, target
 
     def arm(self, may_wake_one: bool) -> Watches:
         memory = self._handle._memory
@@ -51,11 +51,11 @@ class Counter(ByValue, ClosesOnExit, core.Counter):
     @staticmethod
     def buffer_size() -> int:
         """The bytes that `from_buffer` needs."""
-        return int(LAYOUT.counter_bytes)
+        return int(VALUES_LAYOUT.counter_bytes)
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(LAYOUT.wide_counter_bytes)
+        return int(VALUES_LAYOUT.wide_counter_bytes)
 
     @classmethod
     def _stored_size(cls, header: Header) -> int:

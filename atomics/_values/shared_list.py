@@ -1,4 +1,4 @@
-"""A read-only list in shared memory. csrc/core/list.h has its layout."""
+"""A read-only list in shared memory. csrc/core/values/list.h has its layout."""
 
 from __future__ import annotations
 

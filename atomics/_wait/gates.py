@@ -74,7 +74,7 @@ TURN = Gate()
 
 
 class Bell(HandleGate):
-    """A bell of csrc/core/bell.h. With `rivals`, sleepers compete, so only one is woken."""
+    """A bell of csrc/core/base/bell.h. With `rivals`, sleepers compete, so only one is woken."""
 
     __slots__ = ("_rivals", "_spins")
 

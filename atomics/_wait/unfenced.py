@@ -1,4 +1,4 @@
-"""The gate at a bell whose waker may leave out its fence, as in csrc/core/unfenced.h."""
+"""The gate at a bell whose waker may leave out its fence, as in csrc/core/base/unfenced.h."""
 
 from .._os.native import core
 from .gates import Bell

@@ -27,7 +27,9 @@ DECLARATIONS = """
 def _build() -> tuple[FFI, Any]:
     library = f"{tempfile.mkdtemp()}/ceilings.so"
     flags = "-std=c11 -O3 -march=native -shared -fPIC -fno-semantic-interposition -I."
-    command = shlex.split(f"{os.environ.get('CC', 'cc')} {flags} csrc/core/ring.c csrc/os/linux.c")
+    command = shlex.split(
+        f"{os.environ.get('CC', 'cc')} {flags} csrc/core/ring/ring.c csrc/os/linux.c"
+    )
     subprocess.run([*command, SOURCE, "-o", library], cwd=ROOT, check=True)
     ffi = FFI()
     ffi.cdef(DECLARATIONS)

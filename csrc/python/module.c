@@ -1,5 +1,5 @@
 /* cffi owns the module's initialisation, so the native parts are added by a call through it. */
-#include "native.h"
+#include "base/native.h"
 
 #include "module.h"
 

@@ -1,7 +1,7 @@
 /* The loops over a map's items, which Python would make several times as slow. */
-#include "pickling.h"
+#include "codec/pickling.h"
 
-#include "../core/pool_journal.h"
+#include "../core/pool/journal.h"
 
 typedef struct {
     at_journal *journal;

@@ -12,7 +12,7 @@ import pytest
 from support import PATIENCE
 
 from atomics import AtomicsError, Corrupt, PeerLost, Ring
-from atomics._os.native import LAYOUT
+from atomics._os.native import RING_LAYOUT
 
 
 def ends(capacity_bytes=256):
@@ -107,7 +107,7 @@ def test_large_messages_between_processes(processes):
 def test_the_message_count_wraps():
     memory = bytearray(Ring.buffer_size(256))
     for index in 128, 256:
-        struct.pack_into("Q", memory, index, (LAYOUT.ring_max_count - 1) << 36)
+        struct.pack_into("Q", memory, index, (RING_LAYOUT.max_count - 1) << 36)
     ring = Ring.from_buffer(memory)
     ring.producer().put_many(messages := [b"a", b"b", b"c", b"d"])
     assert ring.qsize() == 4 and ring.consumer().get_many(9) == messages

@@ -1,13 +1,10 @@
 """A stream is published without fences, and still no sleeper needs the periodic recheck."""
 
 import asyncio
-import os
 import queue
 import struct
-import textwrap
 from functools import partial
 
-import numpy as np
 import pytest
 from seccomp import die_on_membarrier
 from support import PATIENCE
@@ -17,21 +14,16 @@ from atomics._os.native import core
 from atomics._wait import watcher
 
 LONG_RUN = 256
-ROLES, CONSENTS, MARKS, TAIL, HEAD = 8, 32, 48, 128, 256
-PREVIOUS = os.environ.get("PREVIOUS_PYTHON")
+MARKS, TAIL, HEAD = 48, 128, 256
 
 
 def marks(ring):
     return struct.unpack_from("<2I", ring._memory, MARKS)
 
 
-def test_the_bytes_of_consents_and_marks():
+def test_the_bytes_of_marks():
     with Ring() as ring:
         with ring.producer() as tx, ring.consumer() as rx:
-            roles = struct.unpack_from("<2Q", ring._memory, ROLES)
-            assert struct.unpack_from("<2q", ring._memory, CONSENTS) == tuple(
-                (~role + 2**63) % 2**64 - 2**63 for role in roles
-            )
             for _ in range(LONG_RUN):
                 assert marks(ring) == (0, 0)
                 tx.put(b"")
@@ -39,7 +31,7 @@ def test_the_bytes_of_consents_and_marks():
             for _ in range(LONG_RUN):
                 rx.get()
             assert marks(ring) == (1, 1)
-        assert not any(bytes(ring._memory)[CONSENTS:TAIL])
+        assert not any(bytes(ring._memory)[32:TAIL])
 
 
 @pytest.fixture
@@ -126,26 +118,3 @@ def test_bursts_wake_a_reader_in_a_sandbox_that_kills_for_membarrier(processes, 
             tx.put(b"last")
             rx.get(PATIENCE)
     processes.join()
-
-
-@pytest.mark.skipif(not PREVIOUS, reason="PREVIOUS_PYTHON is not set")
-def test_an_end_of_the_previous_release_gets_every_fence_and_reads_our_arrays(processes, name):
-    source = f"""
-        import atomics
-        with atomics.Ring.open({name!r}).consumer() as rx:
-            print(flush=True)
-            input()
-            *_, last = rx
-            print(last.dtype.names, last.shape, last.flags.fnc)
-    """
-    with Ring(name=name) as ring, ring.producer() as tx:
-        dead = processes.start(lambda: (held := ring.consumer(), os.kill(os.getpid(), 9), held))
-        processes.join(dead, exitcode=-9)  # Its consent stays behind.
-        old = processes.popen([PREVIOUS, "-I", "-c", textwrap.dedent(source)], stdin=-1)
-        old.stdout.readline()
-        for _ in range(3 * LONG_RUN):
-            tx.put(b"")
-            assert marks(ring) == (0, 0)
-        dtype = np.dtype((np.record, [("x", np.dtype("f4", metadata={"unit": "m"}))]))
-        tx.put_array(np.zeros((2, 10), dtype, "F"))
-    assert old.communicate("\n", PATIENCE) == ("('x',) (2, 10) True\n", "")

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "../../csrc/core/dict_steps.h"
+#include "../../csrc/core/dict/steps.h"
 
 /* One block of memory has a dict's home, and then so many extents for each of its generations. */
 #ifndef EXTENTS

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../csrc/core/layout.h"
+#include "../../csrc/core/ring/layout.h"
 
 #define REQUIRE(condition) ((condition) ? (void)0 : abort())
 

@@ -1,4 +1,4 @@
-#include "../../csrc/core/array_record.h"
+#include "../../csrc/core/ring/array_record.h"
 #include "fuzz.h"
 
 static void fuzz_array_record(Script *script) {

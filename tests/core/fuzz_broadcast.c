@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "../../csrc/core/broadcast_latest.h"
+#include "../../csrc/core/broadcast/latest.h"
 
 #define SUBSCRIBERS 3
 

@@ -1,4 +1,4 @@
-#include "../../csrc/core/flag.h"
+#include "../../csrc/core/values/flag.h"
 #include "fuzz.h"
 
 static void fuzz_flag(Script *script) {

@@ -1,6 +1,6 @@
 /* Until the first stray write, the locks must also agree with a model. */
-#include "../../csrc/core/key_locks.h"
-#include "../../csrc/core/token.h"
+#include "../../csrc/core/dict/key_locks.h"
+#include "../../csrc/core/segment/token.h"
 #include "fuzz.h"
 
 /* They all have the same window in the first table, and fill it. */

@@ -1,4 +1,4 @@
-#include "../../csrc/core/list.h"
+#include "../../csrc/core/values/list.h"
 #include "fuzz.h"
 
 static void fuzz_list(Script *script) {

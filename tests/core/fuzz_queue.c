@@ -1,5 +1,5 @@
-#include "../../csrc/core/parcel_layout.h"
-#include "../../csrc/core/queue_chunks.h"
+#include "../../csrc/core/base/parcel.h"
+#include "../../csrc/core/queue/chunks.h"
 #include "fuzz.h"
 #include "scratch_queue.h"
 

@@ -1,4 +1,4 @@
-#include "../../csrc/core/role.h"
+#include "../../csrc/core/ring/role.h"
 #include "fuzz.h"
 
 /* Two indices and a record that nearly agree, anywhere in the ring or a little beyond it. */

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../csrc/core/barrier.h"
-#include "../../csrc/core/condition.h"
-#include "../../csrc/core/permits.h"
-#include "../../csrc/core/token.h"
+#include "../../csrc/core/sync/barrier.h"
+#include "../../csrc/core/sync/condition.h"
+#include "../../csrc/core/sync/permits.h"
+#include "../../csrc/core/segment/token.h"
 
 #define HOLDERS 4
 
@@ -32,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy(&condition->arrivals, data, size);
     if (atomic_load(&condition->reach) > 16) /* Long tables only make each run slow. */
         atomic_store(&condition->reach, size == 255 ? UINT32_MAX : 16);
-    at_place place = at_condition_join(condition, at_token());
+    at_ticket place = at_condition_join(condition, at_token());
     at_condition_notify(condition, size % 3);
     at_condition_inherit(condition, place);
     at_condition_leave(condition, place);

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../../csrc/core/queue.h"
+#include "../../csrc/core/queue/queue.h"
 
 /* The core removes a folder that it has emptied, and leaves making it again to Python. */
 #define PLACEHOLDER ".keep"

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../csrc/core/token.h"
+#include "../../csrc/core/segment/token.h"
 #include "support.h"
 
 static bool can_step(void) {

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../csrc/core/sleep.h"
+#include "../../csrc/core/base/sleep.h"
 
 #define MAX_THREADS 8
 /* Far longer than a loaded machine keeps a thread waiting. */

@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include "../../csrc/core/ring.h"
+#include "../../csrc/core/ring/ring.h"
 
 #define TEST(name)                                                                                 \
     static void name(void);                                                                        \

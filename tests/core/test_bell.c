@@ -1,4 +1,4 @@
-#include "../../csrc/core/sleep.h"
+#include "../../csrc/core/base/sleep.h"
 #include "support.h"
 
 enum { RIVALS = 4, ROUNDS = 2000 };

@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../csrc/core/broadcast_latest.h"
-#include "../../csrc/core/sleep.h"
+#include "../../csrc/core/broadcast/latest.h"
+#include "../../csrc/core/base/sleep.h"
 #include "support.h"
 
 enum { CAPACITY = 512, LARGEST = CAPACITY / 2 - AT_POST_ALIGNMENT, MESSAGES = 20000, KIND = 1 };
@@ -83,7 +83,7 @@ static void sleep_at(at_bell *bell, const at_arming *arming, uint64_t longest_ns
 static void put(at_publisher *tx, uint64_t number) {
     at_arming arming = {0};
     while (!try_put(tx, number, length_of(number))) {
-        at_slot *slot = &tx->shared->slots[tx->slowest];
+        at_subscriber_slot *slot = &tx->shared->slots[tx->slowest];
         uint64_t longest_ns = at_arm_unfenced(&slot->moved, &slot->unfenced, &arming);
         if (try_put(tx, number, length_of(number)))
             return;

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "../../csrc/core/cell.h"
+#include "../../csrc/core/values/cell.h"
 #include "support.h"
 
 enum { THREADS = 4, ADDS = 5000, TYPES = AT_FLOAT64 + 1 };

@@ -1,4 +1,4 @@
-#include "../../csrc/core/counter.h"
+#include "../../csrc/core/values/counter.h"
 #include "support.h"
 
 enum { THREADS = 4, TURNS = 4000, LIMIT = 10000 };

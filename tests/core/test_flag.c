@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../csrc/core/flag.h"
+#include "../../csrc/core/values/flag.h"
 #include "support.h"
 
 enum { SETTERS = 3, THREADS = SETTERS + 1 };

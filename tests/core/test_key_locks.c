@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../csrc/core/key_locks.h"
-#include "../../csrc/core/token.h"
+#include "../../csrc/core/dict/key_locks.h"
+#include "../../csrc/core/segment/token.h"
 #include "support.h"
 
 enum { THREADS = 4, KEYS = 3, TAKES = 5000 };

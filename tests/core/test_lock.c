@@ -1,4 +1,4 @@
-#include "../../csrc/core/lock.h"
+#include "../../csrc/core/sync/lock.h"
 #include "support.h"
 
 enum { THREADS = 4, ENTRIES = 10000, RECOVERIES = 20 };

@@ -1,5 +1,5 @@
-#include "../../csrc/core/bell.h"
-#include "../../csrc/core/permits.h"
+#include "../../csrc/core/base/bell.h"
+#include "../../csrc/core/sync/permits.h"
 #include "support.h"
 
 enum { THREADS = 4, HOLDERS = 8, ENTRIES = 5000, KILLS = 100 };

@@ -1,7 +1,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "../../csrc/core/role.h"
+#include "../../csrc/core/ring/role.h"
 #include "support.h"
 
 enum { CAPACITY = 256, RING_BYTES = sizeof(at_ring) + CAPACITY, MESSAGES = 5000, KILLS = 50 };

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
-#include "../../csrc/core/role.h"
-#include "../../csrc/core/sleep.h"
+#include "../../csrc/core/ring/role.h"
+#include "../../csrc/core/base/sleep.h"
 #include "support.h"
 
 enum { CAPACITY = 1 << 16, BURST = 2 * AT_UNFENCED_AFTER, BURSTS = 40 };
@@ -94,12 +94,9 @@ TEST(a_sleep_is_short_only_under_a_mark_and_until_its_arming_has_settled) {
     }
 }
 
-TEST(a_mark_needs_a_long_run_and_consent_and_goes_with_a_sleeper) {
+TEST(a_mark_needs_a_long_run_and_goes_with_a_sleeper) {
     at_ring *ring = private_memory(sizeof *ring + CAPACITY);
     at_end tx = claim(ring, AT_PRODUCER);
-    put_many(&tx, 0, BURST);
-    CHECK(!is_marked(ring));
-    at_end rx = claim(ring, AT_CONSUMER);
     put_many(&tx, 0, AT_UNFENCED_AFTER - 1);
     CHECK(!is_marked(ring));
     put_many(&tx, 0, 1);
@@ -109,8 +106,5 @@ TEST(a_mark_needs_a_long_run_and_consent_and_goes_with_a_sleeper) {
     CHECK(!is_marked(ring));
     put_many(&tx, 0, AT_UNFENCED_AFTER);
     CHECK(is_marked(ring));
-    ring->role[AT_CONSUMER] = at_role_after(rx.role, at_token()); /* This is how 0.1 claims. */
-    put_many(&tx, 0, 1);
-    CHECK(!is_marked(ring));
     free(ring);
 }

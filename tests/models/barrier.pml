@@ -1,4 +1,4 @@
-/* The barrier of csrc/core/barrier.c, as atomics/_sync/barrier.py drives it.
+/* The barrier of csrc/core/sync/barrier.c, as atomics/_sync/barrier.py drives it.
  *
  * Each party waits ROUNDS times. A wait may be interrupted at any step after its arrival, and is
  * then tried again. It may also time out, which breaks the barrier, and a party may be killed.

@@ -1,4 +1,4 @@
-/* Subscribers of a broadcast that join, leave and die: csrc/core/broadcast_subscriber.c, and the
+/* Subscribers of a broadcast that join, leave and die: csrc/core/broadcast/subscriber.c, and the
  * publisher's scan in broadcast_publisher.c.
  *
  * One publisher sends MESSAGES through CAPACITY records. Subscribers compete for one slot, so that

@@ -1,4 +1,4 @@
-/* Latest subscribers and their turns at the spare: csrc/core/broadcast_latest.c.
+/* Latest subscribers and their turns at the spare: csrc/core/broadcast/latest.c.
  *
  * A publisher sends MESSAGES through two records and the spare, and never waits. Each message has
  * two halves, which are written and copied one at a time. Each reader makes one call.

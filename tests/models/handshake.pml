@@ -1,4 +1,4 @@
-/* Included by the models that sleep: csrc/core/bell.h, the futex under it, and the loop of
+/* Included by the models that sleep: csrc/core/base/bell.h, the futex under it, and the loop of
  * atomics/_wait/drivers.py over it. A model supplies STRANDED, and attempt(), which goes to `done`
  * if it succeeds. */
 

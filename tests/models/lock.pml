@@ -1,4 +1,4 @@
-/* The lock of csrc/core/lock.h, with its bell, as atomics/_sync/lock.py drives it.
+/* The lock of csrc/core/sync/lock.h, with its bell, as atomics/_sync/lock.py drives it.
  *
  * Each process acquires, changes what the lock guards, releases and exits. One that is told that
  * the owner died recovers the lock, and its repair may fail. Any may be killed at any step.

@@ -1,4 +1,4 @@
-/* Claiming and taking over the ends of a ring, and the cut bit: csrc/core/role.c.
+/* Claiming and taking over the ends of a ring, and the cut bit: csrc/core/ring/role.c.
  *
  * Producers claim the role, send, then close or abandon it, and exit. Consumers claim theirs and
  * call at_end_find_or_explain as often as they like. Any may be killed at any step.

@@ -1,4 +1,4 @@
-/* The owned permits of csrc/core/permits.c.
+/* The owned permits of csrc/core/sync/permits.c.
  *
  * Each process takes a permit as `with` does, and returns it. One that finds none reaps the dead.
  * Any may be killed at any step, also while it reaps. At the end a process that cannot be killed

@@ -1,4 +1,4 @@
-/* The slots of csrc/core/queue_slots.h: one message, its workers, and a sender behind it.
+/* The slots of csrc/core/queue/slots.h: one message, its workers, and a sender behind it.
  *
  * A worker takes the message from the head or from a returned slot. It then finishes it, returns it,
  * or buries it and requeues the letter. Any worker may be killed at any step. The sender overwrites

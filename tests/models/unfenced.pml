@@ -1,11 +1,10 @@
-/* Publishing without a fence: csrc/core/unfenced.h, and the consent of csrc/core/role.h.
+/* Publishing without a fence: csrc/core/base/unfenced.h.
  *
  * Stores can be delayed. The producer's index stores enter a buffer, which drains in order at any
  * later step, while its loads go ahead. Only a sequentially consistent store waits for the buffer.
- * The consumer may at any time be replaced by one of release 0.1, which never looks twice.
  *
- * Time appears as the two assumptions of those headers. A store issued before an arming is visible
- * once that arming has settled, and one issued before a claim is visible by the claimant's arming.
+ * Time appears as that header's assumption: a store issued before an arming is visible once that
+ * arming has settled.
  *
  * Checks: the consumer is never left asleep beside a message. There is no periodic recheck here.
  *
@@ -13,17 +12,15 @@
  * header's argument excludes by coherence. Nothing checks that the model and the code agree.
  *
  * Must fail with NO_SECOND_LOOK (the fence is simply taken out), NO_MARK (the producer never sets
- * it), MARK_BEFORE_ARMING (the consumer reads it too early), SETTLED_FOR_GOOD (a new arming counts
- * as settled), NO_CONSENT, and CONSENT_FIRST (it is read before the store). With NO_DELAY, taking
- * the fence out goes unnoticed, which is why the other models cannot check this.
+ * it), MARK_BEFORE_ARMING (the consumer reads it too early) and SETTLED_FOR_GOOD (a new arming
+ * counts as settled). With NO_DELAY, taking the fence out goes unnoticed, which is why the other
+ * models cannot check this.
  *
  * check: holds
  * check: fails NO_SECOND_LOOK
  * check: fails NO_MARK
  * check: fails MARK_BEFORE_ARMING
  * check: fails SETTLED_FOR_GOOD
- * check: fails NO_CONSENT
- * check: fails CONSENT_FIRST
  * check: holds NO_SECOND_LOOK NO_DELAY
  * check-long: holds MESSAGES=12 UNFENCED_AFTER=3
  */
@@ -38,7 +35,7 @@
 
 byte issued, visible; /* The producer's index, as it sees it and as the consumer does. */
 byte taken, bell;
-bool mark, consent = true;
+bool mark;
 
 bool asleep, sleep_is_short;
 /* The consumer's at_arming. `due` is what had been issued when its clock was started. */
@@ -62,25 +59,10 @@ inline resume_fences() {
     streak = 0
 }
 
-inline check_consent() {
-    if
-    :: !consent ->
-       if
-       :: streak == UNFENCED_AFTER -> fence(); ring()
-       :: else
-       fi;
-       resume_fences()
-    :: else
-    fi
-}
-
 active proctype producer() {
     byte streak;
     do
     :: issued < MESSAGES ->
-#ifdef CONSENT_FIRST
-       check_consent();
-#endif
 #ifdef NO_DELAY
        atomic { issued++; visible = issued };
 #else
@@ -98,10 +80,7 @@ active proctype producer() {
        if
        :: bell & ARMED -> resume_fences(); ring()
        :: else
-       fi;
-#if !defined(CONSENT_FIRST) && !defined(NO_CONSENT)
-       check_consent()
-#endif
+       fi
     :: break
     od
 }
@@ -149,16 +128,12 @@ inline arm_unfenced() {
 }
 
 active proctype consumer() {
-    byte armed, before_claim;
+    byte armed;
     bool marked;
     do
     :: atomic { taken < visible -> taken++ }
-    :: atomic { consent -> consent = false; before_claim = issued; sleep_is_short = false }
     :: taken == visible ->
-       if
-       :: consent -> arm_unfenced()
-       :: else -> atomic { visible >= before_claim -> bell = bell | ARMED; armed = bell }
-       fi;
+       arm_unfenced();
        if
        :: taken == visible ->
           atomic { asleep = (bell == armed); armed = 0 };

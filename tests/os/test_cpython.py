@@ -67,7 +67,7 @@ def test_finalizers_run_at_exit_by_priority_and_in_children():
 
 
 def test_a_module_has_a_lock_only_while_it_is_imported(tmp_path):
-    """csrc/python/pickle_support.c reads this table."""
+    """csrc/python/codec/pickle_support.c reads this table."""
     (tmp_path / "probe.py").write_text("import sys; sys.seen = [*sys.locks]")
     source = f"""
         import _frozen_importlib, sys

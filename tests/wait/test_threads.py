@@ -23,7 +23,7 @@ from atomics import (
     Semaphore,
     SharedArray,
 )
-from atomics._os.native import LAYOUT, core
+from atomics._os.native import SYNC_LAYOUT, core
 from atomics._wait import gates
 
 THREADS = 3
@@ -119,7 +119,7 @@ def test_a_sleeper_that_is_served_while_it_rearms_still_wakes_the_next(no_rechec
 
     monkeypatch.setattr(gates.Bell, "arm", release_two_first)
     # This wakes one, as for a permit that someone else has snatched.
-    core.ring_bell(semaphore._memory, LAYOUT.state_bell)
+    core.ring_bell(semaphore._memory, SYNC_LAYOUT.state_bell)
     for sleeper in sleepers:
         sleeper.join(PATIENCE)
     assert not any(sleeper.is_alive() for sleeper in sleepers)

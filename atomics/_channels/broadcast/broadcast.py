@@ -1,4 +1,4 @@
-"""The channel, which travels between processes. csrc/core/broadcast.h has the algorithm."""
+"""The channel, which travels between processes. csrc/core/broadcast/ has the algorithm."""
 
 from __future__ import annotations
 

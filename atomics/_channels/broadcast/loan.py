@@ -1,4 +1,4 @@
-"""Reading a message where it lies. csrc/python/broadcast_loan.c ends the block."""
+"""Reading a message where it lies. csrc/python/ends/broadcast_loan.c ends the block."""
 
 from __future__ import annotations
 

@@ -5,17 +5,17 @@ from typing import Any
 
 from ..._errors import Corrupt
 from ..._memory.options import integer_from, whole_number
-from ..._os.native import LAYOUT, core, ffi, lib, pointer
+from ..._os.native import RING_LAYOUT, core, ffi, lib, pointer
 
 
 def checked_capacity(capacity_bytes: int, least: int) -> int:
     """Rounded up so that half of it is a whole number of 8-byte words."""
-    capacity = whole_number(capacity_bytes, "capacity_bytes", least, LAYOUT.ring_max_capacity)
+    capacity = whole_number(capacity_bytes, "capacity_bytes", least, RING_LAYOUT.max_capacity)
     return -(-capacity // 16) * 16
 
 
 def capacity_rule(least: int) -> Callable[[Any], bool]:
-    return integer_from(least, LAYOUT.ring_max_capacity, 16)
+    return integer_from(least, RING_LAYOUT.max_capacity, 16)
 
 
 def damaged() -> Corrupt:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..._errors import Closed
 from ..._memory.options import whole_number
 from ..._naming import public
-from ..._os.native import LAYOUT, core, lib
+from ..._os.native import RING_LAYOUT, core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run_async
 from ..._wait.gates import Gate
@@ -33,7 +33,7 @@ class Consumer(End, core.Consumer):
 
     __slots__ = ()
     _side = lib.AT_CONSUMER
-    _peer_bell = LAYOUT.ring_readable
+    _peer_bell = RING_LAYOUT.bells[lib.AT_PRODUCER]
     _timed_out = queue.Empty
 
     def _ready_gate(self) -> Gate:

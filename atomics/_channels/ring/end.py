@@ -12,7 +12,7 @@ from ..._errors import Closed, Corrupt, PeerLost, RoleTaken
 from ..._memory import paths
 from ..._memory.shared import Native
 from ..._os import folder
-from ..._os.native import LAYOUT, core, ffi, lib, pointer
+from ..._os.native import RING_LAYOUT, core, ffi, lib, pointer
 from ..._values.abort import AbortFlag
 from ..._wait import watcher
 from ..._wait.drivers import run, run_async
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 View = TypeVar("View")
 
 ROLES = {lib.AT_PRODUCER: "producer", lib.AT_CONSUMER: "consumer"}
-_MARKS = tuple(LAYOUT.ring_marks)
+_MARKS = tuple(RING_LAYOUT.marks)
 
 
 @cache
@@ -91,7 +91,7 @@ class End(AwaitsPeer, Native, core.End):
             return PeerLost(f"the {peer} died, failed or was dropped without closing {ring}", self)
         return Corrupt(f"the header or next record of {ring} is damaged: something wrote over it")
 
-    # csrc/python/lease_array.c calls these four.
+    # csrc/python/ends/lease_array.c calls these four.
 
     def _spell_dtype(self, dtype: object) -> object:
         return _dtypes().to_text(dtype)

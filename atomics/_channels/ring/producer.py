@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._memory.options import whole_number
 from ..._naming import public
-from ..._os.native import LAYOUT, core, lib
+from ..._os.native import RING_LAYOUT, core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
 from ..._wait.gates import TURN, Steps
@@ -37,7 +37,7 @@ class Producer(End, core.Producer):
 
     __slots__ = ()
     _side = lib.AT_PRODUCER
-    _peer_bell = LAYOUT.ring_writable
+    _peer_bell = RING_LAYOUT.bells[lib.AT_CONSUMER]
     _timed_out = queue.Full
 
     def _sending(

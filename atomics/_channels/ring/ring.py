@@ -10,7 +10,7 @@ from ..._memory.header import Traits
 from ..._memory.segments import prepare_process
 from ..._memory.shared import ClosesOnExit, State
 from ..._naming import public
-from ..._os.native import LAYOUT, lib, pointer
+from ..._os.native import RING_LAYOUT, lib, pointer
 from ..roles import ROLE_STATES
 from .capacity import capacity_rule, checked_capacity, damaged, measure
 from .consumer import Consumer
@@ -52,11 +52,11 @@ class Ring(ClosesOnExit):
         prepare_process()  # Its ends need a token.
         with memoryview(borrow(buffer, offset, None, 8)) as rest:
             existing = int.from_bytes(rest[:8], "little")
-            room = (len(rest) - LAYOUT.ring_bytes) // 16 * 16
-        if existing % 16 or existing > LAYOUT.ring_max_capacity:
+            room = (len(rest) - RING_LAYOUT.bytes) // 16 * 16
+        if existing % 16 or existing > RING_LAYOUT.max_capacity:
             raise Corrupt("the buffer holds neither zeroes nor a ring")
         if capacity_bytes is None:
-            capacity_bytes = existing or min(max(room, MIN_CAPACITY), LAYOUT.ring_max_capacity)
+            capacity_bytes = existing or min(max(room, MIN_CAPACITY), RING_LAYOUT.max_capacity)
         ring = cls._in_buffer(buffer, offset, cls._traits(capacity_bytes))
         if lib.at_ring_agree(pointer(ring), ring.capacity_bytes) != lib.AT_OK:
             existing = int.from_bytes(memoryview(ring._memory)[:8], "little")
@@ -75,7 +75,7 @@ class Ring(ClosesOnExit):
 
     @classmethod
     def _size(cls, traits: Traits) -> int:
-        return int(LAYOUT.ring_bytes + traits["capacity_bytes"])
+        return int(RING_LAYOUT.bytes + traits["capacity_bytes"])
 
     def _configure(self, traits: Traits) -> None:
         import_while_possible()

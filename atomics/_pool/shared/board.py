@@ -31,7 +31,7 @@ _STATE = (1 << WORKER_SHIFT) - 1
 _SPARE_SLOTS = 1024
 
 _SIGNALS, MAPS_ENDED, _FIRST_SLOT = 0, 1, 8
-# These are the words of one worker. The journal's three are those of csrc/core/pool_journal.h.
+# These are the words of one worker. The journal's three are those of csrc/core/pool/journal.h.
 _STOPWATCH, _ADDRESSED, _OWN_SLOT, _CREDITOR, _CREDIT, _BELL = range(6)
 _FOLDER_NAMES = 6  # It has two words, since the folder is never on disk.
 _STARTED, _FIRST, _USED, _RECORDS = range(8, 12)
