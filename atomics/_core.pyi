@@ -2,6 +2,7 @@ from ._stubs.base import *  # noqa: F403
 from ._stubs.broadcast import *  # noqa: F403
 from ._stubs.codec import *  # noqa: F403
 from ._stubs.dict import *  # noqa: F403
+from ._stubs.end import *  # noqa: F403
 from ._stubs.pool import *  # noqa: F403
 from ._stubs.queue import *  # noqa: F403
 from ._stubs.ring import *  # noqa: F403

@@ -144,7 +144,7 @@ def unshared(dtype: DType) -> DType:
 
 
 class Spelled(NamedTuple):
-    """A dtype as csrc/python/ends/lease_array.c wants it."""
+    """A dtype as csrc/python/ends/ring_array.c wants it."""
 
     dtype: DType
     text: bytes

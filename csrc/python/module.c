@@ -52,14 +52,15 @@ static bool install(PyObject *module) {
     return (small_zero = PyLong_FromLong(0)) && (small_one = PyLong_FromLong(1)) &&
            PyModule_AddFunctions(module, functions) == 0 &&
            PyModule_AddFunctions(module, sleep_functions) == 0 &&
+           PyModule_AddFunctions(module, spin_functions) == 0 &&
            PyModule_AddFunctions(module, option_functions) == 0 &&
            add_type(module, &descriptor_spec, NULL) &&
            (memory_type = add_type(module, &memory_spec, NULL)) &&
            (handle_type = add_type(module, &handle_spec, NULL)) &&
            (flag_type = add_type(module, &flag_spec, handle_type)) && install_values(module) &&
-           install_sync(module) && install_ring(module) && install_codec(module) &&
-           install_queue(module) && install_broadcast(module) && install_dict(module) &&
-           install_list(module) && install_pool(module);
+           install_sync(module) && install_ends(module) && install_codec(module) &&
+           install_queue(module) && install_dict(module) && install_list(module) &&
+           install_pool(module);
 }
 
 /* A second import, after sys.modules has been cleared, gets the types that objects already have. */

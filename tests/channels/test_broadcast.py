@@ -439,3 +439,21 @@ def test_closed_carries_the_end_and_holds_until_a_successor(channel, rx):
         assert rx.wait_for_peer(0)
         tx.put(os.getpid())
         assert rx.get() == os.getpid()
+
+
+def test_entering_an_open_block_again_raises_and_leaves_it_open():
+    async def enter(block):
+        async with block:
+            pass
+
+    with Broadcast() as channel, channel.publisher() as tx, channel.subscriber() as rx:
+        tx.put(np.arange(4))
+        tx.put("next")
+        with (block := rx.borrow()) as array:
+            with pytest.raises(RuntimeError, match="block is in use"), block:
+                pass
+            with pytest.raises(RuntimeError, match="block is in use"):
+                asyncio.run(enter(block))
+            assert array.tolist() == [0, 1, 2, 3]
+        with block as message:
+            assert (message, array.size) == ("next", 0)

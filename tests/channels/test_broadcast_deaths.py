@@ -185,3 +185,34 @@ def test_latest_subscribers_stopped_at_any_instant_hold_nobody_back(processes):
         os.kill(victim.pid, signal.SIGCONT)
     stop.set()
     processes.join()
+
+
+@either_sort
+@pytest.mark.parametrize("silent_deaths", [0, 2])
+def test_a_loss_comes_before_the_message_of_a_successor_that_died_too(
+    processes, latest, silent_deaths
+):
+    channel = Broadcast(capacity_bytes=1 << 16)
+
+    def publish(*messages):
+        with channel.publisher() as tx:
+            for message in messages:
+                tx.put(message)
+            die()
+
+    def publish_and_die(*messages):
+        processes.join(processes.start(publish, *messages), exitcode=-signal.SIGKILL)
+
+    with channel.subscriber(latest=latest) as rx:
+        publish_and_die("first")
+        assert rx.get_nowait() == "first"
+        publish_and_die("second", "third")
+        for _ in range(silent_deaths):
+            publish_and_die()
+        with channel.publisher():
+            for messages in [], ["third"] if latest else ["second", "third"]:
+                assert [rx.get_nowait() for _ in messages] == messages
+                with pytest.raises(PeerLost):
+                    rx.get_nowait()
+            with pytest.raises(queue.Empty):
+                rx.get_nowait()

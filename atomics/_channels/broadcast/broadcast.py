@@ -10,7 +10,7 @@ from ..._memory.options import integer_from, whole_number
 from ..._memory.shared import ClosesOnExit, State
 from ..._naming import public
 from ..._os.native import lib
-from ..roles import ROLE_STATES
+from ..end import ROLE_STATES
 from .end import LAYOUT, T, survey
 from .publisher import Publisher
 from .subscriber import Subscriber

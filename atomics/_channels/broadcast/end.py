@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from ..._codec.message import ViewablePacker
 from ..._errors import Corrupt
-from ..._memory.shared import Native, Origin
+from ..._memory.shared import Origin
 from ..._os.native import core, ffi, lib, pointer
-from ..._wait import watcher
+from ..end import End
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -40,24 +40,13 @@ def survey(handle: core.Handle) -> Any:
     return found
 
 
-class End(Native, core.BroadcastEnd):
+class BroadcastEnd(End):
     __slots__ = ()
+    _channel_kind = "Broadcast"
 
     def __init__(self, channel: Broadcast, *options: object) -> None:
-        self._bind(channel._memory)
-        self._origin, self._rules = channel._origin, ViewablePacker.rules
-        try:
-            self._attach(channel.capacity_bytes, *options)
-        except BaseException as error:  # An interrupt's traceback would keep the role or slot.
-            self.__exit__(type(error))
-            raise
-
-    def _after_close(self) -> None:
-        watcher.release_dropped_words()
-
-    def __reduce__(self) -> NoReturn:
-        role = type(self).__name__.lower()
-        raise TypeError(f"a {role} does not travel: send the Broadcast, and call {role}() there")
+        self._rules = ViewablePacker.rules
+        super().__init__(channel, channel.capacity_bytes, *options)
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"of {label(self._origin)}"

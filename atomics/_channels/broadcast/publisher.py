@@ -14,7 +14,7 @@ from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
 from ..._wait.gates import Bell, Steps, until
 from ..._wait.unfenced import UnfencedBell
-from .end import LAYOUT, End, T, damaged, label, survey
+from .end import LAYOUT, BroadcastEnd, T, damaged, label, survey
 
 Packed = tuple[int, tuple[Any, ...]]
 
@@ -30,7 +30,7 @@ def _record(obj: object, message: Message | None = None) -> Packed:
 
 
 @public
-class Publisher(End, core.Publisher[T]):
+class Publisher(BroadcastEnd, core.Publisher[T]):
     """From `Broadcast.publisher()`. It waits only for ordinary subscribers that live."""
 
     __slots__ = ()

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import queue
-from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from ..._codec.message import loads
 from ..._codec.parcel import load_sections
@@ -15,18 +14,19 @@ from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
 from ..._wait.gates import Gate, Steps
 from ..._wait.unfenced import UnfencedBell
-from ..roles import AwaitsPeer
-from .end import LAYOUT, End, T, damaged, label, survey
-from .loan import Loan
+from ..end import EndWithPeer
+from .end import LAYOUT, BroadcastEnd, T, damaged, label, survey
+from .lending import load_lent
 
-Found = TypeVar("Found")
+_BYTES, _PICKLE = lib.AT_MESSAGE_BYTES, lib.AT_MESSAGE_PICKLE
 
 
 @public
-class Subscriber(End, AwaitsPeer, core.Subscriber[T]):
+class Subscriber(BroadcastEnd, EndWithPeer, core.Subscriber[T]):
     """From `Broadcast.subscriber()`. Iterating gives messages, and ends at Closed."""
 
     __slots__ = ()
+    _timed_out = queue.Empty
 
     def _error(self, status: int) -> Exception:
         channel = label(self._origin)
@@ -42,30 +42,42 @@ class Subscriber(End, AwaitsPeer, core.Subscriber[T]):
     def _load_parcel(self, copy: list[Any] | bytearray) -> Any:
         return load_sections(copy) if isinstance(copy, list) else loads(copy)
 
-    def _ready_gate(self) -> Gate:
+    def _load_in_place(self, kind: int, payload: core.Memory, views: list[Any]) -> Any:
+        if kind == _BYTES:
+            return bytes(payload)
+        if kind == _PICKLE:
+            return core.unpickle(payload)
+        return load_lent(memoryview(payload).toreadonly(), views)
+
+    def _gate(self, spins: bool) -> Gate:
+        return self._peer_gate()
+
+    def _peer_gate(self) -> Gate:
         return UnfencedBell(self, LAYOUT.published_bell, LAYOUT.published_mark)
 
-    def _finding(self, attempt: Callable[[], Found | None]) -> Steps[Found]:
-        gate = self._ready_gate()
-        while (found := attempt()) is None:
+    def _receiving(self) -> Steps[tuple[T]]:
+        gate = self._peer_gate()
+        while (found := self._receive()) is None:
             if not (yield gate):
                 raise queue.Empty
         return found
 
     def _get_slowly(self, timeout: float | None, abort: AbortFlag | None) -> Any:
-        return run(self._finding(self._receive), timeout, abort)[0]
+        return run(self._receiving(), timeout, abort)[0]
 
     async def get_async(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> T:
         """The awaitable twin of `get`."""
-        return (await run_async(self._finding(self._receive), timeout, abort))[0]
+        return (await run_async(self._receiving(), timeout, abort))[0]
 
-    def borrow(self, timeout: float | None = None, *, abort: AbortFlag | None = None) -> Loan[T]:
+    def borrow(
+        self, timeout: float | None = None, *, abort: AbortFlag | None = None
+    ) -> core.Block[T]:
         """A block, for `with` or `async with`, whose message has read-only views for its arrays.
 
         They are emptied when the block ends, and slices of them must not be kept. An exception in
         the block leaves the message.
         """
-        return Loan(self, timeout, abort)
+        return self._in_place(timeout, abort)
 
     borrow_async = borrow
 
@@ -93,5 +105,3 @@ class Subscriber(End, AwaitsPeer, core.Subscriber[T]):
     def _probe_peer(self) -> tuple[int, int]:
         found = survey(self)
         return found.publisher, found.generation
-
-    _peer_gate = _ready_gate

@@ -11,8 +11,7 @@ from ..._naming import public
 from ..._os.native import RING_LAYOUT, core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run_async
-from ..._wait.gates import Gate
-from .end import End, InPlace
+from .end import RingEnd
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -20,12 +19,12 @@ if TYPE_CHECKING:
     from ..._values.shared_array import SharedArray
 
 
-def _take_any(lease: core.Lease) -> Any:
-    return lease.get_array(None) if lease.has_array else lease[1][0]
+def _take_any(block: core.RingBlock) -> Any:
+    return block.get_array(None) if block.has_array else block[1][0]
 
 
 @public
-class Consumer(End, core.Consumer):
+class Consumer(RingEnd, core.Consumer):
     """From `Ring.consumer()`. An empty ring raises queue.Empty on timeout, or Closed or PeerLost.
 
     Iterating gives bytes or arrays, as sent, and ends at Closed.
@@ -36,13 +35,10 @@ class Consumer(End, core.Consumer):
     _peer_bell = RING_LAYOUT.bells[lib.AT_PRODUCER]
     _timed_out = queue.Empty
 
-    def _ready_gate(self) -> Gate:
-        return self._gate(False)
-
     def _get_slowly(self, timeout: float | None, abort: AbortFlag | None) -> bytes:
-        with self._lease() as lease:
-            self._await_record(lease, False, timeout, abort)
-            return lease[1][0]
+        with self._call() as block:
+            self._await_record(block, False, timeout, abort)
+            return block[1][0]
 
     async def get_async(
         self, timeout: float | None = None, *, abort: AbortFlag | None = None
@@ -55,40 +51,42 @@ class Consumer(End, core.Consumer):
     ) -> list[bytes]:
         """Wait for one message, then return up to `limit`, stopping before any array."""
         limit = whole_number(limit, "limit", 1)
-        lease = self._lease()
+        block = self._call()
         try:  # With `with`, a signal handler could raise after the batch had been taken.
-            lease.wait(timeout, abort)
+            block._begin()
+            block.wait(timeout, abort)
         except BaseException:
-            lease.__exit__()
+            block.__exit__()
             raise
-        return lease[limit]
+        return block[limit]
 
     async def get_many_async(
         self, limit: int, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> list[bytes]:
         """The awaitable twin of `get_many`."""
         limit = whole_number(limit, "limit", 1)
-        lease = self._lease()
+        block = self._call()
         try:
-            await run_async(self._finding(lease), timeout, abort)
+            block._begin()
+            await run_async(self._finding(block), timeout, abort)
         except BaseException:
-            lease.__exit__()
+            block.__exit__()
             raise
-        return lease[limit]
+        return block[limit]
 
     def borrow(
         self, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> InPlace[memoryview]:
+    ) -> core.Block[memoryview]:
         """Read the next message in place. An exception in the block leaves it in the ring."""
-        return InPlace(self, lib.AT_RECORD_BYTES, None, None, timeout, abort)
+        return self._in_place(lib.AT_RECORD_BYTES, None, None, timeout, abort)
 
     borrow_async = borrow
 
     def borrow_array(
         self, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> InPlace[NDArray[Any]]:
+    ) -> core.Block[NDArray[Any]]:
         """As `borrow`, for an array. It is empty after the block, so copy what you keep."""
-        return InPlace(self, lib.AT_RECORD_ARRAY, None, None, timeout, abort)
+        return self._in_place(lib.AT_RECORD_ARRAY, None, None, timeout, abort)
 
     borrow_array_async = borrow_array
 
@@ -100,16 +98,16 @@ class Consumer(End, core.Consumer):
         abort: AbortFlag | None = None,
     ) -> Any:
         """The awaitable twin of `get_array`."""
-        with self._lease() as lease:
-            await run_async(self._finding(lease), timeout, abort)
-            return lease.get_array(out)
+        with self._call() as block:
+            await run_async(self._finding(block), timeout, abort)
+            return block.get_array(out)
 
     def _next_slowly(self) -> Any:
         try:
-            with self._lease() as lease:
-                if not lease._find():
-                    self._await_record(lease, True, None, None)
-                return _take_any(lease)
+            with self._call() as block:
+                if not block._find():
+                    self._await_record(block, True, None, None)
+                return _take_any(block)
         except Closed:
             raise StopIteration from None
 
@@ -118,8 +116,8 @@ class Consumer(End, core.Consumer):
 
     async def __anext__(self) -> Any:
         try:
-            with self._lease() as lease:
-                await run_async(self._finding(lease), None, None)
-                return _take_any(lease)
+            with self._call() as block:
+                await run_async(self._finding(block), None, None)
+                return _take_any(block)
         except Closed:
             raise StopAsyncIteration from None

@@ -1,29 +1,22 @@
-"""What the two ends of a ring share: the role, the peer, and waiting for a record."""
+"""What the two ends of a ring share: their errors, and where they wait."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..._errors import Closed, Corrupt, PeerLost, RoleTaken
 from ..._memory import paths
-from ..._memory.shared import Native
 from ..._os import folder
 from ..._os.native import RING_LAYOUT, core, ffi, lib, pointer
-from ..._values.abort import AbortFlag
-from ..._wait import watcher
-from ..._wait.drivers import run, run_async
-from ..._wait.gates import Bell, Gate, Steps, until
+from ..._wait.gates import Bell, Gate
 from ..._wait.unfenced import UnfencedBell
-from ..roles import AwaitsPeer
+from ..end import EndWithPeer
 
 if TYPE_CHECKING:
     from .ring import Ring
-
-View = TypeVar("View")
 
 ROLES = {lib.AT_PRODUCER: "producer", lib.AT_CONSUMER: "consumer"}
 _MARKS = tuple(RING_LAYOUT.marks)
@@ -53,20 +46,15 @@ def probe_role(ring: core.Handle, side: int) -> tuple[int, int]:
     return lib.at_role_probe(pointer(ring), side, generation), generation[0]
 
 
-class End(AwaitsPeer, Native, core.End):
+class RingEnd(EndWithPeer, core.RingEnd):
     __slots__ = ("_address",)
+    _channel_kind = "Ring"
     _side: ClassVar[int]
     _peer_bell: ClassVar[int]
-    _timed_out: ClassVar[type[Exception]]
 
     def __init__(self, ring: Ring) -> None:
-        self._bind(ring._memory)
-        self._origin, self._address = ring._origin, ring._memory.address
-        try:
-            self._claim(ring.capacity_bytes, self._side, ring._origin.header is None)
-        except BaseException:  # An interrupt's traceback would keep this end, and so the role.
-            self.__exit__(BaseException)
-            raise
+        self._address = ring._memory.address
+        super().__init__(ring, ring.capacity_bytes, self._side, ring._origin.header is None)
 
     def _ring_label(self) -> str:
         """The ring's name, or else its `segment_name`, or else where it lies."""
@@ -91,7 +79,7 @@ class End(AwaitsPeer, Native, core.End):
             return PeerLost(f"the {peer} died, failed or was dropped without closing {ring}", self)
         return Corrupt(f"the header or next record of {ring} is damaged: something wrote over it")
 
-    # csrc/python/ends/lease_array.c calls these four.
+    # csrc/python/ends/ring_array.c calls these four.
 
     def _spell_dtype(self, dtype: object) -> object:
         return _dtypes().to_text(dtype)
@@ -106,58 +94,10 @@ class End(AwaitsPeer, Native, core.End):
         return array_format().copy_into(message, out)
 
     def _gate(self, spins: bool) -> Gate:
-        """Where this end waits for its peer to publish."""
         return UnfencedBell(self, self._peer_bell, _MARKS[1 - self._side], spins)
-
-    def _finding(self, lease: core.Lease | core.Block[Any], spin: bool = True) -> Steps[None]:
-        """Wait for the next record, or for room for the one that the lease has planned."""
-        if not (yield from until(lease._find, self._gate(spin))):
-            raise self._timed_out
-
-    def _await_record(
-        self, lease: core.Lease, spin: bool, timeout: float | None, abort: AbortFlag | None
-    ) -> None:
-        run(self._finding(lease, spin), timeout, abort)
 
     def _probe_peer(self) -> tuple[int, int]:
         return probe_role(self, 1 - self._side)
 
     def _peer_gate(self) -> Gate:
         return Bell(self, self._peer_bell)
-
-    def close(self) -> None:
-        """Give up the role on purpose, so that the peer gets Closed."""
-        self.__exit__(None)
-
-    def _after_close(self) -> None:
-        watcher.release_dropped_words()
-
-    def __reduce__(self) -> NoReturn:
-        role = ROLES[self._side]
-        raise TypeError(f"a ring's end does not travel: send the Ring, and call {role}() there")
-
-
-class _Finished:
-    def __await__(self) -> Iterator[Any]:
-        return iter(())
-
-
-class InPlace(core.Block[View]):
-    """A block, for `with` or `async with`, that works on a record where it lies.
-
-    Leaving it normally publishes or consumes the record; an exception leaves the ring as it was.
-    """
-
-    __slots__ = ()
-    _finished = _Finished()
-
-    async def __aenter__(self) -> View:
-        was_open = self._leased_end is not None  # Then `_begin` raises, and the block stays open.
-        try:
-            self._begin()
-            await run_async(self._end._finding(self), self._timeout, self._abort)
-            return self._open_view()
-        except BaseException:
-            if not was_open:
-                self.__exit__(BaseException)
-            raise

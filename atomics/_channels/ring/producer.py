@@ -13,7 +13,7 @@ from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
 from ..._wait.gates import TURN, Steps
 from ..batch import MESSAGES_PER_TURN
-from .end import End, InPlace, array_format
+from .end import RingEnd, array_format
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -32,7 +32,7 @@ def _batches(messages: Iterable[ReadableBuffer]) -> Iterable[tuple[ReadableBuffe
 
 
 @public
-class Producer(End, core.Producer):
+class Producer(RingEnd, core.Producer):
     """From `Ring.producer()`. A full ring raises queue.Full on timeout, or Closed or PeerLost."""
 
     __slots__ = ()
@@ -41,15 +41,15 @@ class Producer(End, core.Producer):
     _timed_out = queue.Full
 
     def _sending(
-        self, lease: core.Lease, messages: Iterable[ReadableBuffer], spin: bool = True
+        self, block: core.RingBlock, messages: Iterable[ReadableBuffer], spin: bool = True
     ) -> Steps[None]:
         gate = self._gate(spin)
         for batch in _batches(messages):
-            if lease.sent:
+            if block.sent:
                 yield TURN
             start = 0
             while start < len(batch):
-                went = lease.put_some(batch, start)
+                went = block.put_some(batch, start)
                 start += went
                 if not went and not (yield gate):
                     raise queue.Full
@@ -57,15 +57,15 @@ class Producer(End, core.Producer):
     def _put_slowly(
         self, data: ReadableBuffer, timeout: float | None, abort: AbortFlag | None
     ) -> None:
-        with self._lease() as lease:
-            run(self._sending(lease, (data,), spin=False), timeout, abort)
+        with self._call() as block:
+            run(self._sending(block, (data,), spin=False), timeout, abort)
 
     async def put_async(
         self, data: ReadableBuffer, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> None:
         """The awaitable twin of `put`."""
-        with self._lease() as lease:
-            await run_async(self._sending(lease, (data,)), timeout, abort)
+        with self._call() as block:
+            await run_async(self._sending(block, (data,)), timeout, abort)
 
     def put_many(
         self,
@@ -75,13 +75,13 @@ class Producer(End, core.Producer):
         abort: AbortFlag | None = None,
     ) -> None:
         """Send them all, in order. If this raises, the error's `sent` says how many went."""
-        lease = None
+        block = None
         try:
-            with self._lease() as lease:
-                run(self._sending(lease, messages), timeout, abort)
+            with self._call() as block:
+                run(self._sending(block, messages), timeout, abort)
         except BaseException as error:
             # There is no call here, before which a signal handler could run.
-            error.sent = 0 if lease is None else lease.sent  # type: ignore[attr-defined]
+            error.sent = 0 if block is None else block.sent  # type: ignore[attr-defined]
             raise
 
     async def put_many_async(
@@ -92,20 +92,20 @@ class Producer(End, core.Producer):
         abort: AbortFlag | None = None,
     ) -> None:
         """The awaitable twin of `put_many`."""
-        lease = None
+        block = None
         try:
-            with self._lease() as lease:
-                await run_async(self._sending(lease, messages), timeout, abort)
+            with self._call() as block:
+                await run_async(self._sending(block, messages), timeout, abort)
         except BaseException as error:
-            error.sent = 0 if lease is None else lease.sent  # type: ignore[attr-defined]
+            error.sent = 0 if block is None else block.sent  # type: ignore[attr-defined]
             raise
 
     def reserve(
         self, nbytes: int, timeout: float | None = None, *, abort: AbortFlag | None = None
-    ) -> InPlace[memoryview]:
+    ) -> core.Block[memoryview]:
         """Write a message in place; its bytes start out arbitrary. An exception sends nothing."""
         nbytes = whole_number(nbytes, "nbytes", 0, 2**63 - 1)
-        return InPlace(self, lib.AT_RECORD_BYTES, nbytes, None, timeout, abort)
+        return self._in_place(lib.AT_RECORD_BYTES, nbytes, None, timeout, abort)
 
     reserve_async = reserve
 
@@ -116,10 +116,10 @@ class Producer(End, core.Producer):
         timeout: float | None = None,
         *,
         abort: AbortFlag | None = None,
-    ) -> InPlace[NDArray[Any]]:
+    ) -> core.Block[NDArray[Any]]:
         """As `reserve`, for an array whose data is aligned to 64 bytes."""
         lengths, element = array_format().checked_layout(shape, dtype)
-        return InPlace(self, lib.AT_RECORD_ARRAY, lengths, element, timeout, abort)
+        return self._in_place(lib.AT_RECORD_ARRAY, lengths, element, timeout, abort)
 
     reserve_array_async = reserve_array
 
@@ -127,7 +127,7 @@ class Producer(End, core.Producer):
         self, array: ArrayLike, timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> None:
         """The awaitable twin of `put_array`."""
-        with self._lease() as lease:
-            lease.plan_copy(array)
-            await run_async(self._finding(lease), timeout, abort)
-            lease.put_array()
+        with self._call() as block:
+            block.plan_copy(array)
+            await run_async(self._finding(block), timeout, abort)
+            block.put_array()

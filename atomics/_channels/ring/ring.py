@@ -11,7 +11,7 @@ from ..._memory.segments import prepare_process
 from ..._memory.shared import ClosesOnExit, State
 from ..._naming import public
 from ..._os.native import RING_LAYOUT, lib, pointer
-from ..roles import ROLE_STATES
+from ..end import ROLE_STATES
 from .capacity import capacity_rule, checked_capacity, damaged, measure
 from .consumer import Consumer
 from .end import ROLES, import_while_possible, probe_role

@@ -22,6 +22,10 @@
 /* Beside a longer copy, a wake-up costs too little to spin for. */
 #define AT_SPIN_MAX_COPY_NS 200000
 
+/* A step that goes out to several processes and comes back takes longer than one round trip. If the
+ * spins do not outlast it, all of them fall asleep at every step. */
+#define AT_SPIN_FAN_OUT_NS 60000
+
 typedef struct {
     uint32_t extra_ns; /* beyond AT_SPIN_NS, where several wake-ups follow one another */
     uint16_t backoff, spins_to_skip, looks;

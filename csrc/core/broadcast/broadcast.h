@@ -24,12 +24,8 @@
  * read from shared memory is used before it is checked. */
 #pragma once
 
-#include "layout.h"
 #include "../ring/role.h"
-
-/* A step that goes out to several processes and comes back takes longer than one round trip. If the
- * spins do not outlast it, all of them fall asleep at every step. */
-#define AT_SPIN_FAN_OUT_NS 60000
+#include "layout.h"
 
 /* The publisher fills in kind and length; a subscriber is told them. */
 typedef struct {

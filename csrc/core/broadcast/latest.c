@@ -137,10 +137,14 @@ static at_status peek_once(const at_subscriber *subscriber, at_message *message)
     bool in_spare;
     uint64_t earlier_cut = read_cut(subscriber->shared), place = choose(subscriber, &in_spare);
     uint64_t cut = read_cut(subscriber->shared);
-    if (is_nonsense(subscriber, place, cut))
+    uint64_t overtaken_cut =
+        atomic_load_explicit(&subscriber->shared->cut_before_newest, memory_order_seq_cst);
+    if (is_nonsense(subscriber, place, cut > overtaken_cut ? cut : overtaken_cut))
         return AT_CORRUPT;
     if (place <= subscriber->latest.seen)
         cut = earlier_cut;
+    else if (place < cut && overtaken_cut > subscriber->cut_reported)
+        cut = overtaken_cut;
     else if (cut <= subscriber->cut_reported || place < cut) {
         *message = (at_message){.in_spare = in_spare, .position = place - 1};
         at_status status = read_header(subscriber, message);

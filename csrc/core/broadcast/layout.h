@@ -13,9 +13,9 @@
  */
 #pragma once
 
+#include "../base/unfenced.h"
 #include "../segment/token.h"
 #include "api.h"
-#include "../base/unfenced.h"
 
 /* Enough for a subscriber on every core of a large host. Slots never used cost no time. */
 #define AT_SLOTS 256
@@ -50,13 +50,13 @@ typedef struct {
 
 typedef struct {
     _Atomic uint64_t role; /* the publisher's, as in a ring */
-    _Atomic uint64_t
-        cut; /* the place of the tail as the successor of a lost publisher last found it */
+    _Atomic uint64_t cut;  /* the place of the tail after the last lost publisher */
     _Atomic uint32_t slots_used;
     at_bell published; /* rung for a message, and when the role changes */
     at_mark unfenced;  /* of that bell */
     at_bell joined;
-    char pad_role[AT_LINE - 32];
+    _Atomic uint64_t cut_before_newest; /* the last cut that a message followed, before `cut` */
+    char pad_role[AT_LINE - 40];
 
     _Atomic uint64_t tail;   /* the position after the last record */
     _Atomic uint64_t count;  /* messages so far */

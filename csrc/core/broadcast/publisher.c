@@ -5,31 +5,33 @@
 
 static uint64_t lesser(uint64_t one, uint64_t other) { return one < other ? one : other; }
 
+/* A latest subscriber may not yet have heard of the loss that came before the newest message. */
+static void mark_cut(at_broadcast *shared, uint64_t tail, uint64_t newest) {
+    uint64_t cut = atomic_load_explicit(&shared->cut, memory_order_seq_cst);
+    uint64_t spare = atomic_load_explicit(&shared->spare, memory_order_relaxed);
+    if (cut <= newest || cut <= spare)
+        atomic_store_explicit(&shared->cut_before_newest, cut, memory_order_seq_cst);
+    atomic_store_explicit(&shared->cut, tail + 1, memory_order_seq_cst);
+}
+
 at_status at_publisher_claim(at_publisher *publisher, at_broadcast *shared, uint64_t capacity) {
-    uint64_t token = at_token(), previous, role;
-    if (!token)
-        return AT_NO_TOKEN;
-    at_status predecessor;
-    do {
-        predecessor = at_role_examine(&shared->role, &previous);
-        if (predecessor == AT_BUSY || predecessor == AT_CORRUPT)
-            return predecessor;
-        role = at_role_after(previous, token);
-    } while (!atomic_compare_exchange_strong_explicit(&shared->role, &previous, role,
-                                                      memory_order_seq_cst, memory_order_seq_cst));
+    at_role_claimed claimed;
+    at_status status = at_role_claim(&shared->role, false, &claimed);
+    if (status != AT_OK)
+        return status;
     uint64_t tail = atomic_load_explicit(&shared->tail, memory_order_seq_cst);
     uint64_t newest = atomic_load_explicit(&shared->newest, memory_order_relaxed);
     uint64_t horizon = atomic_load_explicit(&shared->horizon, memory_order_relaxed);
     if (tail % sizeof(at_post) || tail > INT64_MAX || newest > tail || horizon > tail + capacity) {
-        atomic_store_explicit(&shared->role, previous, memory_order_seq_cst);
+        atomic_store_explicit(&shared->role, claimed.previous, memory_order_seq_cst);
         return AT_CORRUPT;
     }
-    if (predecessor == AT_LOST)
-        atomic_store_explicit(&shared->cut, tail + 1, memory_order_seq_cst);
+    if (claimed.follows_loss)
+        mark_cut(shared, tail, newest);
     *publisher = (at_publisher){
         .shared = shared,
         .capacity = capacity,
-        .role = role,
+        .role = claimed.role,
         .tail = tail,
         .offset = tail % capacity,
         .count = atomic_load_explicit(&shared->count, memory_order_relaxed),

@@ -32,8 +32,8 @@ typedef struct {
 
 typedef struct {
     _Atomic uint64_t capacity;
-    _Atomic uint64_t role[2]; /* by at_side */
-    at_bell moved[2];         /* by at_side: rung when that side's index or role changes */
+    _Atomic uint64_t role[2];     /* by at_side */
+    at_bell moved[2];             /* by at_side: rung when that side's index or role changes */
     uint64_t unused[2];           /* Release 0.2 writes to these. */
     _Atomic uint32_t unfenced[2]; /* that side's mark, as in unfenced.h */
     char pad[AT_LINE - 56];

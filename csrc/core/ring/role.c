@@ -41,36 +41,49 @@ static bool peer_is_elsewhere(at_ring *ring, at_side side) {
         atomic_load_explicit(&ring->role[at_other(side)], memory_order_seq_cst));
 }
 
-at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side side,
-                       bool in_buffer) {
+at_status at_role_claim(_Atomic uint64_t *shared, bool ours_only, at_role_claimed *claimed) {
     uint64_t token = at_token(), previous, role;
     if (!token)
         return AT_NO_TOKEN;
-    if (at_ring_agree(ring, capacity) != AT_OK)
-        return AT_CORRUPT;
     at_status predecessor;
     do {
-        predecessor = at_role_examine(&ring->role[side], &previous);
+        predecessor = at_role_examine(shared, &previous);
         if (predecessor == AT_BUSY || predecessor == AT_CORRUPT)
             return predecessor;
-        if (in_buffer && (is_held_elsewhere(previous) || peer_is_elsewhere(ring, side)))
+        if (ours_only && is_held_elsewhere(previous))
             return AT_MISMATCH;
         role = at_role_after(previous, token);
-    } while (!atomic_compare_exchange_strong_explicit(&ring->role[side], &previous, role,
-                                                      memory_order_seq_cst, memory_order_seq_cst));
+    } while (!atomic_compare_exchange_strong_explicit(shared, &previous, role, memory_order_seq_cst,
+                                                      memory_order_seq_cst));
+    *claimed = (at_role_claimed){role, previous, predecessor == AT_LOST};
+    return AT_OK;
+}
+
+at_status at_end_claim(at_end *end, at_ring *ring, uint64_t capacity, at_side side,
+                       bool in_buffer) {
+    if (!at_token()) /* Only with a token can we tell whose folder is ours. */
+        return AT_NO_TOKEN;
+    if (at_ring_agree(ring, capacity) != AT_OK)
+        return AT_CORRUPT;
+    if (in_buffer && peer_is_elsewhere(ring, side))
+        return AT_MISMATCH;
+    at_role_claimed claimed;
+    at_status status = at_role_claim(&ring->role[side], in_buffer, &claimed);
+    if (status != AT_OK)
+        return status;
     *end = (at_end){
         .cursor = {ring, capacity, at_ring_index(ring, side), at_ring_index(ring, at_other(side)),
                    side},
-        .role = role,
+        .role = claimed.role,
     };
     bool sane = at_cursor_sane(&end->cursor, end->cursor.peer);
     /* Of two who claim at once from different folders, at least one sees the other here. */
     if (!sane || (in_buffer && peer_is_elsewhere(ring, side))) {
-        atomic_store_explicit(&ring->role[side], previous, memory_order_seq_cst);
+        atomic_store_explicit(&ring->role[side], claimed.previous, memory_order_seq_cst);
         return sane ? AT_MISMATCH : AT_CORRUPT;
     }
     atomic_store_explicit(&ring->unfenced[side], 0, memory_order_seq_cst); /* a dead holder's */
-    if (side == AT_PRODUCER && predecessor == AT_LOST)
+    if (side == AT_PRODUCER && claimed.follows_loss)
         mark_cut(&end->cursor);
     at_bell_ring(&ring->moved[side]);
     return AT_OK;

@@ -10,9 +10,9 @@
  * the head says that the loss at this position has been reported, so it is reported once. */
 #pragma once
 
-#include "ring.h"
-#include "../segment/token.h"
 #include "../base/unfenced.h"
+#include "../segment/token.h"
+#include "ring.h"
 
 #define AT_ROLE_GENERATIONS ((1u << (AT_ROLE_TOKEN_SHIFT - AT_ROLE_GENERATION_SHIFT)) - 1)
 
@@ -35,6 +35,15 @@ static inline void at_role_give_up(_Atomic uint64_t *shared, uint64_t role, bool
 
 /* Reads a role: AT_WAIT if never claimed, AT_BUSY, AT_CLOSED, AT_LOST or AT_CORRUPT. */
 at_status at_role_examine(_Atomic uint64_t *shared, uint64_t *role);
+
+typedef struct {
+    uint64_t role, previous; /* the word that was stored, and the one that it replaced */
+    bool follows_loss;
+} at_role_claimed;
+
+/* Claims a role that has no live holder. With `ours_only`, a holder that uses another folder may be
+ * alive for all we know, and gives AT_MISMATCH. Storing `previous` undoes a claim. */
+at_status at_role_claim(_Atomic uint64_t *shared, bool ours_only, at_role_claimed *claimed);
 
 typedef struct {
     at_cursor cursor;

@@ -60,14 +60,14 @@ typedef struct {
 
 extern PyTypeObject *memory_type, *handle_type, *flag_type;
 extern PyType_Spec memory_spec, descriptor_spec, handle_spec, flag_spec;
-extern PyMethodDef sleep_functions[], option_functions[];
+extern PyMethodDef sleep_functions[], spin_functions[], option_functions[];
 extern PyObject *small_zero, *small_one;
 
 /* Each of these adds its types and functions to the module, or returns false with an exception. */
 bool install_values(PyObject *module), install_sync(PyObject *module),
-    install_ring(PyObject *module), install_codec(PyObject *module),
-    install_queue(PyObject *module), install_broadcast(PyObject *module),
-    install_dict(PyObject *module), install_list(PyObject *module), install_pool(PyObject *module);
+    install_ends(PyObject *module), install_codec(PyObject *module),
+    install_queue(PyObject *module), install_dict(PyObject *module), install_list(PyObject *module),
+    install_pool(PyObject *module);
 
 /* The reference is kept for good. */
 PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base);

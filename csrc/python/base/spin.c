@@ -1,5 +1,5 @@
 /* The short busy wait of atomics.wait. */
-#include "../ends/broadcast.h"
+#include "native.h"
 
 /* spin_until(attempt) -> its first true result, or None once spinning stops paying. The caller has
  * just tried it. Other threads run between the attempts. */

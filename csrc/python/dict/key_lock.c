@@ -1,7 +1,7 @@
 /* The block of AtomicDict.lock. Any number of callers may share one, as they would a Lock. */
+#include "../sync/sync.h"
 #include "objects.h"
 #include "view.h"
-#include "../sync/sync.h"
 
 typedef struct {
     PyObject ob_base;

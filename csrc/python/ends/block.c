@@ -1,78 +1,56 @@
-/* Block(end, kind, size, dtype, timeout, abort) is a `with` block on a record where it lies. For a
- * producer, `size` is a number of bytes or a shape. Entering takes the lease. Leaving retires the
- * view and, unless there is an exception, publishes or consumes the record. */
-#include "lease.h"
+#include "block.h"
 
 #include "../base/ndarray.h"
 
 #include <structmember.h>
 
-typedef struct {
-    Lease lease;
-    End *end;
-    int kind;
-    PyObject *size, *dtype, *timeout, *abort;
-    PyObject *view;
-} Block;
-
-static PyObject *block_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+Block *block_new(PyTypeObject *type, const BlockSteps *steps, End *end, PyObject *timeout,
+                 PyObject *abort) {
     Block *self = (Block *)PyType_GenericAlloc(type, 0);
-    PyObject *end, *size, *dtype, *timeout, *abort;
-    if (!self || !PyArg_ParseTuple(args, "O!iOOOO", end_type, &end, &self->kind, &size, &dtype,
-                                   &timeout, &abort)) {
-        Py_XDECREF((PyObject *)self);
-        return NULL;
+    if (self) {
+        self->steps = steps;
+        self->end = (End *)Py_NewRef((PyObject *)end);
+        self->timeout = Py_XNewRef(timeout);
+        self->abort = Py_XNewRef(abort);
     }
-    self->end = (End *)Py_NewRef(end);
-    self->size = Py_NewRef(size);
-    self->dtype = Py_NewRef(dtype);
-    self->timeout = Py_NewRef(timeout);
-    self->abort = Py_NewRef(abort);
-    return (PyObject *)self;
+    return self;
 }
 
-static bool plan(Block *self) {
-    if (self->end->end.cursor.side == AT_CONSUMER)
+static bool mark_open(Block *self) {
+    HOLD(self);
+    if (self->is_open)
+        return PyErr_Format(PyExc_RuntimeError, "this block is in use, and has to end first");
+    return self->is_open = true;
+}
+
+bool block_begin(Block *self) {
+    if (!mark_open(self))
+        return false;
+    if (self->steps->begin(self))
         return true;
-    if (self->kind == AT_RECORD_ARRAY)
-        return lease_plan_array(&self->lease, self->size, self->dtype);
-    self->lease.record =
-        (at_record){.kind = AT_RECORD_BYTES, .length = PyLong_AsUnsignedLongLong(self->size)};
-    return !PyErr_Occurred();
+    block_abandon(self);
+    return false;
 }
 
-static PyObject *begin(Block *self, PyObject *unused) {
-    if (!lease_take(&self->lease, self->end))
-        return NULL;
-    if (plan(self))
-        return NONE();
-    lease_give_back(&self->lease);
-    return NULL;
+bool block_wait(Block *self, PyObject *timeout, PyObject *abort) {
+    FastPath path = fast_path_for(timeout, abort);
+    /* Python does the longer spin between large records, since it lets go of the GIL for that. */
+    if (path == TRY_PATIENTLY && self->end->handle.pacer.extra_ns)
+        path = TRY_ONCE;
+    int found = path == LEAVE_TO_PYTHON ? 0 : self->steps->find(self, path);
+    if (found)
+        return found > 0;
+    PyObject *done =
+        PyObject_CallMethod((PyObject *)self->end, "_await_record", "OOOO", self,
+                            path == TRY_PATIENTLY ? Py_False : Py_True, timeout, abort);
+    Py_XDECREF(done);
+    return done != NULL;
 }
 
-static PyObject *view_bytes(Lease *lease) {
-    Memory *window = lease_has(lease, AT_RECORD_BYTES) ? lease_window(lease) : NULL;
-    PyObject *view = window ? PyMemoryView_FromObject((PyObject *)window) : NULL;
-    Py_XDECREF((PyObject *)window);
-    return view;
-}
-
-static PyObject *open_view(Block *self, PyObject *unused) {
-    Lease *lease = &self->lease;
-    self->view = self->kind == AT_RECORD_ARRAY ? lease_view_array(lease) : view_bytes(lease);
-    return Py_XNewRef(self->view);
-}
-
-static PyObject *enter(Block *self, PyObject *unused) {
-    PyObject *begun = begin(self, NULL);
-    if (!begun)
-        return NULL;
-    Py_DECREF(begun);
-    bool found = lease_wait(&self->lease, self->timeout, self->abort);
-    PyObject *view = found ? open_view(self, NULL) : NULL;
-    if (!view)
-        lease_give_back(&self->lease);
-    return view;
+Memory *block_window(Block *self, const char *start, uint64_t length) {
+    Memory *memory = self->end->handle.memory;
+    return (Memory *)PyObject_CallFunction((PyObject *)memory_type, "Onn", memory,
+                                           start - memory->start, (Py_ssize_t)length);
 }
 
 static bool release_bytes(PyObject *view) {
@@ -84,68 +62,110 @@ static bool release_bytes(PyObject *view) {
 }
 
 /* A view that is kept must neither show nor change a record that is no longer its own. */
-static bool retire_view(Block *self) {
-    PyObject *view = self->view;
-    self->view = NULL;
-    bool retired =
-        !view || (self->kind == AT_RECORD_ARRAY ? retire_array(view) : release_bytes(view));
-    Py_XDECREF(view);
+static bool retire(PyObject *view) {
+    if (PyMemoryView_Check(view))
+        return release_bytes(view);
+    if (!PyList_CheckExact(view))
+        return retire_array(view);
+    bool retired = true;
+    for (Py_ssize_t i = 0; retired && i < PyList_Size(view); i++)
+        retired = retire_array(PyList_GetItem(view, i));
     return retired;
 }
 
-static PyObject *leave(Block *self, PyObject *const *args, Py_ssize_t nargs) {
+static void give_end_back(Block *self) {
+    HOLD(self->end);
+    self->has_end = self->end->in_block = false;
+    end_leave_record(self->end);
+}
+
+bool block_leave(Block *self, bool commits) {
     HOLD(self);
-    bool commits = self->view && nargs && args[0] == Py_None;
-    bool done = retire_view(self) && (!commits || lease_commit(&self->lease));
-    lease_give_back(&self->lease);
-    return done ? NONE() : NULL;
+    PyObject *view = self->view;
+    self->view = NULL;
+    bool done = !view || (retire(view) && (!commits || self->steps->commit(self)));
+    if (self->has_end)
+        give_end_back(self);
+    self->is_open = false;
+    Py_XDECREF(view);
+    return done;
+}
+
+void block_abandon(Block *self) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    block_leave(self, false);
+    PyErr_Restore(type, value, traceback);
+}
+
+void block_dealloc(Block *self) {
+    block_abandon(self);
+    Py_XDECREF((PyObject *)self->end);
+    Py_XDECREF(self->timeout);
+    Py_XDECREF(self->abort);
+    free_instance((PyObject *)self);
+}
+
+static PyObject *enter(Block *self, PyObject *unused) {
+    if (!block_begin(self))
+        return NULL;
+    if (!self->timeout)
+        return Py_NewRef((PyObject *)self);
+    PyObject *shown = block_wait(self, self->timeout, self->abort) ? self->steps->show(self) : NULL;
+    if (!shown)
+        block_abandon(self);
+    return shown;
+}
+
+static PyObject *leave(Block *self, PyObject *const *args, Py_ssize_t nargs) {
+    return block_leave(self, nargs && args[0] == Py_None) ? NONE() : NULL;
+}
+
+static PyObject *enter_awaited(Block *self, PyObject *unused) {
+    return PyObject_CallMethod((PyObject *)self->end, "_enter_async", "(O)", self);
 }
 
 /* A coroutine could be interrupted before it had left, so this gives one that has nothing to do. */
 static PyObject *leave_awaited(Block *self, PyObject *const *args, Py_ssize_t nargs) {
-    PyObject *left = leave(self, args, nargs);
-    Py_XDECREF(left);
-    return left ? PyObject_GetAttrString((PyObject *)self, "_finished") : NULL;
+    bool left = block_leave(self, nargs && args[0] == Py_None);
+    return left ? PyObject_GetAttrString((PyObject *)self->end, "_finished") : NULL;
 }
 
-static void block_dealloc(Block *self) {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    retire_view(self);
-    PyErr_Restore(type, value, traceback);
-    Py_XDECREF((PyObject *)self->end);
-    Py_XDECREF(self->size);
-    Py_XDECREF(self->dtype);
-    Py_XDECREF(self->timeout);
-    Py_XDECREF(self->abort);
-    lease_dealloc(&self->lease);
+static PyObject *begin(Block *self, PyObject *unused) { return block_begin(self) ? NONE() : NULL; }
+
+bool block_check_open(Block *self) {
+    return self->is_open || PyErr_Format(PyExc_ValueError, "the block has ended");
+}
+
+static PyObject *find(Block *self, PyObject *unused) {
+    int found = block_check_open(self) ? self->steps->find(self, LEAVE_TO_PYTHON) : -1;
+    return found < 0 ? NULL : BOOL(found);
+}
+
+static PyObject *show(Block *self, PyObject *unused) {
+    return block_check_open(self) ? self->steps->show(self) : NULL;
 }
 
 static PyMethodDef methods[] = {
     METHOD("__enter__", enter, METH_NOARGS, NULL),
     METHOD("__exit__", leave, METH_FASTCALL, NULL),
+    METHOD("__aenter__", enter_awaited, METH_NOARGS, NULL),
     METHOD("__aexit__", leave_awaited, METH_FASTCALL, NULL),
     METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
     METHOD("_begin", begin, METH_NOARGS, NULL),
-    METHOD("_find", lease_find, METH_NOARGS, NULL),
-    METHOD("_open_view", open_view, METH_NOARGS, NULL),
+    METHOD("_find", find, METH_NOARGS, NULL),
+    METHOD("_show", show, METH_NOARGS, NULL),
     {0},
 };
 
 static PyMemberDef members[] = {
-    {"_end", T_OBJECT, offsetof(Block, end), READONLY, NULL},
-    {"_leased_end", T_OBJECT, offsetof(Block, lease.end), READONLY, NULL},
+    {"_is_open", T_BOOL, offsetof(Block, is_open), READONLY, NULL},
     {"_timeout", T_OBJECT, offsetof(Block, timeout), READONLY, NULL},
     {"_abort", T_OBJECT, offsetof(Block, abort), READONLY, NULL},
     {0},
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_new, block_new},
-    {Py_tp_dealloc, block_dealloc},
-    {Py_tp_methods, methods},
-    {Py_tp_members, members},
-    {0},
-};
+    {Py_tp_dealloc, block_dealloc}, {Py_tp_methods, methods}, {Py_tp_members, members}, {0}};
 
-PyType_Spec block_spec = NATIVE_SPEC("Block", Block, slots);
+PyType_Spec block_spec = BLOCK_SPEC("Block", Block, slots);

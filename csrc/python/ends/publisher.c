@@ -1,7 +1,15 @@
-#include "broadcast.h"
 #include "../codec/pickling.h"
+#include "broadcast.h"
 
 #include <structmember.h>
+
+/* The extra rings tell any call that waits in another thread that its end is closed. */
+static void give_up(End *end) {
+    at_publisher *publisher = &((BroadcastEnd *)end)->publisher;
+    at_publisher_release(publisher, end->closed_on_purpose);
+    at_bell_ring(&publisher->shared->slots[publisher->slowest].moved);
+    at_bell_ring(&publisher->shared->joined);
+}
 
 static PyObject *claim(BroadcastEnd *self, PyObject *capacity_object) {
     uint64_t capacity = PyLong_AsUnsignedLongLong(capacity_object);
@@ -9,8 +17,8 @@ static PyObject *claim(BroadcastEnd *self, PyObject *capacity_object) {
     at_broadcast *shared = PyErr_Occurred() ? NULL : shared_or_raise(self);
     if (!shared)
         return NULL;
-    self->is_publisher = true;
-    return finish_attaching(self, at_publisher_claim(&self->publisher, shared, capacity));
+    at_status status = at_publisher_claim(&self->publisher, shared, capacity);
+    return end_claimed(&self->base, status, give_up);
 }
 
 static void *raise_never_fits(uint64_t length, uint64_t capacity) {
@@ -49,14 +57,14 @@ static inline int send_parts(BroadcastEnd *self, at_message_kind kind, const Py_
     at_publisher_commit(publisher, &message);
     end_copy(self, thread);
     if (thread)
-        detach_if_closed(self);
+        end_leave_record(&self->base);
     return 1;
 }
 
 /* As send_parts, but with 0 it also sets *message to what Python has to send. */
 static int send_object(BroadcastEnd *self, PyObject *object, FastPath path, PyObject **message) {
     Packed packed;
-    if (!pack(&packed, self->handle.rules, object))
+    if (!pack(&packed, self->base.handle.rules, object))
         return -1;
     Py_buffer part = {.buf = packed.data, .len = (Py_ssize_t)packed.size};
     int sent = path == LEAVE_TO_PYTHON || packed.parcel
@@ -126,7 +134,8 @@ static PyMethodDef methods[] = {
            "Raises queue.Full if an ordinary subscriber leaves no room for it in time."),
     METHOD("put_nowait", put_nowait, METH_O,
            "put_nowait($self, message, /)\n--\n\nSend now, or raise queue.Full."),
-    METHOD("_attach", claim, METH_O, NULL),
+    METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
+    METHOD("_claim", claim, METH_O, NULL),
     METHOD("_send", send_packed, METH_VARARGS, NULL),
     {0},
 };

@@ -1,8 +1,8 @@
 /* A message is copied out and let go of before it is unpickled, so one that cannot be unpickled
  * fails one call, and code that it runs holds nobody back. */
-#include "broadcast.h"
 #include "../codec/parcel.h"
 #include "../codec/pickling.h"
+#include "broadcast.h"
 
 #include <structmember.h>
 
@@ -14,7 +14,14 @@
 /* After a brief sleep that was in vain, this many waits go straight to Python. */
 #define SLEEPS_TO_SKIP 15
 
-static PyObject *join(BroadcastEnd *self, PyObject *args) {
+/* The ring tells any call that waits in another thread that its end is closed. */
+static void give_up(End *end) {
+    at_subscriber *subscriber = &((BroadcastEnd *)end)->subscriber;
+    at_subscriber_leave(subscriber);
+    at_bell_ring(&subscriber->shared->published);
+}
+
+static PyObject *claim(BroadcastEnd *self, PyObject *args) {
     unsigned long long capacity;
     int latest;
     if (!PyArg_ParseTuple(args, "Kp", &capacity, &latest))
@@ -23,13 +30,14 @@ static PyObject *join(BroadcastEnd *self, PyObject *args) {
     at_broadcast *shared = shared_or_raise(self);
     if (!shared)
         return NULL;
-    return finish_attaching(self, at_subscriber_join(&self->subscriber, shared, capacity, latest));
+    at_status status = at_subscriber_join(&self->subscriber, shared, capacity, latest);
+    return end_claimed(&self->base, status, give_up);
 }
 
 static inline int look(BroadcastEnd *self, at_message *message, FastPath path) {
     if (!await_usable(self))
         return -1;
-    if (self->is_lent) {
+    if (self->base.in_block) {
         PyErr_SetString(PyExc_RuntimeError,
                         "this subscriber is inside a borrow block, which has to end first");
         return -1;
@@ -49,7 +57,7 @@ static bool sleep_briefly(BroadcastEnd *self) {
     at_watch watch = {.word = bell, .expected = at_bell_arm(bell, AT_BELL_ALL)};
     if (at_subscriber_has_news(&self->subscriber))
         return true;
-    PyObject *memory = Py_NewRef((PyObject *)self->handle.memory);
+    PyObject *memory = Py_NewRef((PyObject *)self->base.handle.memory);
     PyThreadState *thread = PyEval_SaveThread();
     at_sleep(&watch, 1, BRIEF_SLEEP_NS);
     PyEval_RestoreThread(thread);
@@ -101,9 +109,10 @@ static PyObject *take_sections(BroadcastEnd *self, const at_message *message) {
     at_section *sections = read_sections(message->payload, message->length, &count);
     PyObject *copies = NULL;
     if (sections && count >= 2) {
-        self->is_lent = true; /* In Python 3.11 a new list can run finalizers, which may call in. */
+        /* In Python 3.11 a new list can run finalizers, which may call in. */
+        self->base.in_block = self->base.in_record = true;
         copies = PyList_New(count);
-        self->is_lent = false;
+        self->base.in_block = self->base.in_record = false;
         if (copies && !copy_sections(self, message, sections, count, copies))
             Py_CLEAR(copies);
     }
@@ -146,11 +155,11 @@ static inline int take(BroadcastEnd *self, FastPath path, bool may_sleep, at_mes
         if (take_whole(self, message, data_of(*copy)))
             break;
         Py_CLEAR(*copy);
-        if (!self->handle.shared)
+        if (!self->base.handle.shared)
             at_latest_withdraw(&self->subscriber);
     }
-    if (!self->handle.shared)
-        detach_if_closed(self);
+    if (!self->base.handle.shared && !self->base.in_record)
+        end_leave_record(&self->base);
     return found;
 }
 
@@ -228,7 +237,9 @@ static PyMethodDef methods[] = {
            "Raises queue.Empty on timeout, or Closed or PeerLost."),
     METHOD("get_nowait", get_nowait, METH_NOARGS,
            "get_nowait($self)\n--\n\nReturn a message now, or raise queue.Empty."),
-    METHOD("_attach", join, METH_VARARGS, NULL),
+    METHOD("__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS, NULL),
+    METHOD("_claim", claim, METH_VARARGS, NULL),
+    METHOD("_in_place", subscriber_block_new, METH_FASTCALL, NULL),
     METHOD("_receive", receive_or_explain, METH_NOARGS, NULL),
     METHOD("_is_ready", is_ready, METH_NOARGS, NULL),
     {0},

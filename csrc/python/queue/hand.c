@@ -2,8 +2,8 @@
  * What `borrow` gives is a Hand too, which takes its message when it is entered.
  *
  * Ending it runs no Python code that could be interrupted, and returns whatever is not kept. */
-#include "queue.h"
 #include "../sync/sync.h"
+#include "queue.h"
 
 #include <structmember.h>
 

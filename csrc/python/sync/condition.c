@@ -1,7 +1,7 @@
 #include "sync.h"
 
-#include "../../core/sync/condition.h"
 #include "../../core/segment/token.h"
+#include "../../core/sync/condition.h"
 
 /* Reads a ticket, and then the handle's memory. NULL with an exception. */
 static at_condition *with_ticket(Handle *self, PyObject *argument, at_ticket *ticket) {

@@ -1,6 +1,6 @@
-/* Arrays into and out of the record that a lease has found. The end's Python class spells and
+/* Arrays into and out of the record that a block has found. The end's Python class spells and
  * parses dtypes, and deals with whatever is not a plain contiguous ndarray. */
-#include "lease.h"
+#include "ring_block.h"
 
 #include "../../core/ring/array_record.h"
 #include "../base/ndarray.h"
@@ -15,7 +15,7 @@ static SpelledDtype share_dtype(const SpelledDtype *spelled) {
 }
 
 /* The method gives (dtype, text, itemsize, whether the dtype is immutable). */
-static bool ask_for_dtype(End *end, const char *method, PyObject *known, SpelledDtype *out) {
+static bool ask_for_dtype(RingEnd *end, const char *method, PyObject *known, SpelledDtype *out) {
     PyObject *answer = PyObject_CallMethod((PyObject *)end, method, "(O)", known);
     SpelledDtype given;
     int immutable;
@@ -31,14 +31,14 @@ static bool ask_for_dtype(End *end, const char *method, PyObject *known, Spelled
     return answered;
 }
 
-static bool spell_dtype(End *end, PyObject *dtype, SpelledDtype *out) {
+static bool spell_dtype(RingEnd *end, PyObject *dtype, SpelledDtype *out) {
     if (dtype != end->last_dtype.dtype)
         return ask_for_dtype(end, "_spell_dtype", dtype, out);
     *out = share_dtype(&end->last_dtype);
     return true;
 }
 
-static bool parse_dtype(End *end, const at_array *array, SpelledDtype *out) {
+static bool parse_dtype(RingEnd *end, const at_array *array, SpelledDtype *out) {
     PyObject *last = end->last_dtype.text;
     Py_ssize_t bytes = (Py_ssize_t)array->dtype_bytes;
     if (last && PyBytes_Size(last) == bytes &&
@@ -53,9 +53,10 @@ static bool parse_dtype(End *end, const at_array *array, SpelledDtype *out) {
 }
 
 /* The array has its shape and order, which NumPy or its Python caller has checked. */
-static bool plan(Lease *self, at_array *array, PyObject *dtype) {
+static bool plan(RingBlock *self, at_array *array, PyObject *dtype) {
     SpelledDtype spelled;
-    if (!spell_dtype(self->end, dtype, &spelled))
+    Py_CLEAR(self->prefix); /* A block may be entered again once it has ended. */
+    if (!spell_dtype(end_of(self), dtype, &spelled))
         return false;
     array->dtype = PyBytes_AsString(spelled.text);
     array->dtype_bytes = (size_t)PyBytes_Size(spelled.text);
@@ -65,19 +66,19 @@ static bool plan(Lease *self, at_array *array, PyObject *dtype) {
     self->record = (at_record){.kind = AT_RECORD_ARRAY, .length = length};
     if (data_bytes < 0)
         PyErr_SetString(PyExc_ValueError, "the array is too big: its size overflows");
-    else if (length > self->end->max_message)
+    else if (length > end_of(self)->max_message)
         PyErr_Format(PyExc_ValueError,
                      "array of %lld bytes (%llu with its description) exceeds this ring's limit of "
                      "%llu: capacity_bytes must be over twice the largest message",
                      (long long)data_bytes, (unsigned long long)length,
-                     (unsigned long long)self->end->max_message);
+                     (unsigned long long)end_of(self)->max_message);
     else if ((self->prefix = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)prefix_bytes)))
         at_array_write_prefix(array, PyBytes_AsString(self->prefix));
     forget_dtype(&spelled);
     return self->prefix != NULL;
 }
 
-bool lease_plan_array(Lease *self, PyObject *shape, PyObject *dtype) {
+bool ring_plan_array(RingBlock *self, PyObject *shape, PyObject *dtype) {
     at_array array = {.ndim = (int)PyTuple_Size(shape)};
     for (int i = 0; i < array.ndim && i < AT_MAX_AXES && !PyErr_Occurred(); i++)
         array.shape[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
@@ -97,13 +98,13 @@ static Py_ssize_t elements_of(const NdArray *array) {
     return elements;
 }
 
-bool lease_plan_copy(Lease *self, PyObject *given) {
+bool ring_plan_copy(RingBlock *self, PyObject *given) {
     PyTypeObject *ndarray = ndarray_type();
     if (!ndarray)
         return false;
     self->source = Py_IS_TYPE(given, ndarray)
                        ? Py_NewRef(given)
-                       : PyObject_CallMethod((PyObject *)self->end, "_as_array", "(O)", given);
+                       : PyObject_CallMethod((PyObject *)end_of(self), "_as_array", "(O)", given);
     if (!self->source)
         return false;
     NdArray *source = (NdArray *)self->source;
@@ -127,8 +128,8 @@ typedef struct {
 } Found;
 
 /* A producer's record gets its prefix here. */
-static bool is_array_record(Lease *self) {
-    if (!lease_has(self, AT_RECORD_ARRAY))
+static bool is_array_record(RingBlock *self) {
+    if (!ring_block_has(self, AT_RECORD_ARRAY))
         return false;
     if (self->prefix)
         memcpy(self->record.payload, PyBytes_AsString(self->prefix),
@@ -137,17 +138,17 @@ static bool is_array_record(Lease *self) {
 }
 
 /* After a success, forget found->spelled. */
-static bool read_record(Lease *self, Found *found) {
+static bool read_record(RingBlock *self, Found *found) {
     at_record *record = &self->record;
     size_t prefix_bytes = at_array_read_prefix(&found->array, record->payload, record->length);
     if (!prefix_bytes)
-        return raise_status(self->end, AT_CORRUPT);
-    if (!parse_dtype(self->end, &found->array, &found->spelled))
+        return raise_status(end_of(self), AT_CORRUPT);
+    if (!parse_dtype(end_of(self), &found->array, &found->spelled))
         return false;
     int64_t data_bytes = at_array_data_bytes(&found->array, found->spelled.itemsize);
     if (data_bytes < 0 || at_array_payload_bytes(prefix_bytes, data_bytes) != record->length) {
         forget_dtype(&found->spelled);
-        return raise_status(self->end, AT_CORRUPT);
+        return raise_status(end_of(self), AT_CORRUPT);
     }
     found->data = at_array_data(record->payload, prefix_bytes);
     found->data_bytes = (size_t)data_bytes;
@@ -176,14 +177,14 @@ static PyObject *make_array(const Found *found, Memory *memory) {
     return made;
 }
 
-static PyObject *view_of(Lease *self, const Found *found) {
-    Memory *window = lease_window(self);
+static PyObject *view_of(RingBlock *self, const Found *found) {
+    Memory *window = ring_block_window(self);
     PyObject *view = window ? make_array(found, window) : NULL;
     Py_XDECREF((PyObject *)window);
     return view;
 }
 
-PyObject *lease_view_array(Lease *self) {
+PyObject *ring_view_array(RingBlock *self) {
     Found found;
     if (!is_array_record(self) || !read_record(self, &found))
         return NULL;
@@ -194,7 +195,7 @@ PyObject *lease_view_array(Lease *self) {
 
 /* Whether the object is an ndarray whose bytes are laid out as the found array's. Its dtype must be
  * the very one that the end remembers, and so has no fields with gaps between them. */
-static bool has_same_layout(End *end, PyObject *object, const Found *found) {
+static bool has_same_layout(RingEnd *end, PyObject *object, const Found *found) {
     const NdArray *array = (NdArray *)object;
     if (!Py_IS_TYPE(object, ndarray_type()) || array->ndim != found->array.ndim ||
         !(array->flags & (found->array.fortran ? ND_F_ORDER : ND_C_ORDER)) ||
@@ -207,13 +208,13 @@ static bool has_same_layout(End *end, PyObject *object, const Found *found) {
 }
 
 /* The source may have been resized, or given another dtype, while the call waited. */
-static bool is_as_planned(Lease *self) {
+static bool is_as_planned(RingBlock *self) {
     const NdArray *source = (NdArray *)self->source;
     return source->dtype == self->planned.dtype && source->flags & self->planned.order &&
            elements_of(source) == self->planned.elements;
 }
 
-static bool copy_in(Lease *self) {
+static bool copy_in(RingBlock *self) {
     if (is_as_planned(self)) {
         size_t prefix_bytes = (size_t)PyBytes_Size(self->prefix);
         copy_bytes(at_array_data(self->record.payload, prefix_bytes),
@@ -221,35 +222,36 @@ static bool copy_in(Lease *self) {
                    self->record.length - at_array_payload_bytes(prefix_bytes, 0));
         return true;
     }
-    PyObject *view = lease_view_array(self);
+    PyObject *view = ring_view_array(self);
     bool copied = view && PyObject_SetItem(view, Py_Ellipsis, self->source) == 0;
     Py_XDECREF(view);
     return copied;
 }
 
-bool lease_put_array(Lease *self) {
-    return is_array_record(self) && copy_in(self) && lease_commit(self);
+bool ring_put_array(RingBlock *self) {
+    return is_array_record(self) && copy_in(self) && ring_block_commit(self);
 }
 
-static PyObject *copy_out(Lease *self, const Found *found, PyObject *out) {
+static PyObject *copy_out(RingBlock *self, const Found *found, PyObject *out) {
     if (out == Py_None ||
-        (has_same_layout(self->end, out, found) && ((NdArray *)out)->flags & ND_WRITABLE)) {
+        (has_same_layout(end_of(self), out, found) && ((NdArray *)out)->flags & ND_WRITABLE)) {
         out = out == Py_None ? make_array(found, NULL) : Py_NewRef(out);
         if (out)
             copy_bytes(((NdArray *)out)->data, found->data, found->data_bytes);
         return out;
     }
     PyObject *view = view_of(self, found);
-    return view ? PyObject_CallMethod((PyObject *)self->end, "_copy_into", "NO", view, out) : NULL;
+    return view ? PyObject_CallMethod((PyObject *)end_of(self), "_copy_into", "NO", view, out)
+                : NULL;
 }
 
-PyObject *lease_get_array(Lease *self, PyObject *out) {
+PyObject *ring_get_array(RingBlock *self, PyObject *out) {
     Found found;
     if (!ndarray_type() || !is_array_record(self) || !read_record(self, &found))
         return NULL;
     PyObject *array = copy_out(self, &found, out);
     forget_dtype(&found.spelled);
-    if (array && !lease_commit(self))
+    if (array && !ring_block_commit(self))
         Py_CLEAR(array);
     return array;
 }
