@@ -5,8 +5,8 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
 C_SOURCES := $(shell find csrc -name '*.[ch]')
-CORE_SOURCES := $(wildcard csrc/core/*/*.c csrc/os/*.c)
-C_FORMATTED := $(shell find csrc tests bench -name '*.[ch]')
+CORE_SOURCES := $(wildcard csrc/core/*/*.c csrc/os/*.c csrc/library/*.c)
+C_FORMATTED := $(shell find csrc tests bench examples -name '*.[ch]' -o -name '*.cpp')
 C_WARNINGS := -std=c11 -O2 -Wall -Wextra -Wshadow -Wconversion -Werror
 
 .PHONY: demo test lint lint-python lint-types lint-layers lint-c format bench storm-long clean
@@ -57,7 +57,7 @@ storm-long: $(VENV)/.built $(VENV)/.group-test
 include release.mk tests/evidence.mk tests/hosts.mk
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info atomics/*.so
+	rm -rf $(VENV) build dist *.egg-info atomics/*.so atomics/c
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)

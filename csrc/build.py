@@ -17,7 +17,8 @@ LIMITED_API = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def _files(suffix: str) -> list[str]:
-    return sorted(str(path) for path in Path("csrc").rglob(f"*{suffix}"))
+    found = Path("csrc").rglob(f"*{suffix}")
+    return sorted(str(path) for path in found if path.parts[1] != "library")
 
 
 ffi = FFI()

@@ -17,6 +17,7 @@ BELOW = {
     "core/broadcast": ["core/ring"],
     "core/queue": ["core/sync"],
     "core/dict": ["core/sync"],
+    "library": ["core/ring", "core/values"],
 }
 
 

@@ -4,7 +4,7 @@ CLANG ?= clang
 
 TEST_FILES ?= $(wildcard tests/core/test_*.c)
 CORE_TESTS := tests/core/main.c tests/core/support.c tests/core/stepping.c $(TEST_FILES)
-CORE_INPUTS := $(CORE_SOURCES) $(wildcard csrc/core/*/*.h csrc/os/*.h tests/core/*.h) tests/evidence.mk
+CORE_INPUTS := $(CORE_SOURCES) $(wildcard csrc/core/*/*.h csrc/os/*.h csrc/library/*.h tests/core/*.h) tests/evidence.mk
 CORE_FLAGS := -std=c11 -D_GNU_SOURCE= -O1 -g -pthread -fno-sanitize-recover=all \
 	-Wall -Wextra -Wshadow -Wconversion -Wno-unused-parameter -Werror
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 from .._errors import AtomicsError
-from . import commands, demo
+from . import commands, config, demo
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -27,6 +27,9 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("name", metavar="NAME", help="a name, or an unnamed object's segment")
     rm.add_argument("names", metavar="NAME", nargs="+", help="a name, or a quoted pattern")
     rm.add_argument("--force", action="store_true", help="also free names that are in use")
+    flags = add("config", config.run)
+    flags.add_argument("--cflags", action="store_true", help="those for compiling")
+    flags.add_argument("--libs", action="store_true", help="those for linking, after your files")
     for command in ls, show, rm, requeue, clean:
         command.add_argument("--json", action="store_true", dest="as_json", help="for scripts")
     return parser

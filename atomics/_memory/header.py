@@ -59,7 +59,7 @@ def read_header(fd: int, label: str) -> Header:
         nonce, kind, traits = json.loads(description)
         name = traits.pop(_TRANSIENT, None)
         segment_id = paths.segment_id(nonce, status.st_ino)
-    except (ValueError, TypeError, AttributeError, RecursionError):
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         raise _damaged(label) from None
     if not (isinstance(kind, str) and isinstance(name, str | None)):
         raise _damaged(label)

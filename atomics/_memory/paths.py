@@ -10,11 +10,18 @@ and is dropped by the kernel at death. It needs an open descriptor only where ma
 """
 
 import errno
+from typing import Any
 
 from .._os import files, folder
+from .._os.native import ffi, lib
 
-SEGMENT = "atomics.seg."
-NAME = "atomics.name."
+
+def _text(characters: Any) -> str:
+    return str(ffi.string(characters), "ascii")
+
+
+SEGMENT = _text(lib.at_segment_prefix)
+NAME = _text(lib.at_name_prefix)
 PINS = "atomics.pins."
 FOLDER = "atomics.folder."
 VERSION_1_PIN = "atomics.pin."  # followed by <owner>.<nonce>.<id>
@@ -23,7 +30,7 @@ TOKEN = ".atomics.token."
 PROBE = ".atomics.probe."  # See csrc/os/folder.c.
 
 NONCE_DIGITS = 16
-MAX_NAME_BYTES = 200  # This leaves room for the prefix in a file name of 255.
+MAX_NAME_BYTES: int = lib.AT_MAX_NAME_BYTES
 
 
 def path_of(filename: str) -> str:
@@ -44,8 +51,9 @@ def maker_of(segment_id: str) -> int | None:
 
 
 def segment_id(nonce: int, inode: int) -> str:
-    """The inode tells a copied file from its original."""
-    return f"{nonce:016x}{inode:x}"
+    text = ffi.new("char[]", lib.AT_SEGMENT_ID_BYTES)
+    lib.at_segment_id(text, nonce, inode)
+    return _text(text)
 
 
 def segment_path(segment_id: str) -> str:
@@ -68,7 +76,7 @@ def is_unfinished(filename: str) -> bool:
 def name_path(name: str) -> str:
     if not isinstance(name, str):
         raise TypeError(f"a name must be a str, not {type(name).__name__}")
-    if "/" in name or "\0" in name or not 0 < files.filename_bytes(name) <= MAX_NAME_BYTES:
+    if not files.is_name(name):
         raise ValueError(f"a name is 1 to {MAX_NAME_BYTES} bytes without '/' or NUL, not {name!r}")
     return f"{folder.path()}/{NAME}{name}"
 

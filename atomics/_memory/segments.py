@@ -137,14 +137,9 @@ def attach(
             cls._check(header, label)
             if header.version < cls._version:
                 header = migrate(fd, cls, label, header.id)
-        files.lock_byte(fd, lib.AT_HOLD_BYTE, lib.AT_SHARED)
-        if not files.is_at(path, files.fstat(fd)):  # It went between our open and our lock.
-            files.unlock_byte(fd, lib.AT_HOLD_BYTE)
-            reclaim.let_go(header)  # Its last holder may have taken our lock for a hold.
+        if not files.hold(fd, path, paths.segment_path(header.id)):
+            reclaim.let_go(header)
             raise FileNotFoundError(errno.ENOENT, "the file has just been removed", path)
-        if not files.lexists(own_path := paths.segment_path(header.id)):
-            with suppress(FileExistsError):  # A named file has been restored from a copy.
-                files.link(path, own_path)
         return _mapped(header.id) or map_segment(
             fd, header, cls is None or cls._folders_at is not None
         )

@@ -51,6 +51,11 @@ def filename_bytes(name: str) -> int:
     return len(os.fsencode(name))
 
 
+def is_name(name: str) -> bool:
+    encoded = os.fsencode(name)
+    return bool(lib.at_is_name(encoded, len(encoded)))
+
+
 def _require_own(path: str, status: Status, maker: int | None = None) -> None:
     user = geteuid()
     if status.st_uid not in (user, maker) and (user, maker) != (0, ANYONE):
@@ -255,6 +260,13 @@ def lock_byte(fd: int, offset: int, mode: int) -> None:
     while (result := lib.at_os_lock_byte(fd, offset, mode, True)) == -errno.EINTR:
         pass
     checked(result)
+
+
+def hold(fd: int, path: str, segment: str) -> bool:
+    """Call at_hold, and handle signals meanwhile. False if the file has gone."""
+    while (result := lib.at_hold(fd, os.fsencode(path), os.fsencode(segment))) == -errno.EINTR:
+        pass
+    return result != -errno.ENOENT and checked(result) >= 0
 
 
 def try_exclusive(fd: int, offset: int) -> bool:

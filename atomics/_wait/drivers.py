@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 from .._os.greenlets import current_hub, take_turn
 from .._os.hubs import Hub
-from .._os.native import core
+from .._os.native import core, lib
 from . import watcher
 from .gates import EXPIRED, RECHECK, TURN, WOKEN, Gate, Steps
 from .lines import Place
@@ -23,8 +23,7 @@ from .watcher import Watches
 
 T = TypeVar("T")
 
-# No sleep is longer, so a dead peer, or a waker that died before its wake-up, is noticed.
-RECHECK_SECONDS = 0.2
+RECHECK_SECONDS: float = lib.AT_RECHECK_MS / 1000
 # Even a sleep that needs no recheck ends, or a hub would take its sleepers for deadlocked.
 _LONGEST_SECONDS = 60.0
 

@@ -1,8 +1,8 @@
 /* The same work with no Python in the loop. */
 #include <string.h>
 
-#include "csrc/core/ring/ring.h"
 #include "csrc/core/base/unfenced.h"
+#include "csrc/core/ring/ring.h"
 
 enum { MESSAGE_BYTES = 64 };
 

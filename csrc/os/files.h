@@ -17,6 +17,9 @@ int at_os_open_own(const char *path, bool create);
 /* To read a file of a user whom this process may share objects with. */
 int at_os_open_trusted(const char *path);
 
+size_t at_os_size(int fd); /* This is 0 if it cannot be known. */
+bool at_os_exists(const char *path);
+int at_os_link(const char *path, const char *second);
 int at_os_link_count(int fd);
 int at_os_remove(const char *path);
 void at_os_close(int fd);

@@ -96,6 +96,15 @@ int at_os_open_trusted(const char *path) {
 
 void at_os_let_all_read(int fd) { fchmod(fd, 0644); }
 
+size_t at_os_size(int fd) {
+    struct stat status;
+    return fstat(fd, &status) < 0 ? 0 : (size_t)status.st_size;
+}
+
+bool at_os_exists(const char *path) { return lstat(path, &(struct stat){0}) == 0; }
+
+int at_os_link(const char *path, const char *second) { return or_errno(link(path, second)); }
+
 int at_os_link_count(int fd) {
     struct stat status;
     return fstat(fd, &status) < 0 ? -errno : (int)status.st_nlink;

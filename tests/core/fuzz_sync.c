@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../csrc/core/segment/token.h"
 #include "../../csrc/core/sync/barrier.h"
 #include "../../csrc/core/sync/condition.h"
 #include "../../csrc/core/sync/permits.h"
-#include "../../csrc/core/segment/token.h"
 
 #define HOLDERS 4
 

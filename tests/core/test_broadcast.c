@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../csrc/core/broadcast/latest.h"
 #include "../../csrc/core/base/sleep.h"
+#include "../../csrc/core/broadcast/latest.h"
 #include "support.h"
 
 enum { CAPACITY = 512, LARGEST = CAPACITY / 2 - AT_POST_ALIGNMENT, MESSAGES = 20000, KIND = 1 };

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
-#include "../../csrc/core/ring/role.h"
 #include "../../csrc/core/base/sleep.h"
+#include "../../csrc/core/ring/role.h"
 #include "support.h"
 
 enum { CAPACITY = 1 << 16, BURST = 2 * AT_UNFENCED_AFTER, BURSTS = 40 };

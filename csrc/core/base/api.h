@@ -19,4 +19,7 @@ typedef enum {
     AT_NO_TOKEN, /* this process cannot show that it lives; see errno */
 } at_status;
 
+/* No sleep is longer, so a dead peer, or a waker that died before its wake-up, is noticed. */
+enum { AT_RECHECK_MS = 200 };
+
 typedef enum { AT_PRODUCER, AT_CONSUMER } at_side;

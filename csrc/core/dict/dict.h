@@ -31,8 +31,8 @@
 #pragma once
 
 #include "../../os/wall_clock.h"
-#include "layout.h"
 #include "../base/pace.h"
+#include "layout.h"
 
 #define AT_DICT_INLINE static inline __attribute__((always_inline))
 

@@ -10,8 +10,8 @@
 #pragma once
 
 #include "../base/bell.h"
-#include "api.h"
 #include "../base/pace.h"
+#include "api.h"
 
 #define AT_KEY_WINDOW_SLOTS 8
 #define AT_KEY_FIRST_WINDOWS 32 /* Each table has four times as many as the last. */

@@ -19,9 +19,9 @@
  * A number has a word of its own. Any other value follows the key without padding. */
 #pragma once
 
-#include "api.h"
-#include "../sync/layout.h"
 #include "../segment/shared_folder.h"
+#include "../sync/layout.h"
+#include "api.h"
 
 #define AT_DICT_UNIT_WORDS 4
 #define AT_DICT_UNIT_BYTES 32

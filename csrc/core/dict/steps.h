@@ -1,8 +1,8 @@
 /* Locks, lanes and steps: the part of a write that has to survive the writer's death. */
 #pragma once
 
-#include "entry.h"
 #include "../sync/lock.h"
+#include "entry.h"
 
 static inline bool at_dict_has_failed(at_dict_status status) {
     return status == AT_DICT_CORRUPT || status == AT_DICT_NO_TOKEN || status == AT_DICT_STALE;

@@ -1,6 +1,6 @@
 /* The calls that change a dict. */
-#include "room.h"
 #include "../base/sleep.h"
+#include "room.h"
 
 /* After an entry this large, a writer that was waited for pauses for longer than a wake-up takes.
  * Otherwise its next write would take the same room before the waiter could. */

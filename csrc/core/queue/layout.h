@@ -12,9 +12,9 @@
  * Any chunk but the home one is a file of records and nothing else. A table is a file of slots. */
 #pragma once
 
+#include "../segment/shared_folder.h"
 #include "../sync/layout.h"
 #include "api.h"
-#include "../segment/shared_folder.h"
 
 #define AT_QUEUE_IS_SHUT UINT64_C(1)
 #define AT_QUEUE_COMMIT UINT64_C(2)

@@ -14,6 +14,20 @@ void at_header_write(void *segment, uint32_t version, const char *description,
 /* AT_MISMATCH if only the checksum is wrong. The view then lies inside the segment. */
 at_status at_header_read(const void *segment, size_t segment_bytes, at_header_view *view);
 
+/* hold.c */
+enum {
+    AT_MAX_NAME_BYTES = 200, /* This leaves room for the prefix in a file name of 255. */
+    AT_SEGMENT_ID_BYTES = 33,
+};
+extern const char at_name_prefix[], at_segment_prefix[];
+bool at_is_name(const char *name, size_t bytes);
+/* The inode tells a copied file from its original. */
+void at_segment_id(char *out, uint64_t nonce, uint64_t inode);
+/* Takes the hold on a file that was opened at `path`, and whose id should be at `segment`. After
+ * -EINTR, call it again. After -ENOENT the file has gone, and the caller has to reclaim it, since
+ * its last holder may have taken our lock for a hold. */
+int at_hold(int fd, const char *path, const char *segment);
+
 /* reclaim.c */
 enum {
     AT_HOLD_BYTE,   /* Each holder of a file has a shared lock on this byte. */

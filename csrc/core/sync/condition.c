@@ -31,7 +31,8 @@ at_ticket at_condition_overflow_ticket(at_condition *condition) {
            atomic_load_explicit(&condition->spare_notifications, memory_order_seq_cst);
 }
 
-/* Vacates the tickets of the dead, and doubles the reach if there were none. False if it is full. */
+/* Vacates the tickets of the dead, and doubles the reach if there were none. False if it is full.
+ */
 static bool make_room(at_condition *condition) {
     uint32_t reach = reach_of(condition);
     bool freed = false;
@@ -67,12 +68,12 @@ at_ticket at_condition_join(at_condition *condition, uint64_t token) {
 
 at_bell *at_condition_bell(at_condition *condition, at_ticket ticket) {
     return ticket < AT_CONDITION_WAITERS ? &condition->waiters[ticket].bell
-                                        : &condition->overflow_bell;
+                                         : &condition->overflow_bell;
 }
 
 bool at_condition_is_notified(at_condition *condition, at_ticket ticket) {
     return ticket < AT_CONDITION_WAITERS ? !is_waiting(state_of(&condition->waiters[ticket]))
-                                        : ticket != at_condition_overflow_ticket(condition);
+                                         : ticket != at_condition_overflow_ticket(condition);
 }
 
 bool at_condition_inherit(at_condition *condition, at_ticket ticket) {

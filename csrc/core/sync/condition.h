@@ -1,7 +1,7 @@
 /* The waiters of a condition variable.
  *
- * A waiter takes a ticket in a table before it releases the lock, and sleeps on that ticket's bell. A
- * notifier marks the oldest tickets, and waits for nobody. Marking and leaving are one
+ * A waiter takes a ticket in a table before it releases the lock, and sleeps on that ticket's bell.
+ * A notifier marks the oldest tickets, and waits for nobody. Marking and leaving are one
  * compare-exchange each on the same word, so a notification reaches a waiter that learns of it, or
  * goes to the next. A ticket names its process, so none is spent on the dead. A notified waiter
  * keeps its ticket until it has the lock again. If it dies before that, another that was waiting at

@@ -5,8 +5,8 @@
  * includes the process's token, so what a dead holder left there matches no living thread. */
 #pragma once
 
-#include "lock.h"
 #include "layout.h"
+#include "lock.h"
 
 /* A `caller` is this number, or one that stands for a greenlet. Unlike a pthread_t, it is not
  * reused when a thread ends. It is never 0. */
