@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from .files import Status, ignoring_failure
+from .native import checked, lib
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ def keep_one() -> None:
     if not _spare:
         with ignoring_failure:
             # Each of these has an inode of its own, which shows whether it is still ours.
-            _spare.append((fd := os.memfd_create("atomics-spare"), os.fstat(fd)))
+            _spare.append((fd := checked(lib.at_os_open_spare()), os.fstat(fd)))
 
 
 def _give_up() -> bool:

@@ -5,12 +5,14 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "files.h"
 #include "result.h"
 
 #define PRIVATE_MODE 0600
+#define MEMFD_CLOSE_ON_EXEC 1u /* Old C libraries lack MFD_CLOEXEC. */
 /* On kernels from before mid-2024, a signal makes tmpfs undo a whole fallocate, so under a timer a
  * large one never ends. A piece of this size takes about 50 microseconds. */
 #define ALLOCATION_PIECE (256 * 1024)
@@ -104,6 +106,10 @@ int at_os_link_count(int fd) {
 int at_os_remove(const char *path) { return or_errno(unlink(path)); }
 
 void at_os_close(int fd) { close(fd); }
+
+int at_os_open_spare(void) {
+    return or_errno(syscall(SYS_memfd_create, "atomics-spare", MEMFD_CLOSE_ON_EXEC));
+}
 
 int at_os_allocate(int fd, int64_t start, int64_t end) {
     for (int64_t done = start; done < end;) {

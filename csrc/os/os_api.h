@@ -31,5 +31,8 @@ int at_os_lock_byte(int fd, int64_t offset, at_byte_lock mode, bool wait);
 typedef enum { AT_NO_LOCK, AT_LOCK_ON_BYTE, AT_LOCK_ON_RANGE } at_found_lock;
 int at_os_byte_is_locked(int fd, int64_t offset);
 
+/* Opens a new file in memory. Some builds of Python, such as conda's, lack os.memfd_create. */
+int at_os_open_spare(void);
+
 int at_os_allocate(int fd, int64_t start, int64_t end);
 int at_os_wake(const void *word, int count);
