@@ -15,7 +15,13 @@ if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
     )
 
 LIBRARY_SOURCES = [
-"library/*", "core/base/sleep", "core/segment/*", "core/ring/*", "core/values/*", "os/folder", "os/linux*",
+    "library/*",
+    "core/base/sleep",
+    "core/segment/*",
+    "core/ring/*",
+    "core/values/*",
+    "os/folder",
+    "os/linux*",
 ]
 LIBRARY_FLAGS = ["-std=c11", "-O3", "-fPIC", "-fvisibility=hidden", "-falign-functions=64"]
 

@@ -5,9 +5,19 @@ from atomics import Closed, Counter, PeerLost, Ring
 from .ledger import Ledger, unseal
 from .round import require
 
+CAPACITIES = [512, 4096, 1 << 19]
+
+
+def claim_in_python(ring, role, random=None):
+    return getattr(ring, role)()
+
 
 def play(this):
-    ring, ledger = Ring(capacity_bytes=this.random.choice([512, 4096, 1 << 19])), Ledger()
+    play_on(Ring(capacity_bytes=this.random.choice(CAPACITIES)), this, claim_in_python)
+
+
+def play_on(ring, this, claim):
+    ledger = Ledger()
     largest = min(ring.max_message - 20, 200_000)
     borrows = this.random.random() < 0.5  # then even a killed consumer loses nothing
     # The nth holder of a role starts once n have been condemned.
@@ -22,7 +32,7 @@ def play(this):
 
     def produce(random):
         generation = condemned["producer"].value
-        with ring.producer() as tx, this.blaming("producer"):
+        with claim(ring, "producer", random) as tx, this.blaming("producer"):
             while not this.over:
                 number, message = ledger.compose(generation, random, largest)
                 consumer = latest_consumer.value
@@ -48,7 +58,7 @@ def play(this):
     def consume(random):
         generation = condemned["consumer"].value
         last, producer, was_cut = -1, 0, True
-        with ring.consumer() as rx, this.blaming("consumer"):
+        with claim(ring, "consumer", random) as rx, this.blaming("consumer"):
             latest_consumer.increment(generation - latest_consumer.value)
             while True:
                 try:
