@@ -33,7 +33,7 @@ def _look_inside(entry: Entry, path: str) -> None:
         if entry.segment.startswith(_PIN_PREFIXES) and entry.segment.endswith(f".{pins.MESSAGE}"):
             entry.kind = pins.MESSAGE
             return
-        header = read_header(fd, "it")
+        header = read_header(fd, "it", kinds.require_known_version)
         entry.kind = header.kind
         cls = kinds.class_of(header.kind)
         entry.state = header.traits | (cls._peek(fd, header)._state() if cls else {})

@@ -1,12 +1,13 @@
 """The header of a segment, which says what lies behind it."""
 
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._errors import Corrupt
 from .._os import files
 from .._os.native import core, ffi, lib
-from . import kinds, paths
+from . import paths
 
 Traits = dict[str, Any]
 
@@ -52,7 +53,10 @@ def _read(fd: int, size: int, label: str) -> tuple[Any, bytes, bool]:
     return view, description, outcome == lib.AT_OK
 
 
-def read_header(fd: int, label: str) -> Header:
+def read_header(
+    fd: int, label: str, explain: Callable[[Header, str], None] | None = None
+) -> Header:
+    """A later version may have another checksum, so `explain` may first raise a better error."""
     status = files.fstat(fd)
     view, description, intact = _read(fd, status.st_size, label)
     try:
@@ -68,17 +72,10 @@ def read_header(fd: int, label: str) -> Header:
         view.payload_offset, view.payload_bytes,
     )  # fmt: skip
     if not intact:
-        require_known_version(header, label)  # A later version may have another checksum.
+        if explain:
+            explain(header, label)
         raise _damaged(label)
     return header
-
-
-def require_known_version(header: Header, label: str) -> None:
-    if (cls := kinds.class_of(header.kind)) and not 1 <= header.version <= cls._version:
-        raise ValueError(
-            f"{label} has layout version {header.version}, and this release of atomics has version "
-            f"{cls._version} of {header.kind}: upgrade atomics in this process"
-        )
 
 
 def rewrite_header(fd: int, version: int, payload_bytes: int) -> None:

@@ -7,21 +7,18 @@ last: after a kill at any earlier point the segment is still a whole one of the 
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
 
 from .._os import files
 from .._os.native import lib
 from .allocation import allocate
 from .header import Header, map_payload, read_header, rewrite_header
-
-if TYPE_CHECKING:
-    from .shared import Shared
+from .kinds import Kind
 
 # A sweep locks a segment for microseconds, so a lock that lasts this long is a holder's.
 _HOLDER_PATIENCE_SECONDS = 0.25
 
 
-def _exclude_holders(fd: int, cls: type[Shared], header: Header, label: str) -> None:
+def _exclude_holders(fd: int, cls: Kind, header: Header, label: str) -> None:
     deadline = time.monotonic() + _HOLDER_PATIENCE_SECONDS
     while not files.try_exclusive(fd, lib.AT_HOLD_BYTE):
         if time.monotonic() > deadline:
@@ -33,7 +30,7 @@ def _exclude_holders(fd: int, cls: type[Shared], header: Header, label: str) -> 
         time.sleep(0.001)
 
 
-def migrate(fd: int, cls: type[Shared], label: str, segment_id: str) -> Header:
+def migrate(fd: int, cls: Kind, label: str, segment_id: str) -> Header:
     """Return the new header. The caller does not hold the segment yet."""
     try:
         files.lock_byte(fd, lib.AT_CHANGE_BYTE, lib.AT_EXCLUSIVE)

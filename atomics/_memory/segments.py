@@ -118,10 +118,10 @@ def _mapped(segment_id: str) -> Segment | None:
 def _read_steadily(fd: int, label: str) -> Header:
     """A header may look damaged while another process migrates it."""
     with suppress(Corrupt):
-        return read_header(fd, label)
+        return read_header(fd, label, kinds.require_known_version)
     try:
         files.lock_byte(fd, lib.AT_CHANGE_BYTE, lib.AT_SHARED)
-        return read_header(fd, label)
+        return read_header(fd, label, kinds.require_known_version)
     finally:
         files.unlock_byte(fd, lib.AT_CHANGE_BYTE)
 

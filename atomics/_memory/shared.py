@@ -13,11 +13,12 @@ from .._os.native import core
 from . import names, paths
 from .buffers import borrow
 from .creation import Initial, Specification, create
-from .header import Header, Traits, map_payload, require_known_version
+from .header import Header, Traits, map_payload
+from .kinds import require_known_version
 from .pins import Pin
 from .segments import Segment
 
-Kind = TypeVar("Kind", bound="Shared")
+Handle = TypeVar("Handle", bound="Shared")
 State = dict[str, Any]
 
 # These run after a handle has closed, so that a higher layer can drop what it keeps of the memory.
@@ -253,5 +254,5 @@ def _mismatch(name: str, difference: str) -> ValueError:
 
 
 @stable
-def restore_handle(cls: type[Kind], segment: Segment, traits: Traits, name: str | None) -> Kind:
+def restore_handle(cls: type[Handle], segment: Segment, traits: Traits, name: str | None) -> Handle:
     return cls.__new__(cls)._bind_to(segment.payload(), Origin(traits, segment.header, name))

@@ -1,5 +1,5 @@
 /* Subscribers of a broadcast that join, leave and die: csrc/core/broadcast/subscriber.c, and the
- * publisher's scan in broadcast_publisher.c.
+ * publisher's scan in broadcast/publisher.c.
  *
  * One publisher sends MESSAGES through CAPACITY records. Subscribers compete for one slot, so that
  * it is reused after a leave or a death. Any subscriber may be killed at any step.

@@ -10,7 +10,7 @@
  * With EVICT the publisher may end a turn at any moment, as it does for a stopped reader, and then
  * only the first check applies. A dead reader is one that is never scheduled again.
  *
- * Does not cover: weak memory (broadcast_latest.h argues that), ordinary subscribers, or a
+ * Does not cover: weak memory (broadcast/latest.h argues that), ordinary subscribers, or a
  * successor. It is a model of the code, and nothing checks that the two agree.
  *
  * Must fail with LATE_HORIZON (announce after writing), NO_SPARE_GUARD (leave the spare's place

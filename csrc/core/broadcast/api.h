@@ -3,7 +3,7 @@
 
 #include "../base/api.h"
 
-/* Sizes and offsets of broadcast_layout.h. */
+/* Sizes and offsets of layout.h. */
 typedef struct {
     size_t published_bell, published_mark, joined_bell, slot_bell, slot_mark, slot_bytes;
     uint32_t slots;
@@ -15,7 +15,7 @@ extern const at_broadcast_layout_facts at_broadcast_layout;
 typedef enum {
     AT_MESSAGE_BYTES = 1, /* the contents of a bytes object */
     AT_MESSAGE_PICKLE,
-    AT_MESSAGE_PARCEL, /* as in parcel_layout.h */
+    AT_MESSAGE_PARCEL, /* as in base/parcel.h */
 } at_message_kind;
 
 uint64_t at_broadcast_bytes(uint64_t capacity);

@@ -20,7 +20,7 @@
  * of a lost publisher stores `cut` before anything else and flags its first record, so each
  * ordinary subscriber learns of the loss at its place in the stream, once.
  *
- * Subscribers that want only the newest record hold nothing back: see broadcast_latest.h. Nothing
+ * Subscribers that want only the newest record hold nothing back: see latest.h. Nothing
  * read from shared memory is used before it is checked. */
 #pragma once
 
@@ -114,7 +114,7 @@ static inline bool at_message_parse(at_broadcast *shared, uint64_t capacity, uin
     return true;
 }
 
-/* broadcast_publisher.c */
+/* publisher.c */
 
 at_status at_publisher_claim(at_publisher *publisher, at_broadcast *shared, uint64_t capacity);
 void at_publisher_release(at_publisher *publisher, bool on_purpose);
@@ -134,7 +134,7 @@ at_status at_publisher_reserve_or_drop(at_publisher *publisher, at_message *mess
 
 void at_publisher_commit(at_publisher *publisher, const at_message *message);
 
-/* broadcast_subscriber.c */
+/* subscriber.c */
 
 /* AT_BUSY if every slot has a live subscriber. */
 at_status at_subscriber_join(at_subscriber *subscriber, at_broadcast *shared, uint64_t capacity,

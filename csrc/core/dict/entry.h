@@ -73,7 +73,7 @@ static inline at_dict_spot at_dict_spot_of(const at_dict *dict, uint32_t hash) {
                           hash};
 }
 
-/* This pairs with the releases in dict_splits.c. */
+/* This pairs with the releases in splits.c. */
 static inline uint64_t at_dict_splits(const at_dict *dict) {
     return atomic_load_explicit(&dict->head->splits, memory_order_acquire);
 }

@@ -59,7 +59,7 @@ typedef struct {
     /* | 63..32 generation | 31..0 units beyond the home |. Shrinking starts a generation, and each
      * generation has files of its own. */
     _Atomic uint64_t shape;
-    _Atomic uint64_t splits;     /* See dict_splits.c. */
+    _Atomic uint64_t splits;     /* See splits.c. */
     _Atomic uint64_t bounds;     /* | 63..1 capacity in bytes, or 0 | 0 it evicts | */
     _Atomic uint32_t key_tables; /* This does not count the one in the home. */
     uint32_t unused;

@@ -51,7 +51,7 @@ AT_DICT_INLINE at_dict_status at_dict_lock_chain(at_dict_writer *writer, at_dict
 }
 
 /* These two are for whoever may write to the bucket. Their releases pair with the acquires of
- * readers, in dict_entry.h. The first points the entry at `previous`, or else the chain's start. */
+ * readers, in entry.h. The first points the entry at `previous`, or else the chain's start. */
 AT_DICT_INLINE void at_dict_store_link(const at_dict *dict, at_dict_bucket *bucket, uint32_t chain,
                                        uint32_t previous, uint32_t target) {
     if (previous) {

@@ -45,7 +45,7 @@ typedef enum {
     AT_TAKE_BORROWING = 8,   /* After a shutdown, it waits for messages that may yet be returned. */
 } at_take_option;
 
-/* Sizes and offsets of queue_layout.h. The arrays are by at_side. */
+/* Sizes and offsets of layout.h. The arrays are by at_side. */
 typedef struct {
     size_t bytes, record_overhead, page, folders, moved[2], lock_bell[2], old_index[2], word[2];
     size_t line, ledger_bytes, letters_bytes;

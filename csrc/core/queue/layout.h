@@ -49,7 +49,7 @@ typedef struct {
     char pad[AT_LINE - 96];
 } at_queue_end;
 
-/* A move that the lock's holder is making. queue_slots.h explains them. */
+/* A move that the lock's holder is making. slots.h explains them. */
 typedef struct {
     _Atomic uint64_t subject; /* 1 more than the number of a slot or a dead letter, or 0 for none */
     _Atomic uint64_t state;   /* that slot's */

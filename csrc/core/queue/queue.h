@@ -4,13 +4,13 @@
  *
  * Invariant: from the head's address, whole records and links lead to the tail's, and hold as many
  * messages as the two places differ by. A lock's holder prepares everything out of the other side's
- * sight, and then commits its new place with one compare-exchange (queue_place.h). So the queue is
+ * sight, and then commits its new place with one compare-exchange (place.h). So the queue is
  * valid at every instruction, and a dead holder's lock is simply taken over. The one file that it
  * may have left is named by `loose_chunk`. Nobody sleeps on a bell while holding a lock.
  *
  * A sender writes only below the floor plus the chunk's size, and always leaves room for a link.
  * The floor is the head's position, or that of the first record which a receiver still has in hand
- * (queue_slots.h). The dead letters are a second queue in the same memory.
+ * (slots.h). The dead letters are a second queue in the same memory.
  *
  * Shutting sets a bit in the tail's word. So a put either comes before the shutdown, and receivers
  * will drain it, or fails to commit.

@@ -1,4 +1,4 @@
-/* What the dead have left in the slots of queue_slots.h, and counting those slots. */
+/* What the dead have left in the slots of slots.h, and counting those slots. */
 #include "slots.h"
 
 /* Reviews come as often as they can within about a hundredth of the time. */

@@ -1,4 +1,4 @@
-/* Filling, finding and ending the slots of queue_slots.h. */
+/* Filling, finding and ending the slots of slots.h. */
 #include "slots.h"
 
 #include "../../os/queue_files.h"

@@ -82,13 +82,13 @@ static inline bool at_has_slots(const at_queue_user *user) {
            user->queue == user->main;
 }
 
-/* queue_tables.c. The first needs no lock, if the tables are the caller's own. */
+/* tables.c. The first needs no lock, if the tables are the caller's own. */
 at_queue_status at_tables_map(at_turn *turn, at_tables *tables);
 void at_tables_unmap(at_queue_user *user, at_tables *tables, int from_level);
 /* Removes the last tables, if their slots are free and keep no file. */
 void at_tables_trim(at_turn *turn);
 
-/* queue_slots.c */
+/* slots.c */
 
 /* Whether any slot keeps a record of this chunk. If that cannot be known, it is true. */
 bool at_slots_keep(at_turn *turn, uint64_t chunk);
@@ -105,7 +105,7 @@ at_queue_status at_slots_find_free(at_turn *turn);
 /* Commits a take that involves a slot. */
 bool at_slots_commit_take(at_turn *turn);
 
-/* queue_review.c */
+/* review.c */
 
 #define AT_MOST_BETWEEN_REVIEWS_NS 100000000
 

@@ -1,4 +1,4 @@
-/* Parcels (core/parcel_layout.h) to and from Python objects. */
+/* Parcels (core/base/parcel.h) to and from Python objects. */
 #pragma once
 
 #include "../../core/base/parcel.h"

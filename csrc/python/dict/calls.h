@@ -231,7 +231,7 @@ static inline Outcome again_if_unmet(Outcome outcome) {
     return outcome != UNMET ? outcome : PyErr_CheckSignals() < 0 ? FAILED : AGAIN;
 }
 
-/* dict_passes.c */
+/* passes.c */
 PyObject *empty_dict(Dict *self, PyObject *unused), *measure_dict(Dict *self, PyObject *unused);
 PyObject *snapshot_dict(Dict *self, PyObject *with_values);
 Py_ssize_t dict_length(Dict *self);

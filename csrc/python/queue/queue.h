@@ -22,7 +22,7 @@ typedef struct {
     at_held claim;
 } Queue;
 
-/* queue_hand.c describes it. */
+/* hand.c describes it. */
 typedef struct {
     PyObject ob_base;
     Queue *queue;
