@@ -64,6 +64,11 @@ class TaskTimeout(AtomicsError, TimeoutError):
     """A task ran for longer than its `task_timeout`."""
 
 
+def is_from_signal_handler(error: BaseException) -> bool:
+    """The system's errors have a number, and a handler's TimeoutError has none."""
+    return isinstance(error, OSError) and error.errno is None
+
+
 def summarize(error: BaseException) -> str:
     """An exception's type and message, as at the end of a traceback."""
     try:

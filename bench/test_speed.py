@@ -1,4 +1,4 @@
-"""Runs each row. A wrong result fails; a missed target is only reported."""
+"""Runs each row. Our wrong result fails. A missed target or a failed peer is only reported."""
 
 import pkgutil
 from importlib import import_module
@@ -37,11 +37,16 @@ def test(row, benchmark, results, pytestconfig):
     samples = {contender.name: [] for contender in contenders}
 
     def one_round_of_each():
-        for contender in contenders:
+        for contender in [each for each in contenders if each.name in samples]:
             print(f"measuring {contender.name}")  # shown if it fails
-            samples[contender.name].append(run_round(contender.measure, row.cpus))
+            try:
+                samples[contender.name].append(run_round(contender.measure, row.cpus))
+            except AssertionError:
+                if contender.role != "peer":
+                    raise
+                del samples[contender.name]
         OurCost.total += samples.get(row.contenders[0].name, [0])[-1]
 
     benchmark.pedantic(one_round_of_each, rounds=pytestconfig.option.rounds or row.rounds)
     benchmark.extra_info.update(samples)
-    results.append(Result(row, samples))
+    results.append(Result(row, samples, frozenset(c.name for c in contenders) - set(samples)))

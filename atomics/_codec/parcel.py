@@ -50,11 +50,6 @@ class Parcel:
         sections = (references, memoryview(pickle), *map(_flat, buffers))
         self.parts, self.size = core.frame_parcel(sections)
 
-    @property
-    def needs_descriptors(self) -> bool:
-        """Whether loading it opens files, and so uses up pins or a sender's descriptors."""
-        return self.loads_once or bool(self.segments)
-
     def __bytes__(self) -> bytes:
         return b"".join(self.parts)
 
@@ -77,7 +72,7 @@ class Parcel:
             pins.remove(home, pins.filename(self.nonce, segment.header.id))
 
 
-def places(content: Any) -> list[tuple[int, int, int]]:
+def spans(content: Any) -> list[tuple[int, int, int]]:
     """Each section's offset and length, and whether it is a bytes object."""
     found = core.parcel_sections(content)
     if found is None or len(found) < 2:
@@ -89,7 +84,7 @@ def split(content: Any) -> list[Any]:
     """A parcel's sections. They are copies, except for a Memory's and a bytearray's large ones."""
     sections: list[Any] = []
     is_mapped = type(content) is core.Memory
-    for offset, length, is_bytes in places(content):
+    for offset, length, is_bytes in spans(content):
         section = core.Memory(content, offset, length)
         if is_bytes:
             sections.append(bytes(section))

@@ -10,6 +10,7 @@ import errno
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from .._errors import is_from_signal_handler
 from .._memory import pins, sweep
 from .._memory.allocation import require_room
 from .._os import files, folder, room
@@ -118,7 +119,7 @@ def grow(target: Dict, generation: int, units: int, least: int, most: int, must:
         with_spare_descriptor(_grow, target, generation, units, least, most)
         return True
     except OSError as error:
-        if error.errno is None:  # A signal handler has raised it.
+        if is_from_signal_handler(error):
             raise
         problem = parts.explained(target, error, "grow")
     finally:
@@ -140,7 +141,7 @@ def add_key_table(target: Dict, number: int) -> None:
         lib.at_dict_note_key_table(pointer(target), number)
         return
     except OSError as error:
-        if error.errno is None:
+        if is_from_signal_handler(error):
             raise
         problem = parts.explained(target, error, "hold more locks at once")
     raise problem

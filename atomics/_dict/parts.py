@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from .._errors import Corrupt
+from .._errors import Corrupt, is_from_signal_handler
 from .._memory import pins
 from .._os import files
 from .._os.native import core, ffi, lib
@@ -90,7 +90,7 @@ def renew_view(target: Dict) -> None:
             target._view = with_spare_descriptor(view_for, target, *shape)
             return
         except OSError as error:
-            if error.errno is None:  # A signal handler has raised it.
+            if is_from_signal_handler(error):
                 raise
             problem = explained(target, error, "be mapped")
         if problem.errno != errno.ENOENT:

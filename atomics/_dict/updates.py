@@ -16,7 +16,7 @@ from .._os.greenlets import inside_hub
 from .._os.native import core, lib
 from .._values.abort import AbortFlag
 from .._wait.drivers import check_abort, deadline_for
-from .._wait.watcher import take_turns
+from .._wait.watcher import let_tasks_run
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -109,7 +109,7 @@ class Updates(core.Dict[K, V]):
         """As `modify`. If fn gives an awaitable, that is awaited."""
         deadline = self._check_call(fn, ttl, timeout, abort)
         for _ in _tries_out_of_turn(self._lock_for(_MODIFYING, key, None, None), awaited=True):
-            await take_turns()
+            await let_tasks_run()
             old, witness = self._value_and_witness(key, default)
             if self._replace(key, witness, new := await _awaited(fn(old)), ttl):
                 return new
@@ -149,7 +149,7 @@ class Updates(core.Dict[K, V]):
     ) -> V:
         """As `get_or_compute`. If fn gives an awaitable, that is awaited."""
         self._check_call(fn, ttl, timeout, abort)
-        await take_turns()
+        await let_tasks_run()
         if (value := self.get(key, _MISSING)) is _MISSING:
             async with self._lock_for(_COMPUTING, key, timeout, abort):
                 if (value := self.get(key, _MISSING)) is _MISSING:

@@ -52,15 +52,15 @@ def _folders(prefix: str) -> list[tuple[str, str]]:
     return [(rest.partition(".")[0], prefix + rest) for rest in rests]
 
 
-def _chunks_in(path: str) -> list[files.Parts]:
+def _extents_in(path: str) -> list[files.Parts]:
     found = files.list_below(path)
     return [parts for parts in found if not parts[-1] or parts[-1].endswith(f".{pins.MESSAGE}")]
 
 
 def contents(stem: str, owner: str) -> list[files.Parts]:
-    """The chunks and empty folders under any tag, and under none, as before a migration."""
+    """The extents and empty folders under any tag, and under none, as before a migration."""
     folders = [path for whose, path in _folders(stem.removesuffix(owner)) if whose == owner]
-    return [parts for path in folders for parts in _chunks_in(path)]
+    return [parts for path in folders for parts in _extents_in(path)]
 
 
 def used_bytes(stem: str, owner: str) -> int:
@@ -86,5 +86,5 @@ def remove_abandoned() -> None:
     with files.ignoring_failure:
         for owner, path in _folders(new_prefix()):
             if not files.lexists(paths.segment_path(owner)):
-                for parts in _chunks_in(path):
+                for parts in _extents_in(path):
                     files.remove_below(parts)

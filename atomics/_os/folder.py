@@ -4,6 +4,7 @@ import errno
 import os
 from functools import cache
 
+from .._errors import is_from_signal_handler
 from .native import checked, core, ffi, lib
 
 VARIABLE = "ATOMICS_DIR"
@@ -62,10 +63,10 @@ def _unfit(number: int, reason: str, folder: str) -> OSError:
 
 def explained(error: OSError, folder: str | None = None) -> OSError:
     """The error to raise when a system call fails while something is made in the folder."""
-    # An error without a number came from a signal handler. The others are not the folder's fault.
-    if error.errno is None or error.errno in (*SHORTAGES, errno.ENOSPC):
+    # These are not the folder's fault.
+    if is_from_signal_handler(error) or error.errno in (*SHORTAGES, errno.ENOSPC):
         return error
-    return _unfit(error.errno, str(error.strerror), folder or path())
+    return _unfit(error.errno or 0, str(error.strerror), folder or path())
 
 
 @cache

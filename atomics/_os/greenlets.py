@@ -15,7 +15,7 @@ from typing import Any
 from . import cpython
 from .hubs import EventletHub, GeventHub, Hub, left_behind
 
-TURN_SECONDS = 0.00025  # Calls that never have to wait may keep a loop or hub for this long.
+SLICE_SECONDS = 0.00025  # Calls that never have to wait may keep a loop or hub for this long.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.1
 
 # These lie far above the numbers that the core gives to threads.
@@ -76,11 +76,11 @@ def number() -> int:
     return int(caller._atomics_number)
 
 
-def take_turn() -> None:
+def let_greenlets_run() -> None:
     """Let other greenlets run now and then, also if no call ever has to wait."""
-    if (hub := current_hub()) is not None and monotonic() > hub.turn_ends:
+    if (hub := current_hub()) is not None and monotonic() > hub.slice_ends:
         hub.pause(0)
-        hub.turn_ends = monotonic() + TURN_SECONDS
+        hub.slice_ends = monotonic() + SLICE_SECONDS
 
 
 _inside: dict[int, int] = {}

@@ -23,7 +23,7 @@ class Hub:
     def __init__(self, hub: Any) -> None:
         self.getcurrent = sys.modules["greenlet"].getcurrent
         self.hub = hub
-        self.turn_ends = 0.0
+        self.slice_ends = 0.0
         self._pid = os.getpid()
 
     def is_running(self) -> bool:

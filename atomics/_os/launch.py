@@ -21,7 +21,7 @@ from typing import Any
 
 from . import folder, greenlets
 from .mutex import Mutex
-from .worker import GROUP_SIGNALS, Ties
+from .worker import GROUP_SIGNALS, ParentInfo
 
 ORIGINAL_DIR: str | None = multiprocessing.process.ORIGINAL_DIR  # type: ignore[attr-defined]
 # Python forgets this at the script's last line, when there may still be workers to start.
@@ -33,8 +33,8 @@ import signal, sys
 signal.pthread_sigmask(signal.SIG_BLOCK, signals)
 if "atomics._os.worker" not in sys.modules:
     sys.path = path
-from atomics._os.worker import Ties, tie_to_parent
-tie_to_parent(Ties(*ties), environment)
+from atomics._os.worker import ParentInfo, watch_parent
+watch_parent(ParentInfo(*parent_info), environment)
 from atomics._os.launch import outlive_failed_import
 outlive_failed_import()
 """
@@ -298,7 +298,7 @@ def _forget_other_threads() -> None:
 os.register_at_fork(after_in_child=_forget_other_threads)
 
 
-def start(process: BaseProcess, method: str, ties: Ties, snapshot: Snapshot) -> None:
+def start(process: BaseProcess, method: str, parent_info: ParentInfo, snapshot: Snapshot) -> None:
     """Start a process that dies with this one, which is why a daemonic process may do so too."""
     name, this = process.name, multiprocessing.current_process()
     with _starting, greenlets.one_at_a_time(_starting), ExitStack() as stack:
@@ -315,7 +315,11 @@ def start(process: BaseProcess, method: str, ties: Ties, snapshot: Snapshot) -> 
             # The program may have come to shadow a standard module since it imported atomics.
             path = [os.path.dirname(subprocess.__file__), *snapshot.path]
             names = {"signals": [*map(int, GROUP_SIGNALS)], "path": path}
-            known = {**names, "ties": tuple(ties), "environment": snapshot.environment}
+            known = {
+                **names,
+                "parent_info": tuple(parent_info),
+                "environment": snapshot.environment,
+            }
             stack.callback(setattr, process, "name", name)
             process.name = carrier = _NameWithFirstSteps(name)
             carrier.first_steps = _Call(exec, _FIRST_STEPS, known)

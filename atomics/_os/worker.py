@@ -1,4 +1,4 @@
-"""Tying a worker process to its parent. csrc/os/worker_api.h explains the lifeline and the mark."""
+"""Tying a worker process to its parent. csrc/os/worker_api.h explains lifeline and lineage."""
 
 import os
 import signal
@@ -13,13 +13,13 @@ GROUP_SIGNALS = (
 )  # fmt: skip
 
 
-class Ties(NamedTuple):
+class ParentInfo(NamedTuple):
     """What a worker needs to know of its parent before anything else."""
 
     lifeline: str
     signals_offset: int  # This is where the lifeline's file has the bits of `handled_signals`.
     parent: int
-    mark: int
+    lineage: int
 
 
 class Lifeline:
@@ -36,9 +36,9 @@ class Lifeline:
         held, self._held[0] = self._held[0], ffi.NULL
         lib.at_os_drop_lifeline(held)
 
-    def new_ties(self) -> Ties:
-        mark = 1 << 62 | files.new_nonce() >> 3
-        return Ties(self._path, self._signals_offset, os.getpid(), mark)
+    def new_parent_info(self) -> ParentInfo:
+        lineage = 1 << 62 | files.new_nonce() >> 3
+        return ParentInfo(self._path, self._signals_offset, os.getpid(), lineage)
 
 
 def handled_signals() -> int:
@@ -46,9 +46,9 @@ def handled_signals() -> int:
     return sum(1 << each for each in GROUP_SIGNALS if signal.getsignal(each) != signal.SIG_DFL)
 
 
-def kill_marked(mark: int, worker: int) -> None:
-    """Kill a worker, if it has taken its mark, and everything that it has started."""
-    lib.at_os_kill_marked(mark, worker)
+def kill_lineage(lineage: int, worker: int) -> None:
+    """Kill a worker, if it has taken its lineage, and everything that it has started."""
+    lib.at_os_kill_lineage(lineage, worker)
 
 
 def exists(pid: int) -> bool:
@@ -83,13 +83,13 @@ def _on_interrupt(number: int, frame: object) -> None:
     lib.at_os_filter_signal(number)
 
 
-def tie_to_parent(ties: Ties, environment: dict[str, str]) -> None:
+def watch_parent(parent_info: ParentInfo, environment: dict[str, str]) -> None:
     """Call this first in a worker, and again once the main script has been imported."""
     global _tied_pid
     if _tied_pid != os.getpid():
         _tied_pid = os.getpid()
         program.become_worker()
-        checked(lib.at_os_guard_worker(os.fsencode(ties.lifeline), *ties[1:]))
+        checked(lib.at_os_guard_worker(os.fsencode(parent_info.lifeline), *parent_info[1:]))
         _set_environment(environment)
     signal.set_wakeup_fd(-1)
     signal.pthread_sigmask(signal.SIG_BLOCK, GROUP_SIGNALS)

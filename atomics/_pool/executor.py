@@ -241,7 +241,7 @@ class ProcessPool(Executor):
         """As `schedule`, but the event loop runs while this waits."""
         deadline, limit = deadline_for(timeout, abort), self._timeout_for(task_timeout)
         manager, future, task = self._prepare((fn, tuple(args), dict(kwargs or {})), limit)
-        await watcher.take_turns()
+        await watcher.let_tasks_run()
         if task is None or (admit := partial(manager.dispatcher.admit, task))():
             return future
         if not await manager.dispatcher.lock.wait_until_async(admit, deadline, abort, in_line=True):

@@ -60,16 +60,16 @@ class Queue(Handle, Generic[_T]):
     def _measure(self) -> tuple[Any, ...]: ...
     def _measure_letters(self) -> tuple[int, int, bool]: ...
     def _count_ever_put(self) -> int: ...
-    def _try_put(self, obj: object, tally: list[int], /) -> Message | None: ...
+    def _try_put(self, obj: object, sent_count: list[int], /) -> Message | None: ...
     def _offer(
         self,
         record: tuple[int, tuple[Any, ...]],
         origin: Hand | int | None,
-        tally: list[int],
+        sent_count: list[int],
         timeout: float | None,
         abort: AbortFlag | None,
         waiting_since: int,
-        chunk_bytes: int,
+        extent_bytes: int,
         on_disk: bool,
         /,
     ) -> int: ...

@@ -1,8 +1,4 @@
-"""Taking and leaving things so that an interrupt cannot fall between the deed and its record.
-
-A signal handler can raise after any call, before its result is stored, and as any Python function
-starts. It cannot raise between two native steps.
-"""
+"""Taking and leaving things so that an interrupt cannot fall between the deed and its record."""
 
 from __future__ import annotations
 

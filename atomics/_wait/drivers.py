@@ -13,11 +13,11 @@ from sys import modules
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
-from .._os.greenlets import current_hub, take_turn
+from .._os.greenlets import current_hub, let_greenlets_run
 from .._os.hubs import Hub
 from .._os.native import core, lib
 from . import watcher
-from .gates import EXPIRED, RECHECK, TURN, WOKEN, Gate, Steps
+from .gates import EXPIRED, RECHECK, WOKEN, YIELD, Gate, Steps
 from .lines import Place
 from .watcher import Watches
 
@@ -74,13 +74,13 @@ def _sleeps(
 ) -> Generator[tuple[Watches, float] | None, int, T]:
     """Turn steps into sleeps. Is sent the index of the watch that ended each sleep, or -1.
 
-    A thread has no place in a line. For the others, None stands for a turn of the loop.
+    A thread has no place in a line. For the others, None lets other tasks run.
     """
     slept_at: Gate | None = None
     in_thread = place is None
     try:
         while True:
-            if gate is TURN:
+            if gate is YIELD:
                 if place is not None:
                     place.leave()
                     yield None
@@ -142,9 +142,9 @@ async def _wait_in(
                 place.future = future if place.is_waiting_its_turn else None
                 woken = await watcher.sleep(*sleep, loop, future)
             elif isinstance(loop, Hub):
-                take_turn()
+                let_greenlets_run()
             else:
-                await watcher.take_turns()
+                await watcher.let_tasks_run()
             sleep = sleeps.send(woken)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
@@ -178,7 +178,7 @@ def run(steps: Steps[T], timeout: float | None, abort: Abort | None) -> T:
 
 
 async def run_async(steps: Steps[T], timeout: float | None, abort: Abort | None) -> T:
-    await watcher.take_turns()
+    await watcher.let_tasks_run()
     deadline = deadline_for(timeout, abort)
     try:
         gate = next(steps)

@@ -69,8 +69,8 @@ class HandleGate(Gate):
 
 Steps = Generator[Gate, int, T]
 
-# Yielded by long work that has no need to wait: `abort` is checked, and an event loop gets a turn.
-TURN = Gate()
+# Yielded by long work that has no need to wait: `abort` is checked, and other tasks may run.
+YIELD = Gate()
 
 
 class Bell(HandleGate):

@@ -200,16 +200,16 @@ def release_dropped_words() -> None:
 after_close.append(release_dropped_words)
 
 
-class _Turn(threading.local):
+class _Slice(threading.local):
     ends = 0.0
 
 
-_turn = _Turn()
+_slice = _Slice()
 
 
 @types.coroutine
-def take_turns() -> Generator[None, None, None]:
+def let_tasks_run() -> Generator[None, None, None]:
     """Let the loop's other tasks run now and then, also if no call ever has to wait."""
-    if time.monotonic() > _turn.ends:
+    if time.monotonic() > _slice.ends:
         yield
-        _turn.ends = time.monotonic() + greenlets.TURN_SECONDS
+        _slice.ends = time.monotonic() + greenlets.SLICE_SECONDS

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._pool.shared.errors import WorkerDied
 from .._pool.shared.failure import RemoteTraceback
-from .._pool.tasks.condition import Condition
+from .._pool.tasks.monitor import Monitor
 from .._wait.drivers import deadline_for
 from ._mirror import Namesake, in_module
 
@@ -54,7 +54,7 @@ class ApplyResult(standard.ApplyResult, metaclass=Namesake):  # type: ignore[typ
     def __init__(self, pool: Pool, callback: Callback, error_callback: Callback) -> None:
         self._pool: Any = pool
         self._callback, self._error_callback = callback, error_callback
-        self._changed = Condition()
+        self._changed = Monitor()
         self._job = next(standard.job_counter)  # type: ignore[attr-defined]
         pool._cache[self._job] = self
 
@@ -144,7 +144,7 @@ class IMapIterator(standard.IMapIterator, metaclass=Namesake):  # type: ignore[t
     def __init__(self, pool: Pool) -> None:
         self._pool: Any = pool
         self._outcomes: deque[Any] = deque()
-        self._changed = Condition()
+        self._changed = Monitor()
         self._early: dict[int, list[Any]] = {}
         # Progress bars read these, although they are private.
         self._index = 0

@@ -83,7 +83,11 @@ class Row:
 class Result:
     row: Row
     samples: dict[str, list[float]]
-    """By contender, without the skipped ones."""
+    """By contender, without the skipped and the failed ones."""
+    failed: frozenset[str] = frozenset()
+
+    def why_missing(self, name: str) -> str:
+        return "failed" if name in self.failed else "skipped"
 
     def figure(self, name: str) -> float:
         return median(self.samples[name])

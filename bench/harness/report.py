@@ -51,7 +51,7 @@ def _judge(result: Result, target: Ratio | Limit | None) -> Verdict:
     row = result.row
 
     def shown(name: str) -> str:
-        return row.unit(result.figure(name)) if name in result.samples else "skipped"
+        return row.unit(result.figure(name)) if name in result.samples else result.why_missing(name)
 
     ours = (target and target.ours) or row.contenders[0].name
     line = Verdict(row.id, ours, shown(ours))
@@ -88,7 +88,11 @@ def summary(results: list[Result]) -> list[str]:
     outcomes = [line.verdict.lower() for line in lines]
     tally = ", ".join(f"{outcomes.count(word)} {word}" for word in ("met", "missed", "skipped"))
     text = [*table(header, lines), "", f"Targets: {tally}. A ratio above 1 is in our favour."]
-    missing = {c.needs for r in results for c in r.row.contenders if c.name not in r.samples}
+    if failed := [f"{name} in {r.row.id}" for r in results for name in sorted(r.failed)]:
+        text.append(f"Peers that failed: {', '.join(failed)}.")
+    missing = {
+        c.needs for r in results for c in r.row.contenders if c.name not in {*r.samples, *r.failed}
+    }
     if missing:
         text.append(f"Skipped, as they do not import: {', '.join(sorted(missing))}.")
     return text
@@ -113,7 +117,7 @@ def _version(distribution: str) -> str:
 def _contenders(result: Result) -> Iterator[list[str]]:
     unit = result.row.unit
     for contender in result.row.contenders:
-        figures = ["skipped", "", ""]
+        figures = [result.why_missing(contender.name), "", ""]
         if samples := result.samples.get(contender.name):
             figures = [unit(result.figure(contender.name)), unit(min(samples)), unit(max(samples))]
         yield [contender.name, contender.role, *figures, str(len(samples or []))]

@@ -5,8 +5,8 @@
 
 /* A child that is forked while a file is open shares that file's locks, and keeps them if its
  * parent dies. So forks wait while any thread is between these two calls. They do not nest. */
-void at_os_hold_forks(void);
-void at_os_release_forks(void);
+void at_os_block_forks(void);
+void at_os_allow_forks(void);
 
 /* None of these follows a symbolic link, and the last three open only regular files. */
 int at_os_open(int folder, const char *path, int flags);
@@ -49,7 +49,7 @@ bool at_os_is_still_ours(at_os_kept kept);
 void at_os_close_if_ours(at_os_kept kept);
 
 /* Keeps a descriptor's locks by a descriptor and by a mapping, since either may fail to. On success
- * the caller's descriptor is no longer its own. Forks must be held. */
+ * the caller's descriptor is no longer its own. Forks must be blocked. */
 typedef struct {
     void *page; /* NULL if it keeps nothing */
     at_os_kept file;
@@ -63,7 +63,7 @@ int at_os_keep_hold(int fd, at_os_kept *kept);
 /* folder.c */
 #define AT_OS_PATH_BYTES (4096 + 128)
 /* Nobody else opens a directory to append to it, so this flag marks the descriptor as ours. */
-#define AT_OS_FOLDER_MARK O_APPEND
+#define AT_OS_FOLDER_FLAG O_APPEND
 const char *at_os_folder(void);
 int at_os_open_folder(void);
 /* A number that is the same wherever the folder is mounted, and differs between folders. */

@@ -54,7 +54,7 @@ void at_os_path_of(char *out, const char *format, uint64_t number) {
 }
 
 int at_os_open_folder(void) {
-    return or_errno(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC | AT_OS_FOLDER_MARK));
+    return or_errno(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC | AT_OS_FOLDER_FLAG));
 }
 
 uint64_t at_os_folder_identity(void) {
@@ -124,7 +124,7 @@ static at_folder_fault probe_once(void) {
     at_os_path_of(path, ".atomics.probe.%" PRIx64, nonce);
     at_os_path_of(second, ".atomics.probe.%" PRIx64, ~nonce);
     int fds[DESCRIPTORS] = {-1, -1, -1, -1};
-    at_os_hold_forks();
+    at_os_block_forks();
     at_folder_fault fault = probe(fds, path, second, INT64_MAX - 1);
     int error = errno;
     if (fault == AT_FOLDER_NO_FILES && fds[FILE_HOLDER] < 0 && error == ENOENT)
@@ -132,7 +132,7 @@ static at_folder_fault probe_once(void) {
     for (int i = 0; i < DESCRIPTORS; i++)
         if (fds[i] >= 0)
             close(fds[i]);
-    at_os_release_forks();
+    at_os_allow_forks();
     unlink(path);
     unlink(second);
     errno = error;

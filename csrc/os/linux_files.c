@@ -36,7 +36,7 @@ bool at_os_is_still_ours(at_os_kept kept) {
     struct stat status;
     return fstat(kept.fd, &status) == 0 && status.st_dev == kept.device &&
            status.st_ino == kept.inode &&
-           (!S_ISDIR(status.st_mode) || fcntl(kept.fd, F_GETFL) & AT_OS_FOLDER_MARK);
+           (!S_ISDIR(status.st_mode) || fcntl(kept.fd, F_GETFL) & AT_OS_FOLDER_FLAG);
 }
 
 void at_os_close_if_ours(at_os_kept kept) {
@@ -52,12 +52,12 @@ bool at_os_is_at(int fd, const char *path) {
 
 static pthread_mutex_t forks = PTHREAD_MUTEX_INITIALIZER;
 
-void at_os_hold_forks(void) { pthread_mutex_lock(&forks); }
-void at_os_release_forks(void) { pthread_mutex_unlock(&forks); }
+void at_os_block_forks(void) { pthread_mutex_lock(&forks); }
+void at_os_allow_forks(void) { pthread_mutex_unlock(&forks); }
 
 __attribute__((constructor)) static void set_up(void) {
     was_root = !getuid() || !geteuid();
-    pthread_atfork(at_os_hold_forks, at_os_release_forks, at_os_release_forks);
+    pthread_atfork(at_os_block_forks, at_os_allow_forks, at_os_allow_forks);
 }
 
 int at_os_open(int folder, const char *path, int flags) {
@@ -144,7 +144,7 @@ int at_os_remap(void *address, size_t bytes, int fd) {
 void at_os_unmap(void *address, size_t bytes) { munmap(address, bytes); }
 
 /* A descriptor may stay above the soft limit, so the program's own allowance is not used up.
- * Forks must be held. */
+ * Forks must be blocked. */
 static int duplicate_out_of_the_way(int fd) {
     struct rlimit usual;
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_SPARE_DESCRIPTOR);
@@ -178,9 +178,9 @@ void at_os_drop_locks(at_os_keeper *keeper) {
 int at_os_keep_hold(int fd, at_os_kept *kept) {
     if (at_os_mappings_keep_locks())
         return 0;
-    at_os_hold_forks();
+    at_os_block_forks();
     int copy = duplicate_out_of_the_way(fd);
-    at_os_release_forks();
+    at_os_allow_forks();
     if (copy >= 0)
         *kept = at_os_keep(copy);
     return copy < 0 ? copy : 0;

@@ -28,7 +28,7 @@ typedef enum { AT_UNLOCKED, AT_SHARED, AT_EXCLUSIVE } at_byte_lock;
 int at_os_lock_byte(int fd, int64_t offset, at_byte_lock mode, bool wait);
 
 /* Whether another open file description locks the byte. */
-typedef enum { AT_NO_LOCK, AT_LOCK_ON_BYTE, AT_LOCK_ON_RANGE } at_found_lock;
+enum { AT_NO_LOCK, AT_LOCK_ON_BYTE, AT_LOCK_ON_RANGE };
 int at_os_byte_is_locked(int fd, int64_t offset);
 
 /* Opens a new file in memory. Some builds of Python, such as conda's, lack os.memfd_create. */

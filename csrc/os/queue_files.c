@@ -15,19 +15,19 @@
 #define LEAST_HUGE_BYTES (4 << 20)
 #define POPULATE_WRITE 23 /* MADV_POPULATE_WRITE, which kernels before 5.14 refuse */
 
-static bool name_chunk(char *path, const char *folder, uint64_t chunk) {
-    return snprintf(path, AT_OS_PATH_BYTES, "%s/%" PRIx64 ".message", folder, chunk) <
+static bool name_extent(char *path, const char *folder, uint64_t extent) {
+    return snprintf(path, AT_OS_PATH_BYTES, "%s/%" PRIx64 ".message", folder, extent) <
            AT_OS_PATH_BYTES;
 }
 
-int at_os_chunk_open(const char *folder, uint64_t chunk) {
+int at_os_extent_open(const char *folder, uint64_t extent) {
     char path[AT_OS_PATH_BYTES];
-    return name_chunk(path, folder, chunk) ? at_os_open_regular(path) : -ENAMETOOLONG;
+    return name_extent(path, folder, extent) ? at_os_open_regular(path) : -ENAMETOOLONG;
 }
 
-int at_os_chunk_create(const char *folder, uint64_t chunk, uint64_t bytes) {
+int at_os_extent_create(const char *folder, uint64_t extent, uint64_t bytes) {
     char path[AT_OS_PATH_BYTES];
-    int fd = name_chunk(path, folder, chunk) ? at_os_create(path) : -ENAMETOOLONG;
+    int fd = name_extent(path, folder, extent) ? at_os_create(path) : -ENAMETOOLONG;
     if (fd < 0)
         return fd;
     /* The folder's secret name keeps out strangers, and lets in holders that have dropped root. */
@@ -38,9 +38,9 @@ int at_os_chunk_create(const char *folder, uint64_t chunk, uint64_t bytes) {
     return result;
 }
 
-int at_os_chunk_map(const char *folder, uint64_t chunk, uint64_t bytes, bool on_disk,
+int at_os_extent_map(const char *folder, uint64_t extent, uint64_t bytes, bool on_disk,
                     void **address) {
-    int fd = at_os_chunk_open(folder, chunk), result = -ENODATA;
+    int fd = at_os_extent_open(folder, extent), result = -ENODATA;
     if (fd < 0)
         return fd;
     if (lseek(fd, 0, SEEK_END) >= (off_t)bytes) {
@@ -79,9 +79,9 @@ void at_os_remove_inside(const char *folder, const char *name) {
         remove_with_folders(path);
 }
 
-void at_os_chunk_remove(const char *folder, uint64_t chunk, bool truncates) {
+void at_os_extent_remove(const char *folder, uint64_t extent, bool truncates) {
     char path[AT_OS_PATH_BYTES];
-    if (!name_chunk(path, folder, chunk))
+    if (!name_extent(path, folder, extent))
         return;
     int fd = truncates ? at_os_open_regular(path) : -1;
     if (fd >= 0) {

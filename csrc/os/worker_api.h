@@ -6,7 +6,7 @@
  * The lifeline is a lock that the parent holds on a byte of a file. A thread in each worker waits
  * for that lock, and so learns of the parent's death whatever the worker is doing.
  *
- * The mark is a huge random number, stored in resource limits that Linux does not enforce. Every
+ * The lineage is a huge random number, stored in resource limits that Linux does not enforce. Every
  * descendant inherits it, through exec and setsid too, and prlimit reads it without /proc. */
 #pragma once
 
@@ -16,14 +16,14 @@
 /* worker_guard.c */
 int at_os_hold_lifeline(const char *path, void **held);
 void at_os_drop_lifeline(void *held);
-/* Marks this process, and kills every process with the mark once the lifeline is free. The 64 bits
+/* Joins the lineage, and kills every process of it once the lifeline is free. The 64 bits
  * at `signals_offset` in the file have a bit for each signal that the parent handles. */
-int at_os_guard_worker(const char *path, int64_t signals_offset, int parent, uint64_t mark);
+int at_os_guard_worker(const char *path, int64_t signals_offset, int parent, uint64_t lineage);
 /* Makes the worker leave this signal to its parent, as far as the parent handles it. */
 void at_os_filter_signal(int number);
 bool at_os_signal_is_filtered(int number);
 
-/* worker_marks.c */
-void at_os_take_mark(uint64_t mark);
-/* Kills every other process that has the mark. The first to take it had the pid `founder`. */
-void at_os_kill_marked(uint64_t mark, int founder);
+/* worker_lineage.c */
+void at_os_join_lineage(uint64_t lineage);
+/* Kills every other process that has the lineage. The first to take it had the pid `founder`. */
+void at_os_kill_lineage(uint64_t lineage, int founder);

@@ -20,11 +20,11 @@ static struct {
     char path[PATH_MAX];
     const volatile uint64_t *handled; /* The parent's signals, in the lifeline's file. */
     pid_t parent, self;
-    uint64_t mark;
+    uint64_t lineage;
     void (*interrupt)(int); /* This is Python's handler of SIGINT. */
 } worker;
 
-/* The lifelines that this process holds. The list changes only while forks are held. */
+/* The lifelines that this process holds. The list changes only while forks are blocked. */
 static struct Lifeline {
     at_os_keeper keeper;
     struct Lifeline *next;
@@ -56,19 +56,19 @@ int at_os_hold_lifeline(const char *path, void **held) {
     struct Lifeline *new = malloc(sizeof *new);
     if (!new)
         return -ENOMEM;
-    at_os_hold_forks();
+    at_os_block_forks();
     int result = lock_and_keep(path, &new->keeper);
     if (result >= 0) {
         new->next = lifelines;
         *held = lifelines = new;
     } else
         free(new);
-    at_os_release_forks();
+    at_os_allow_forks();
     return result;
 }
 
 void at_os_drop_lifeline(void *held) {
-    at_os_hold_forks();
+    at_os_block_forks();
     for (struct Lifeline **link = &lifelines; *link; link = &(*link)->next)
         if (*link == held) {
             at_os_drop_locks(&(*link)->keeper);
@@ -76,7 +76,7 @@ void at_os_drop_lifeline(void *held) {
             free(held);
             break;
         }
-    at_os_release_forks();
+    at_os_allow_forks();
 }
 
 /* Another process does the killing, so that the worker dies first and can start nothing more. */
@@ -87,7 +87,7 @@ static void kill_family(void) {
             usleep(100000);
     if (helper == 0)
         kill(worker.self, SIGKILL);
-    at_os_kill_marked(worker.mark, worker.self);
+    at_os_kill_lineage(worker.lineage, worker.self);
     kill(getpid(), SIGKILL);
 }
 
@@ -101,12 +101,12 @@ static void *guard(void *opened) {
     return NULL;
 }
 
-int at_os_guard_worker(const char *path, int64_t signals_offset, int parent, uint64_t mark) {
+int at_os_guard_worker(const char *path, int64_t signals_offset, int parent, uint64_t lineage) {
     snprintf(worker.path, sizeof worker.path, "%s", path);
     worker.parent = parent;
     worker.self = getpid();
-    worker.mark = mark;
-    at_os_take_mark(mark);
+    worker.lineage = lineage;
+    at_os_join_lineage(lineage);
     /* A worker that is stopped when its parent dies has to run again, to notice. */
     prctl(PR_SET_PDEATHSIG, SIGCONT);
     int fd = at_os_open_own(path, false);
@@ -139,7 +139,7 @@ static void filter(int number, siginfo_t *info, void *context) {
             worker.interrupt(number);
     } else if (own || info->si_pid == worker.parent || !parent_handles(number)) {
         if (getpid() == worker.self) /* The parent may be dying too, and unable to do this. */
-            at_os_kill_marked(worker.mark, worker.self);
+            at_os_kill_lineage(worker.lineage, worker.self);
         signal(number, SIG_DFL);
         raise(number);
     }

@@ -38,7 +38,7 @@ def job(request, monkeypatch, tmp_path):
     """Gives what makes a job of a number. `np.max` gives that number again."""
     if request.param == "on disk":
         monkeypatch.setenv("TMPDIR", str(tmp_path))
-        monkeypatch.setattr(growth, "_places", lambda least, *_: [(least, True)])
+        monkeypatch.setattr(growth, "_choices", lambda least, *_: [(least, True)])
     if request.param == "shared":
         return lambda number: [number, Shared(number)]
     return int if request.param == "small" else lambda number: np.full(50_000, number)
@@ -282,7 +282,7 @@ def test_clear_leaves_what_is_borrowed_and_dead(job):
 
 def test_clear_mends_a_queue_whose_overflow_is_gone(monkeypatch, tmp_path, name, processes):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    monkeypatch.setattr(growth, "_places", lambda least, *_: [(least, True)])
+    monkeypatch.setattr(growth, "_choices", lambda least, *_: [(least, True)])
     with Queue(name=name) as q:
         q.put_many([bytes(100_000)] * 9)
         fail(q, max_deliveries=1)

@@ -46,7 +46,7 @@ def shared_bytes(q):
 def short_of_memory(monkeypatch, tmp_path):
     """New queues overflow into the folder that this gives, from their first growth on."""
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    monkeypatch.setattr(growth, "_places", lambda least, preferred, _: [(preferred, True)])
+    monkeypatch.setattr(growth, "_choices", lambda least, preferred, _: [(preferred, True)])
     return tmp_path
 
 
@@ -127,7 +127,7 @@ def test_a_queue_that_is_never_empty_gives_back_a_large_messages_memory():
     eventually(trickle)
 
 
-def test_a_closed_handle_maps_no_chunk():
+def test_a_closed_handle_maps_no_extent():
     with Queue() as q:
         q.put_many([LARGE] * 3)
         q.get()

@@ -80,10 +80,10 @@ def test_a_slot_and_a_dead_letter():
             raise KeyError
         assert word_at(slot) == ((1 << 48 | 2) * (2 - deliveries),)
     assert word_at(LEDGER + 128, 3) == (0, 0, 0)
-    _, chunk, *_ = word_at(letters + 640, 4)
+    _, extent, *_ = word_at(letters + 640, 4)
     table = b"PRCL" + struct.pack("<I", 3) + words(0 << 1 | 1, 5 << 1, 10 << 1 | 1)
     parcel = table.ljust(64, b"\0") + SEVEN.ljust(64, b"\0") + b"2 KeyError"
-    assert (in_memory(q) / f"{chunk:x}.message").read_bytes().rstrip(b"\0") == record(
+    assert (in_memory(q) / f"{extent:x}.message").read_bytes().rstrip(b"\0") == record(
         PARCEL, parcel
     )
     assert (q.dead_letters.requeue(), word_at(LEDGER + 144)) == (1, (1,))
@@ -98,27 +98,27 @@ def test_new_bounds_and_a_record_with_a_charge(name):
     assert (header, charge) == (72 << 8 | 0x80 | PICKLE, 24)
 
 
-def test_a_chunk_and_a_parcel():
+def test_an_extent_and_a_parcel():
     q, data = Queue(), b"x" * 70_000
     q.put(data)
-    header, chunk, start, position = struct.unpack_from("<4Q", q._memory, HOME)
-    assert (header, start, position, chunk & 1) == (24 << 8 | LINK, 32, 32, 0)
-    content = (in_memory(q) / f"{chunk:x}.message").read_bytes()
-    assert len(content) == (chunk >> 1) % 2**28 * 4096
+    header, extent, start, position = struct.unpack_from("<4Q", q._memory, HOME)
+    assert (header, start, position, extent & 1) == (24 << 8 | LINK, 32, 32, 0)
+    content = (in_memory(q) / f"{extent:x}.message").read_bytes()
+    assert len(content) == (extent >> 1) % 2**28 * 4096
     table = b"PRCL" + struct.pack("<I", 3) + words(0 << 1 | 1, 5 << 1, len(data) << 1 | 1)
     parcel = table.ljust(64, b"\0") + b"\x80\x05\x97\x94.".ljust(64, b"\0") + data
     assert content.rstrip(b"\0") == record(PARCEL, parcel)
 
 
-def test_a_chunk_on_disk(monkeypatch, tmp_path):
+def test_an_extent_on_disk(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    monkeypatch.setattr(growth, "_places", lambda least, *_: [(least, True)])
+    monkeypatch.setattr(growth, "_choices", lambda least, *_: [(least, True)])
     q = Queue()
     q.put(bytes(70_000))
-    (chunk,) = struct.unpack_from("<Q", q._memory, HOME + 8)
+    (extent,) = struct.unpack_from("<Q", q._memory, HOME + 8)
     own_folder = folder_of(q, prefix := q._origin.traits["overflow_prefix"], 328)
-    assert chunk & 1 and own_folder.parent.parent == tmp_path
-    assert os.listdir(own_folder) == [f"{chunk:x}.message"]
+    assert extent & 1 and own_folder.parent.parent == tmp_path
+    assert os.listdir(own_folder) == [f"{extent:x}.message"]
     assert (in_memory(q) / "0.overflow").readlink() == Path(prefix + q._id)
 
 

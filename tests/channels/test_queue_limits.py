@@ -189,7 +189,7 @@ def test_a_batch_goes_back_without_descriptors_and_a_connection_comes_alone(proc
 
 
 def test_a_batch_needs_no_room_to_go_back(monkeypatch):
-    monkeypatch.setattr(growth, "_places", lambda *_: [])
+    monkeypatch.setattr(growth, "_choices", lambda *_: [])
     q = Queue()
     q.put_many([1, Unloadable(), 2])
     assert q.get_many(9) == [1]
@@ -259,7 +259,7 @@ def test_an_interrupted_batch_goes_back_whole_and_in_order(error):
     assert q.get_many(9999) == [*range(600), "calm", *range(600)]
 
 
-DAMAGE = {"head's count": 528, "head's chunk": 544, "head's position": 560, "record": 640}
+DAMAGE = {"head's count": 528, "head's extent": 544, "head's position": 560, "record": 640}
 
 
 @pytest.mark.parametrize("offset", DAMAGE.values(), ids=DAMAGE)
@@ -272,12 +272,12 @@ def test_damage_raises_corrupt(offset, byte):
         q.get_nowait()
 
 
-def test_a_false_link_does_not_remove_the_chunk_that_senders_use():
+def test_a_false_link_does_not_remove_the_extent_that_senders_use():
     q = Queue()
     q.put_many([bytes(70_000), b"sixteen + 16 ->b"])
     q.get()
-    (chunk,) = FOLDER.glob(f"atomics.folder.{q._id}.*/*/*")
-    with chunk.open("r+b") as file:
+    (extent,) = FOLDER.glob(f"atomics.folder.{q._id}.*/*/*")
+    with extent.open("r+b") as file:
         file.seek(file.read().index(b"\x80\x05C\x10") - 8)
         file.write(bytes([lib.AT_QUEUE_LINK]))
     with pytest.raises(Corrupt):

@@ -164,7 +164,7 @@ static inline bool audit(const at_dict *dict) {
         uint32_t used = 0;
         for (uint32_t i = dict->zones[zone].start; i < dict->zones[zone].end; i++) {
             sound &= is_used(dict, i) == (owned[i] != AUDIT_FREE);
-            sound &= (*at_dict_mark_of(dict, i) != 0) == (owned[i] == AUDIT_START);
+            sound &= (*at_dict_usage_of(dict, i) != 0) == (owned[i] == AUDIT_START);
             used += is_used(dict, i);
         }
         sound &= used == dict->zones[zone].shared->used;

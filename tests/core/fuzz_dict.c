@@ -12,7 +12,7 @@ typedef struct {
 } Subject;
 
 static uint32_t draw_unit(Script *script, const at_dict *dict) {
-    const at_dict_zone_place *zone = &dict->zones[1 + draw_below(script, dict->zone_count - 1)];
+    const at_dict_zone_span *zone = &dict->zones[1 + draw_below(script, dict->zone_count - 1)];
     return zone->start + (uint32_t)draw_below(script, zone->end - zone->start);
 }
 
@@ -31,7 +31,7 @@ static void scribble_on_dict(Script *script, const at_dict *dict) {
     case 3:
         return scribble_in(script, at_dict_page_of(dict, unit), sizeof(at_dict_page));
     case 4:
-        return scribble_on(script, (void *)at_dict_mark_of(dict, unit / 8 * 8));
+        return scribble_on(script, (void *)at_dict_usage_of(dict, unit / 8 * 8));
     case 5:
         return scribble_on(script, (void *)&dict->head->hand);
     case 6: /* A link or a piece points at something that may well be an entry. */
@@ -85,7 +85,7 @@ static void set_bounds(Script *script, Subject *subject) {
 
 static void make_call(Script *script, Subject *subject, uint64_t choice) {
     const at_dict *dict = &subject->dict;
-    at_dict_writer writer = {.dict = dict, .habits.lane = (uint32_t)draw_below(script, 2)};
+    at_dict_writer writer = {.dict = dict, .hints.lane = (uint32_t)draw_below(script, 2)};
     uint32_t number = (uint32_t)draw_below(script, KEYS);
     int64_t *bytes = &subject->bytes[number];
     char buffer[LARGEST];

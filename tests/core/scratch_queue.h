@@ -1,4 +1,4 @@
-/* A queue for the C tests and the fuzzer, with a folder of its own for the chunks. */
+/* A queue for the C tests and the fuzzer, with a folder of its own for the extents. */
 #pragma once
 
 #include <dirent.h>
@@ -14,8 +14,8 @@
 /* The core removes a folder that it has emptied, and leaves making it again to Python. */
 #define PLACEHOLDER ".keep"
 
-/* A queue whose words name no folder yet has its chunks in <stem>.0/0. */
-static inline char *make_chunk_folder(void) {
+/* A queue whose words name no folder yet has its extents in <stem>.0/0. */
+static inline char *make_extent_folder(void) {
     const char *parent = getenv("SCRATCH");
     char name[256];
     snprintf(name, sizeof name, "%s/queue-test-XXXXXX.0", parent ? parent : "/dev/shm");
@@ -28,8 +28,8 @@ static inline char *make_chunk_folder(void) {
     return strndup(name, strlen(name) - strlen(".0/0"));
 }
 
-/* Returns how many chunks there were. With `destroy` it removes them, and the folder. */
-static inline int list_chunks(const char *stem, bool destroy) {
+/* Returns how many extents there were. With `destroy` it removes them, and the folder. */
+static inline int list_extents(const char *stem, bool destroy) {
     char path[256];
     snprintf(path, sizeof path, "%s.0/0", stem);
     DIR *folder = opendir(path);
@@ -62,14 +62,14 @@ static inline at_queue_user user_of(void *memory, at_queue_shape shape, bool is_
 
 /* `memory` is queue_bytes of zeroes. */
 static inline at_queue_user open_scratch(void *memory, at_queue_shape shape) {
-    shape.stem[0] = shape.stem[1] = make_chunk_folder();
+    shape.stem[0] = shape.stem[1] = make_extent_folder();
     return user_of(memory, shape, false);
 }
 
-/* Returns how many chunks were left. */
+/* Returns how many extents were left. */
 static inline int close_scratch(at_queue_user *user) {
     at_queue_leave(user);
-    int count = list_chunks(user->shape.stem[0], true);
+    int count = list_extents(user->shape.stem[0], true);
     free((char *)user->shape.stem[0]);
     return count;
 }

@@ -17,7 +17,7 @@ static void wait_at_least(at_counter *counter, int64_t target) {
     }
 }
 
-static void take_turns(void *context, unsigned index) {
+static void let_tasks_run(void *context, unsigned index) {
     Race *race = context;
     for (int64_t turn = index; turn < TURNS * (int64_t)scale; turn += THREADS) {
         wait_at_least(&race->wide.counter, turn);
@@ -28,7 +28,7 @@ static void take_turns(void *context, unsigned index) {
 
 ORDERING_TEST(counter_wakes_each_waiter_at_its_target) {
     Race race = {0};
-    in_threads(THREADS, take_turns, &race);
+    in_threads(THREADS, let_tasks_run, &race);
     CHECK(race.turns == TURNS * (int64_t)scale);
 }
 

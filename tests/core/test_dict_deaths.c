@@ -83,7 +83,7 @@ static void survive(const at_dict *dict, void *scratch, const Seen *old, const S
         CHECK(same(later[i], at_death[i]) || same(later[i], new[i]));
     }
     left = copy_of(scratch, dict->head);
-    at_dict_writer writer = {.dict = &left, .habits.lane = 1};
+    at_dict_writer writer = {.dict = &left, .hints.lane = 1};
     at_dict_key key;
     for (uint32_t i = 0; i < KEYS; i++) {
         at_dict_status status = at_dict_remove(&writer, make_key(&left, &key, i), AT_DICT_ALWAYS);

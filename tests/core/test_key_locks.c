@@ -40,7 +40,7 @@ static void release(Shared *shared, at_key_claim *claim) {
     CHECK(at_key_release(&locks, claim, false));
 }
 
-static void take_turns(void *context, unsigned index) {
+static void let_tasks_run(void *context, unsigned index) {
     Shared *shared = context;
     for (uint64_t i = 0; i < TAKES * scale; i++) {
         at_key_claim claim = claim_on(i % KEYS, index);
@@ -59,7 +59,7 @@ ORDERING_TEST(key_locks_admit_one_at_a_time_for_each_key) {
         at_key_claim claim = claim_on(key, THREADS);
         CHECK(try_to_take(shared, &claim));
     }
-    in_threads(THREADS, take_turns, shared);
+    in_threads(THREADS, let_tasks_run, shared);
     CHECK(shared->guarded[0] + shared->guarded[1] + shared->guarded[2] == THREADS * TAKES * scale);
 }
 

@@ -85,17 +85,17 @@ TEST(queue_keeps_order_through_growth_and_shrinking) {
 TEST(queue_refuses_a_put_that_a_shutdown_overtook) {
     at_queue_user user = open_scratch(shared_memory(QUEUE_BYTES), UNBOUNDED);
     uint64_t sent = 0, number;
-    at_turn turn;
-    while (begin_put(&turn, &user, sent) == AT_QUEUE_OK && turn.place.at.chunk == AT_CHUNK_HOME)
-        CHECK(at_queue_finish(&turn) == AT_QUEUE_OK && ++sent);
+    at_queue_op op;
+    while (begin_put(&op, &user, sent) == AT_QUEUE_OK && op.cursor.at.extent == AT_EXTENT_HOME)
+        CHECK(at_queue_finish(&op) == AT_QUEUE_OK && ++sent);
     at_queue_shut(user.queue);
-    CHECK(at_queue_finish(&turn) == AT_QUEUE_SHUT && put(&user, 2) == AT_QUEUE_SHUT);
+    CHECK(at_queue_finish(&op) == AT_QUEUE_SHUT && put(&user, 2) == AT_QUEUE_SHUT);
     expect_range(&user, 0, sent);
     CHECK(get(&user, &number) == AT_QUEUE_SHUT);
     CHECK(close_scratch(&user) == 0);
 }
 
-/* Each backlog leaves the victim at another point of a chunk, so some die while they link one. */
+/* Each backlog leaves the victim at another point of an extent, so some die while they link one. */
 TEST(queue_goes_on_after_a_death_in_the_middle_of_a_turn) {
     enum { PUTTING, GETTING, DEEDS };
     for (uint64_t trial = 0; trial < 30 * DEEDS; trial++) {
@@ -105,13 +105,13 @@ TEST(queue_goes_on_after_a_death_in_the_middle_of_a_turn) {
             CHECK(put(&user, number) == AT_QUEUE_OK);
         expect_range(&user, 0, sent - 1);
         pid_t child = start_child();
-        at_turn turn = turn_for(&user, deed == PUTTING ? AT_PRODUCER : AT_CONSUMER);
+        at_queue_op op = turn_for(&user, deed == PUTTING ? AT_PRODUCER : AT_CONSUMER);
         if (child == 0) {
-            CHECK((deed == PUTTING ? begin_put(&turn, &user, sent) : begin(&turn)) == AT_QUEUE_OK);
+            CHECK((deed == PUTTING ? begin_put(&op, &user, sent) : begin(&op)) == AT_QUEUE_OK);
             stop_here();
         }
         await_stop(child);
-        CHECK(at_queue_begin(&turn) == AT_QUEUE_BUSY);
+        CHECK(at_queue_begin(&op) == AT_QUEUE_BUSY);
         kill_child(child);
         CHECK(put(&user, sent) == AT_QUEUE_OK);
         expect_range(&user, sent - 1, sent + 1);
@@ -123,7 +123,7 @@ TEST(queue_goes_on_after_a_death_in_the_middle_of_a_turn) {
 TEST(queue_leaves_room_for_the_sender_that_has_waited_longest) {
     at_queue_shape shape = {.home_bytes = HOME, .max_count = 1};
     at_queue_user user = open_scratch(shared_memory(QUEUE_BYTES), shape);
-    at_turn older = turn_for(&user, AT_PRODUCER), younger = older, newcomer = older;
+    at_queue_op older = turn_for(&user, AT_PRODUCER), younger = older, newcomer = older;
     older.waiting_since = 1;
     younger.waiting_since = 2;
     CHECK(put(&user, 0) == AT_QUEUE_OK);
@@ -139,12 +139,12 @@ TEST(queue_leaves_room_for_the_sender_that_has_waited_longest) {
 
 static void write_or_read_places(void *end, unsigned index) {
     uint64_t word = 0, last = 300000 * scale;
-    at_place place = {0};
+    at_queue_cursor cursor = {0};
     for (uint64_t n = 1; index == 0 && n <= last; n++)
-        CHECK(at_place_commit(end, &word, &(at_place){n, n, {n, n, n}}));
-    while (index == 1 && place.messages != last) {
-        uint64_t n = at_place_read(end, &place) / AT_QUEUE_COMMIT;
-        CHECK(memcmp(&place, &(at_place){n, n, {n, n, n}}, sizeof place) == 0);
+        CHECK(at_queue_cursor_commit(end, &word, &(at_queue_cursor){n, n, {n, n, n}}));
+    while (index == 1 && cursor.messages != last) {
+        uint64_t n = at_queue_cursor_read(end, &cursor) / AT_QUEUE_COMMIT;
+        CHECK(memcmp(&cursor, &(at_queue_cursor){n, n, {n, n, n}}, sizeof cursor) == 0);
     }
 }
 

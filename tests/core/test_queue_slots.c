@@ -30,14 +30,14 @@ static void send_or_work(void *context, unsigned index) {
             sched_yield();
         CHECK(put(&jobs->user, number) == AT_QUEUE_OK);
     }
-    for (uint64_t turn = index * MESSAGES; index < WORKERS && jobs->finished < MESSAGES;) {
+    for (uint64_t op = index * MESSAGES; index < WORKERS && jobs->finished < MESSAGES;) {
         at_held held[MOST_AT_ONCE];
-        uint64_t numbers[MOST_AT_ONCE], count = 0, wanted = 1 + scramble(turn++) % MOST_AT_ONCE;
+        uint64_t numbers[MOST_AT_ONCE], count = 0, wanted = 1 + scramble(op++) % MOST_AT_ONCE;
         while (count < wanted &&
                borrow(&jobs->user, UINT32_MAX, 0, &held[count], &numbers[count]) == AT_QUEUE_OK)
             count++;
         while (count--)
-            end_somehow(jobs, &held[count], numbers[count], scramble(turn++));
+            end_somehow(jobs, &held[count], numbers[count], scramble(op++));
         requeue_one(&jobs->user, &jobs->letters);
         CHECK(at_queue_shrink(&jobs->user, AT_SHRINK_NOW) <= AT_QUEUE_BUSY);
     }
@@ -83,7 +83,7 @@ static void live(void *context) {
     finish(&life->user, &held);
 }
 
-/* A sender goes round the chunk first, and so would overwrite what no slot protects. */
+/* A sender goes round the extent first, and so would overwrite what no slot protects. */
 static void survive(Life *life, uint64_t sent) {
     int seen[64] = {0};
     at_held held;
@@ -110,7 +110,7 @@ static bool has_changed(void *last, const at_queue_user *user) {
     return memcpy(last, user->main, QUEUE_BYTES) && differs;
 }
 
-/* Chunks are files, so the state cannot be copied: each death has a run of its own. */
+/* Extents are files, so the state cannot be copied: each death has a run of its own. */
 static bool die_after(uint64_t changes, uint64_t sent, void *memory, void *last) {
     Life life = {open_scratch(memset(memory, 0, QUEUE_BYTES + 8), UNBOUNDED),
                  .may_be_done = (_Atomic bool *)((char *)memory + QUEUE_BYTES)};

@@ -15,12 +15,12 @@ from atomics._channels.queue import growth
 
 
 def store_queue():
-    """It has messages in its home chunk, in shared memory and on disk, and a queue inside."""
+    """It has messages in its home extent, in shared memory and on disk, and a queue inside."""
     queue, inner = atomics.Queue(name="queue"), atomics.Queue()
     inner.put((bytes(100_000), atomics.Counter(3)))
     queue.put((1, "plain"))
     queue.put((np.arange(50_000) % 7, atomics.Counter(13)))
-    growth._places = lambda least, *_: [(least, True)]
+    growth._choices = lambda least, *_: [(least, True)]
     queue.put((b"on disk" * 100_000, inner))
 
 

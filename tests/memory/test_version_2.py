@@ -65,7 +65,7 @@ def check_queue(queue):
     assert inner.get_nowait() == (bytes(100_000), 3)
 
 
-def test_a_queue_with_chunks_in_memory_and_on_disk(stored):
+def test_a_queue_with_extents_in_memory_and_on_disk(stored):
     sweep.sweep()
     check_queue(stored("Queue", "queue"))
 

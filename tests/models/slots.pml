@@ -11,7 +11,7 @@
  * The take from a returned slot is that of a slot with several messages. A last one changes hands by
  * one store.
  *
- * Does not cover: weak memory, tables, chunks' files or wake-ups. A
+ * Does not cover: weak memory, tables, extents' files or wake-ups. A
  * requeued message is counted, and not delivered. It is a model of the code, and nothing checks that
  * the two agree.
  *

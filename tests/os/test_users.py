@@ -28,7 +28,7 @@ def test_a_refused_permission_is_neither_damage_nor_a_lack_of_room(
     side, processes, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # Only root can reach it.
-    monkeypatch.setattr(growth, "_places", lambda least, *_: [(least, True)])
+    monkeypatch.setattr(growth, "_choices", lambda least, *_: [(least, True)])
     queue = Queue()
     side == "get" and queue.put(bytes(100_000))
 

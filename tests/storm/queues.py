@@ -19,9 +19,9 @@ BACKLOG = 100
 
 
 def overflow_now_and_then():
-    """Half of the chunks go to disk, as if shared memory were short. Only this round is changed."""
-    places = growth._places
-    growth._places = lambda *args: sorted(places(*args), key=lambda _: os.urandom(1))
+    """Half of the extents go to disk, as if shared memory were short. Only this round changes."""
+    places = growth._choices
+    growth._choices = lambda *args: sorted(places(*args), key=lambda _: os.urandom(1))
 
 
 def require_nothing_spare(queue):
@@ -64,7 +64,7 @@ def play(this):
             this.operations.increment()
             if random.random() < 0.01:
                 time.sleep(0.001)
-            if random.random() < 0.1:  # A stream would otherwise keep its chunk.
+            if random.random() < 0.1:  # A stream would otherwise keep its extent.
                 queue._shrink(lib.AT_SHRINK_NOW)
             if random.random() < 0.003:  # It must take nothing that is still needed.
                 sweep.sweep()

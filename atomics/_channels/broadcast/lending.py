@@ -2,7 +2,7 @@
 
 A view can be taken back only if nothing else has been made from it. Unpickling a data frame or an
 Arrow table makes further views, and trusts their contents not to change. So the only arrays that
-are lent are those which containers and ordinary objects simply hold. The rest are copies.
+are lent are those which containers and ordinary objects simply contain. The rest are copies.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ..._codec.arrays import LentMemory
-from ..._codec.parcel import load_sections, places
+from ..._codec.parcel import load_sections, spans
 
 _CONTAINERS = {dict, list, tuple, OrderedDict, defaultdict, deque, SimpleNamespace, object}
 _HOOKS = {"__reduce__", "__reduce_ex__", "__setstate__"}
@@ -27,7 +27,7 @@ class _Arrays(list[Any]):
 
 
 @lru_cache(1024)
-def _simply_holds(kind: type) -> bool:
+def _simply_contains(kind: type) -> bool:
     """Whether unpickling an instance only stores the objects inside."""
     if issubclass(kind, type | ModuleType | FunctionType):
         return False
@@ -41,7 +41,7 @@ def _simply_holds(kind: type) -> bool:
     )
 
 
-def _not_simply_held(message: object, arrays: list[Any]) -> set[int]:
+def _not_simply_contained(message: object, arrays: list[Any]) -> set[int]:
     """The ids of those among the arrays."""
     unreached, seen = set(map(id, arrays)), set()
     level: list[Any] = gc.get_referents(message) if type(message) in _CONTAINERS else [message]
@@ -52,18 +52,18 @@ def _not_simply_held(message: object, arrays: list[Any]) -> set[int]:
         holders = []
         for item in level:
             kind: Any = type(item)
-            if _simply_holds(kind) and id(item) not in seen:
+            if _simply_contains(kind) and id(item) not in seen:
                 seen.add(id(item))
                 holders.append(item)
         level = gc.get_referents(*holders)
 
 
 def _load(content: memoryview, views: list[Any], copied: Container[int]) -> tuple[Any, set[int]]:
-    """The message, and the offsets of sections on which it has more than a simply held array."""
+    """The message, and the offsets of sections on which it has more than a contained array."""
     sections: list[Any] = []
     lent: dict[int, Any] = {}
     arrays = _Arrays()
-    for offset, length, is_bytes in places(content):
+    for offset, length, is_bytes in spans(content):
         section: Any = content[offset : offset + length]
         if is_bytes or offset in copied:
             sections.append(bytes(section) if is_bytes else bytearray(section))
@@ -75,7 +75,7 @@ def _load(content: memoryview, views: list[Any], copied: Container[int]) -> tupl
         message = load_sections(sections)
     finally:
         views += arrays
-    hidden = _not_simply_held(message, arrays)
+    hidden = _not_simply_contained(message, arrays)
     if not hidden and len(arrays) == len(lent):
         return message, hidden
     # A section with no array on it is harmless if the message has let go of it, as a tensor does.

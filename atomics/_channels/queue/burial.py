@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..._codec.parcel import Parcel
-from ..._errors import Corrupt
+from ..._errors import Corrupt, is_from_signal_handler
 from ..._os import files
 from ..._os.native import core, lib
 from ..._wait.drivers import run
@@ -117,5 +117,5 @@ def fail(source: Queue, hand: core.Hand, error: BaseException) -> None:
     try:
         bury(source, hand, describe(error))
     except OSError as problem:  # It stays, for a later receiver to bury.
-        if problem.errno is None:  # A signal handler has raised it.
+        if is_from_signal_handler(problem):
             raise

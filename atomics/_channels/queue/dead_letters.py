@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ..._codec.message import Message, Parcel
 from ..._codec.parcel import load_sections, take_over_pins
-from ..._errors import Corrupt
+from ..._errors import Corrupt, is_from_signal_handler
 from ..._naming import public
 from ..._os.native import lib
 from ..._wait.drivers import run
@@ -64,15 +64,15 @@ class DeadLetters(Generic[T]):
         return self._source._fill().doomed + self._source._letter_fill().letters
 
     def __iter__(self) -> Iterator[DeadLetter[T]]:
-        source, cursor = self._source, b""
+        source, bookmark = self._source, b""
         if len(self) > source._letter_fill().letters:
             bury_doomed(source)
         last, letters = source._letter_fill().ever, source._letters()
         while True:
-            found = behind_lock(letters, lib.AT_CONSUMER, partial(letters._peek_at, cursor))
+            found = behind_lock(letters, lib.AT_CONSUMER, partial(letters._peek_at, bookmark))
             if isinstance(found, int) or found[1] > last:
                 return
-            (kind, sections), count, cursor = found
+            (kind, sections), count, bookmark = found
             yield DeadLetter(kind, sections, count)
 
     def _remove_each(self, remove: Callable[[DeadLetter[T]], bool], may_discard: bool) -> int:
@@ -81,7 +81,7 @@ class DeadLetters(Generic[T]):
             for letter in self:
                 count += remove(letter)
         except (OSError, Corrupt) as error:
-            if not may_discard or (isinstance(error, OSError) and error.errno is None):
+            if not may_discard or is_from_signal_handler(error):
                 raise
             count, is_stuck = count + self._source._letter_fill().letters, True
         source = self._source
@@ -95,9 +95,9 @@ class DeadLetters(Generic[T]):
         return count
 
     def _requeue(self, letter: DeadLetter[T]) -> bool:
-        tally = [0]
-        run(sending(self._source, letter._message(), tally, None, letter._count), None, None)
-        return bool(tally[0])
+        sent_count = [0]
+        run(sending(self._source, letter._message(), sent_count, None, letter._count), None, None)
+        return bool(sent_count[0])
 
     def _dismiss(self, letter: DeadLetter[T]) -> bool:
         attempt = partial(self._source._dismiss_letters, letter._count)

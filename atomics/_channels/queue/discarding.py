@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..._errors import Closed, Corrupt
+from ..._errors import Closed, Corrupt, is_from_signal_handler
 from ..._memory import reclaim
 from ..._os.native import core, lib
-from ..batch import MESSAGES_PER_TURN
+from ..batch import MESSAGES_PER_SLICE
 from . import transit
 from .burial import behind_lock, take_now
 from .records import with_files
@@ -23,7 +23,7 @@ def _discard_some(source: Queue, most: int) -> int:
     try:
         if isinstance(first := take_now(source, hand, options), int):
             return 0
-        source._take_into(hand, batch := [first], min(most, MESSAGES_PER_TURN))
+        source._take_into(hand, batch := [first], min(most, MESSAGES_PER_SLICE))
         for index, taken in enumerate(batch):
             if type(taken) is not bytes:
                 with suppress(FileNotFoundError):
@@ -54,7 +54,7 @@ def clear(source: Queue) -> int:
     except Closed:
         pass
     except (OSError, Corrupt, MemoryError) as error:
-        if isinstance(error, OSError) and error.errno is None:  # A signal handler has raised it.
+        if is_from_signal_handler(error):
             raise
         count, is_stuck = count + source.qsize(), True
     shrink(source, is_stuck)

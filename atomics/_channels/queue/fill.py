@@ -7,7 +7,7 @@ class Fill(NamedTuple):
     messages: int  # Those that wait, with any that were returned.
     used_bytes: int
     sent_bytes: int = 0
-    chunk_bytes: int = 0  # The size of the last chunk.
+    extent_bytes: int = 0  # The size of the last extent.
     grown: bool = False
     shut: bool = False
     maxsize: int = 0

@@ -180,7 +180,7 @@ class Queue(ClosesOnExit, core.Queue[T]):
         return prefix + self._id
 
     def _folder(self, disk_stem: str = "") -> SharedFolder:
-        """Where its pins and chunks are."""
+        """Where its pins and extents are."""
         names = core.Memory(self._main_memory, _LAYOUT.folders, NAMES_BYTES)
         return SharedFolder(self._id, names, disk_stem)
 
@@ -198,22 +198,22 @@ class Queue(ClosesOnExit, core.Queue[T]):
             return Closed("the queue has been shut down")
         return Corrupt("the queue's header or next record is damaged: something else wrote over it")
 
-    def _chunk_error(self, number: int, on_disk: bool) -> Exception:
-        """Why a chunk could not be mapped or written. Its messages are still in the queue."""
-        reason, place = disk.describe(number), self._folder_on_disk() if on_disk else self._folder()
+    def _extent_error(self, number: int, on_disk: bool) -> Exception:
+        """Why an extent could not be mapped or written. Its messages are still in the queue."""
+        reason, home = disk.describe(number), self._folder_on_disk() if on_disk else self._folder()
         if number in folder.SHORTAGES:
             return OSError(number, reason)
         if number in (errno.ENOSPC, errno.EDQUOT):
-            return OSError(number, f"the queue's overflow folder is full ({reason})", place.stem)
-        if number in folder.REFUSALS or (on_disk and place.was_ever_made()):
+            return OSError(number, f"the queue's overflow folder is full ({reason})", home.stem)
+        if number in folder.REFUSALS or (on_disk and home.was_ever_made()):
             return OSError(
                 number,
                 f"part of the queue is in {'its overflow' if on_disk else 'a'} folder that this "
                 f"process cannot use ({reason}), and its messages stay. Give it access to "
-                f"{place.stem}.*, or if they are gone for good, discard {self._how_to_discard}",
-                place.stem,
+                f"{home.stem}.*, or if they are gone for good, discard {self._how_to_discard}",
+                home.stem,
             )
-        return Corrupt(f"part of the queue is damaged or gone ({reason}): see {place.stem}.*")
+        return Corrupt(f"part of the queue is damaged or gone ({reason}): see {home.stem}.*")
 
     def _gates(self, side: int, spin: bool = False, borrows: bool = False) -> tuple[Bell, Bell]:
         """Where one side waits for the other, and for its own lock."""
@@ -252,23 +252,23 @@ class Queue(ClosesOnExit, core.Queue[T]):
         self, objects: Iterable[T], timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> None:
         """Send them all, in order. If this raises, the error's `sent` says how many went."""
-        tally = [0]
+        sent_count = [0]
         try:
-            run(sending_all(self, objects, tally, timeout, in_thread=True), timeout, abort)
+            run(sending_all(self, objects, sent_count, timeout, in_thread=True), timeout, abort)
         except BaseException as error:
-            error.sent = tally[0]  # type: ignore[attr-defined]
+            error.sent = sent_count[0]  # type: ignore[attr-defined]
             raise
 
     async def put_many_async(
         self, objects: Iterable[T], timeout: float | None = None, *, abort: AbortFlag | None = None
     ) -> None:
         """As `put_many`."""
-        tally = [0]
+        sent_count = [0]
         try:
-            steps = sending_all(self, objects, tally, timeout, in_thread=False)
+            steps = sending_all(self, objects, sent_count, timeout, in_thread=False)
             await run_async(steps, timeout, abort)
         except BaseException as error:
-            error.sent = tally[0]  # type: ignore[attr-defined]
+            error.sent = sent_count[0]  # type: ignore[attr-defined]
             raise
 
     _refuse, _fail = receiving.refuse, burial.fail

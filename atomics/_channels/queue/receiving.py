@@ -13,10 +13,11 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from ..._errors import is_from_signal_handler
 from ..._os import folder
 from ..._os.native import core, lib
 from ..._wait.gates import Steps
-from ..batch import MESSAGES_PER_TURN
+from ..batch import MESSAGES_PER_SLICE
 from .burial import bury, bury_doomed, describe, is_cancellation
 from .growth import add_table
 from .records import Taken, is_for_once, load, with_files
@@ -37,7 +38,7 @@ _NOT_THE_MESSAGES = {*folder.SHORTAGES, *folder.REFUSALS}
 def _bury_some(source: Queue) -> None:
     """Trying costs a sweep when there is no room, so a failure is followed by a pause."""
     global _no_burial_until
-    if monotonic() >= _no_burial_until and not bury_doomed(source, MESSAGES_PER_TURN):
+    if monotonic() >= _no_burial_until and not bury_doomed(source, MESSAGES_PER_SLICE):
         _no_burial_until = monotonic() + _BURIAL_PAUSE_SECONDS
 
 
@@ -95,7 +96,7 @@ def _give_up(source: Queue, hand: core.Hand | None, taken: Taken, error: BaseExc
         bury(source, hand or taken, f"it could not be unpickled: {describe(error)}")
         note = "The message is now among the queue's dead_letters."
     except OSError as problem:
-        if problem.errno is None:  # A signal handler has raised it.
+        if is_from_signal_handler(problem):
             raise
         stays = hand is not None and hand._max_deliveries <= sys.maxsize
         fate = "goes back to the queue" if stays else "is lost"
@@ -164,7 +165,7 @@ def fill_batch(source: Queue, hand: core.Hand, first: Taken, limit: int) -> list
         status == _OK or (status == _NO_ROOM and _grows(source))
     ):
         batch: list[Taken] = []
-        most = lacking if lacking < MESSAGES_PER_TURN else MESSAGES_PER_TURN
+        most = lacking if lacking < MESSAGES_PER_SLICE else MESSAGES_PER_SLICE
         status = source._take_into(hand, batch, most)
         if batch and not _load_more(source, hand, batch, objects):
             break
@@ -175,6 +176,6 @@ def _grows(source: Queue) -> bool:
     try:
         return add_table(source)
     except OSError as error:
-        if error.errno is None:  # A signal handler has raised it.
+        if is_from_signal_handler(error):
             raise
         return False

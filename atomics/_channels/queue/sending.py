@@ -14,17 +14,17 @@ from ..._codec.message import Message, Parcel
 from ..._os import folder
 from ..._os.native import core, lib, pointer
 from ..._wait.drivers import run, seconds
-from ..._wait.gates import TURN, Bell, Steps
-from ..batch import MESSAGES_PER_TURN
+from ..._wait.gates import YIELD, Bell, Steps
+from ..batch import MESSAGES_PER_SLICE
 from . import transit
-from .growth import next_chunk_bytes, with_new_chunk
+from .growth import next_extent_bytes, with_new_extent
 
 if TYPE_CHECKING:
     from .queue import Queue
 
 Record = tuple[int, tuple[Any, ...]]
 # A list of one int. Native code raises it along with a put, so no interrupt makes it wrong.
-Tally = list[int]
+SentCount = list[int]
 # What the put also ends: a hand's message, or the dead letter that has this count.
 Origin = core.Hand | int | None
 
@@ -51,47 +51,55 @@ def _size(message: Message) -> int:
     return len(message) if isinstance(message, bytes) else message.size
 
 
-def _offer_once(target: Queue, message: Message, tally: Tally, timeout: Any, abort: Any) -> bool:
+def _offer_once(
+    target: Queue, message: Message, sent_count: SentCount, timeout: Any, abort: Any
+) -> bool:
     """Try once, unless it has shared objects. With a timeout, it may wait for a moment."""
     if type(message) is Parcel and message.segments:
         return False
-    return bool(target._offer(_record(message), None, tally, timeout, abort, 0, 0, False) == _OK)
+    return bool(
+        target._offer(_record(message), None, sent_count, timeout, abort, 0, 0, False) == _OK
+    )
 
 
-def _with_pins(target: Queue, message: Message, tally: Tally, attempt: Callable[[], int]) -> int:
+def _with_pins(
+    target: Queue, message: Message, sent_count: SentCount, attempt: Callable[[], int]
+) -> int:
     """Pin only for the attempt, so that a sender killed while it waits leaves the queue nothing."""
     if not isinstance(message, Parcel) or not message.segments:
         return attempt()
-    before, home = tally[0], target._folder()
+    before, home = sent_count[0], target._folder()
     with folder.opened() as fd:
         transit.announce(target, fd)
         try:
             message.pin(home)
             return attempt()
         finally:
-            if tally[0] == before:
+            if sent_count[0] == before:
                 message.unpin(home)
 
 
-def _append(target: Queue, message: Message, origin: Origin, tally: Tally, since: int) -> int:
-    attempt = partial(target._offer, _record(message), origin, tally, 0, None, since)
+def _append(
+    target: Queue, message: Message, origin: Origin, sent_count: SentCount, since: int
+) -> int:
+    attempt = partial(target._offer, _record(message), origin, sent_count, 0, None, since)
     if (status := attempt(0, False)) != lib.AT_QUEUE_NO_ROOM:
         return status
     fill, size = target._fill(), _size(message)
-    preferred = next_chunk_bytes(fill.chunk_bytes, size, fill.borrowed)
-    return with_new_chunk(target, size, preferred, fill.used_bytes, attempt)
+    preferred = next_extent_bytes(fill.extent_bytes, size, fill.borrowed)
+    return with_new_extent(target, size, preferred, fill.used_bytes, attempt)
 
 
 def sending(
-    target: Queue, message: Message, tally: Tally, timeout: Any, origin: Origin = None
+    target: Queue, message: Message, sent_count: SentCount, timeout: Any, origin: Origin = None
 ) -> Steps[None]:
     since = monotonic_ns()
-    append = partial(_append, target, message, origin, tally, since)
+    append = partial(_append, target, message, origin, sent_count, since)
     room, lock = target._gates(lib.AT_PRODUCER)
     if seconds(timeout) <= 0:
         lock = _LockWithoutTimeout(target, lib.at_queue_layout.lock_bell[lib.AT_PRODUCER], True)
     try:
-        while (status := _with_pins(target, message, tally, append)) not in _ENDINGS:
+        while (status := _with_pins(target, message, sent_count, append)) not in _ENDINGS:
             if not (yield lock if status == lib.AT_QUEUE_BUSY else room):
                 raise queue.Full
     finally:
@@ -100,9 +108,9 @@ def sending(
 
 
 def send(target: Queue, message: Message, timeout: Any, abort: Any) -> None:
-    tally = [0]
-    if not _offer_once(target, message, tally, timeout, abort):
-        run(sending(target, message, tally, timeout), timeout, abort)
+    sent_count = [0]
+    if not _offer_once(target, message, sent_count, timeout, abort):
+        run(sending(target, message, sent_count, timeout), timeout, abort)
 
 
 def frozen(message: Message) -> Message:
@@ -113,15 +121,17 @@ def frozen(message: Message) -> Message:
 
 
 def sending_all(
-    target: Queue, objects: Iterable[Any], tally: Tally, timeout: Any, in_thread: bool
+    target: Queue, objects: Iterable[Any], sent_count: SentCount, timeout: Any, in_thread: bool
 ) -> Steps[None]:
     quick = isinstance(objects, list | tuple | range)  # An iterator may take its time.
-    try_put, until_turn = target._try_put, MESSAGES_PER_TURN
+    try_put, until_yield = target._try_put, MESSAGES_PER_SLICE
     for obj in objects:
-        if (message := try_put(obj, tally)) is None:
-            if quick and (until_turn := until_turn - 1):
+        if (message := try_put(obj, sent_count)) is None:
+            if quick and (until_yield := until_yield - 1):
                 continue
-        elif not _offer_once(target, message, tally, timeout if in_thread else 0, None):
-            yield from sending(target, message if in_thread else frozen(message), tally, timeout)
-        until_turn = MESSAGES_PER_TURN
-        yield TURN
+        elif not _offer_once(target, message, sent_count, timeout if in_thread else 0, None):
+            yield from sending(
+                target, message if in_thread else frozen(message), sent_count, timeout
+            )
+        until_yield = MESSAGES_PER_SLICE
+        yield YIELD

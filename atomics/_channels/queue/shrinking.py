@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .queue import Queue
 
 REVIEW_SECONDS = 0.25
-# A stream keeps its chunk if at least this much of the chunk's size passes between two reviews.
+# A stream keeps its extent if at least this much of the extent's size passes between two reviews.
 BUSY_SHARE = 1 / 4
 
 
@@ -37,7 +37,7 @@ class _Watch:
         with suppress(ValueError, Corrupt):  # It has been closed, or is damaged.
             fill = target._fill()
             passed, self._sent_bytes = fill.sent_bytes - self._sent_bytes, fill.sent_bytes
-            if passed >= BUSY_SHARE * fill.chunk_bytes and fill.grown:
+            if passed >= BUSY_SHARE * fill.extent_bytes and fill.grown:
                 lib.at_queue_keep(pointer(target))
                 return True
             # This comes first, so that a get which we do not see asks for a new watch.

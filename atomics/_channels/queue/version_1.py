@@ -1,4 +1,4 @@
-"""Queues of layout version 1. Their ring becomes the home chunk, and their records stay in it.
+"""Queues of layout version 1. Their ring becomes the home extent, and their records stay in it.
 
 index   | 63..36 messages so far | 35..3 position, over twice the capacity | 1 shut | 0 |
 parcel  | table's length, 4 bytes | table | pickle | pad to 64 | buffer | pad to 64 | ... |
@@ -19,7 +19,7 @@ from ..._os.native import core, lib
 
 _LAYOUT = lib.at_queue_layout
 _WORD = struct.Struct("<Q")
-# An end's word, which says whether the queue is shut, and the first of its places.
+# An end's word, which says whether the queue is shut, and the first of its cursors.
 _END = struct.Struct("<6Q")
 _COUNT_SHIFT, _COUNT_MODULUS, _POSITION, _SHUT = 36, 1 << 28, (1 << 36) - 8, 2
 _ALIGNMENT = 64
@@ -46,7 +46,7 @@ def _damaged() -> Corrupt:
 
 
 def migrate(payload: core.Memory, capacity: int) -> None:
-    """Write the two places, in bytes that version 1 does not use."""
+    """Write the two cursors, in bytes that version 1 does not use."""
     messages, used, start, shut = read_indices(payload, capacity)
     position, counted = start, 0
     while position < start + used:

@@ -20,15 +20,15 @@ def _link(old: files.Parts, name: str, home: SharedFolder) -> None:
 
 
 def link_files(queue: Queue) -> list[files.Parts]:
-    """Link its pins and chunks into its shared folders, and return the originals."""
+    """Link its pins and extents into its shared folders, and return the originals."""
     home, on_disk = queue._folder(), queue._folder_on_disk()
     names = [name for name in folder.filenames() if not name.startswith(paths.FOLDER)]
-    old_pins, old_chunks = pins.among(names, queue._id), files.list_below(on_disk.stem)
+    old_pins, old_extents = pins.among(names, queue._id), files.list_below(on_disk.stem)
     for pin in old_pins:
         if pin.target not in ("", overflow.TARGET):
             _link(pin.parts, ".".join(pin.parts[-1].split(".")[-2:]), home)
-    for parts in old_chunks:
+    for parts in old_extents:
         if parts[-1]:
             overflow.make_folder(on_disk, home)
             _link(parts, parts[-1], on_disk)
-    return [pin.parts for pin in old_pins] + old_chunks
+    return [pin.parts for pin in old_pins] + old_extents

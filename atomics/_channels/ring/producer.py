@@ -11,8 +11,8 @@ from ..._naming import public
 from ..._os.native import RING_LAYOUT, core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run, run_async
-from ..._wait.gates import TURN, Steps
-from ..batch import MESSAGES_PER_TURN
+from ..._wait.gates import YIELD, Steps
+from ..batch import MESSAGES_PER_SLICE
 from .end import RingEnd, array_format
 
 if TYPE_CHECKING:
@@ -26,9 +26,9 @@ def _batches(messages: Iterable[ReadableBuffer]) -> Iterable[tuple[ReadableBuffe
     if not isinstance(messages, list | tuple):
         return zip(messages)  # An iterator may block or reuse its buffer, so none is read ahead.
     whole = tuple(messages)
-    if len(whole) <= MESSAGES_PER_TURN:
+    if len(whole) <= MESSAGES_PER_SLICE:
         return (whole,)
-    return (whole[at : at + MESSAGES_PER_TURN] for at in range(0, len(whole), MESSAGES_PER_TURN))
+    return (whole[at : at + MESSAGES_PER_SLICE] for at in range(0, len(whole), MESSAGES_PER_SLICE))
 
 
 @public
@@ -46,7 +46,7 @@ class Producer(RingEnd, core.Producer):
         gate = self._gate(spin)
         for batch in _batches(messages):
             if block.sent:
-                yield TURN
+                yield YIELD
             start = 0
             while start < len(batch):
                 went = block.put_some(batch, start)

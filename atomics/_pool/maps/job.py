@@ -178,7 +178,7 @@ class MapJob:
 
     def note_end(self, chunk: Chunk) -> None:
         self._ended.append(chunk)
-        self.dispatcher.wake(self, poke=self.stop_error is not None)
+        self.dispatcher.wake(self, wake_manager=self.stop_error is not None)
 
     def tend(self) -> None:
         while self._ended:
@@ -222,7 +222,7 @@ class MapJob:
             return
         else:
             failed_up_to = len(chunk.items)  # The worker could not load the function.
-            if chunk.verdict is not None or isinstance(chunk.error, WorkerDied):
+            if chunk.stop_error is not None or isinstance(chunk.error, WorkerDied):
                 failed_up_to = max(chunk.read_journal(), (chunk.stopped_at or 0) + 1)
             for index in range(chunk.received, failed_up_to):
                 self.add_results(chunk.first + index, [], chunk.error)

@@ -10,8 +10,8 @@ from itertools import chain, starmap
 from time import monotonic
 from typing import Any, cast
 
-from ..tasks.condition import Condition
 from ..tasks.dispatch import log
+from ..tasks.monitor import Monitor
 from .input import FIRST_READ_ITEMS
 from .job import MapJob
 
@@ -49,7 +49,7 @@ class Results:
     ) -> None:
         self._job, self._source, self._window, self._deadline = job, job.source, window, deadline
         self._ordered, self._gives_errors = ordered, gives_errors
-        self._changed = Condition()
+        self._changed = Monitor()
         self._is_read = self._is_closed = self._is_finished = False
         self._error: BaseException | None = None
         self._steps: list[tuple[()]] = []  # There is one for each value that is ready to be popped.

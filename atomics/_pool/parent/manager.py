@@ -15,7 +15,7 @@ from typing import Any
 
 from ..._codec.message import as_parcel, pack
 from ..._errors import Aborted, summarize
-from ..._os.greenlets import take_turn
+from ..._os.greenlets import let_greenlets_run
 from ..._os.launch import Snapshot
 from ..._os.native import core
 from ..._values.abort import AbortFlag
@@ -26,8 +26,8 @@ from ..shared.errors import twin_of
 from ..shared.failure import Failure
 from ..shared.protocol import CANNOT_START, FAILED, HELLO, RESULT, SMALL_ITEM, Channels
 from ..shared.transfer import Incoming
-from ..tasks.condition import Condition
 from ..tasks.dispatch import Dispatcher, Outcome
+from ..tasks.monitor import Monitor
 from ..tasks.statistics import PoolStatistics
 from ..tasks.stopping import Stopper
 from .process import Origins, WorkerProcess
@@ -68,7 +68,7 @@ class Manager:
         # Whoever takes this closes the pool: after a Ctrl-C in start(), there may be no thread.
         self._closer = threading.Lock()
         self._stopped = False
-        self.stopping = Condition()
+        self.stopping = Monitor()
         self.thread = threading.Thread(target=self._run, name="atomics-pool", daemon=True)
 
     def start(self) -> None:
@@ -126,7 +126,7 @@ class Manager:
     def _serve(self) -> None:
         dispatcher, supervisor = self.dispatcher, self.supervisor
         while not supervisor.dismissed or supervisor.any_remain:
-            take_turn()
+            let_greenlets_run()
             self._handle(self._wait_for_reports())
             if self._abort is not None and self._abort.is_set():
                 reason, self._abort = self._abort.reason, None
@@ -264,7 +264,7 @@ class Manager:
             self.supervisor.note_retirement(worker)
             self._watch_at = 0
 
-    def _last_words(self, worker: WorkerProcess) -> None:
+    def _read_final_reports(self, worker: WorkerProcess) -> None:
         self._catch_up()
         self._pump_in(worker)
         self._handle([])
@@ -286,7 +286,7 @@ class Manager:
             self.supervisor.kill(self._workers[index])
             self._watch_at = 0
         if monotonic() >= self._watch_at:
-            self._watch_at = self.supervisor.watch(self._last_words)
+            self._watch_at = self.supervisor.watch(self._read_final_reports)
             self._tend_jobs()  # They read a dead worker's journal before a successor writes it.
             self._watch_at = min(self._watch_at, self.supervisor.replace())
         now, jobs = monotonic(), [*self.dispatcher.jobs]

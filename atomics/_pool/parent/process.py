@@ -72,9 +72,9 @@ class WorkerProcess:
         if self.pid:
             empty_out(link.inbox)
             empty_out(link.outbox)
-        ties = lifeline.new_ties()
+        parent_info = lifeline.new_parent_info()
         # The link is packed without pins, which a worker that dies early would leave behind.
-        args = ties, snapshot.environment, flatten(pack(link)), setup, catalog.inherited
+        args = parent_info, snapshot.environment, flatten(pack(link)), setup, catalog.inherited
         process = spec.make_process(
             spec.context, serving.main, args, f"atomics-worker-{self.index}"
         )
@@ -82,8 +82,8 @@ class WorkerProcess:
             self._sender = undo.enter_context(link.inbox.producer())
             self._receiver = undo.enter_context(link.outbox.consumer())
             undo.callback(_discard, process)
-            launch.start(process, spec.method, ties, snapshot)
-            self.pid, self._mark = process.pid or 0, ties.mark
+            launch.start(process, spec.method, parent_info, snapshot)
+            self.pid, self._lineage = process.pid or 0, parent_info.lineage
             self._setup = None if setup is None else setup.parcel
             self.process = process
             undo.pop_all()
@@ -159,7 +159,7 @@ class WorkerProcess:
         assert self.process is not None
         process, self.process = self.process, None
         if not (left_in_order := self.retired and not self.killed):
-            system.kill_marked(self._mark, self.pid)
+            system.kill_lineage(self._lineage, self.pid)
         process.join(_EXIT_STATUS_SECONDS)
         self.status = None if self._is_orphan else process.exitcode
         self._sender.close()

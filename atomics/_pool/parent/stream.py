@@ -15,7 +15,7 @@ from ..._codec.message import Message
 from ..._naming import public
 from ..._wait import watcher
 from ..shared.protocol import STREAM, STREAM_UNIT_BYTES, STREAM_WINDOW
-from ..tasks.condition import Condition
+from ..tasks.monitor import Monitor
 from ..tasks.task import Task
 from .manager import Manager
 
@@ -39,7 +39,7 @@ class StreamTask(Task):
         self.items: deque[Any] = deque()
         # For each large item that waits, this has the count up to it, and what more it weighs.
         self._large: deque[tuple[int, int]] = deque()
-        self.changed = Condition()
+        self.changed = Monitor()
         self.has_ended = self.is_closed = False
         self.error: BaseException | None = None
         self.taken = self._count = self._extra_taken = self._extra_received = 0
@@ -82,7 +82,7 @@ class StreamTask(Task):
             self.changed.notify_all()
         self._dispatcher.jobs.pop(self, None)
         vars(self).pop("sink", None)  # These would be cycles.
-        self.reader = tuple
+        self.reader = lambda: True  # Unlike a dead weak reference, this never gives None.
 
     def set_exception(self, error: BaseException) -> None:
         if not self.is_closed:
@@ -196,7 +196,7 @@ class TaskStream(Generic[T]):
         return self
 
     async def __anext__(self) -> T:
-        await watcher.take_turns()
+        await watcher.let_tasks_run()
         if not self._task.is_ready():
             await self._task.changed.wait_until_async(self._task.is_ready)
         with suppress(StopIteration):

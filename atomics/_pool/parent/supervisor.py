@@ -83,13 +83,13 @@ class Supervisor:
             if not worker.token and self._origins.spec.initializer is None:
                 worker.kill_at = 0  # It has nothing to do but to finish importing.
 
-    def watch(self, last_words: Callable[[WorkerProcess], None]) -> float:
+    def watch(self, read_final_reports: Callable[[WorkerProcess], None]) -> float:
         """Reap the dead and kill the overdue. Return the time by which to look again."""
         self._dispatcher.board.note_handled_signals(handled_signals())
         pause = WATCH_SECONDS
         for worker in self.workers:
             if worker.has_ended():
-                last_words(worker)
+                read_final_reports(worker)
                 self._reap(worker)
             if worker.process is None:
                 continue

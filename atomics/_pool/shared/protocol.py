@@ -34,7 +34,7 @@ Payload = bytes | bytearray | int
     CALL,
     STREAM,
     CHUNK,
-    NUDGE,  # It wakes a worker to look for addressed tasks, and counts its hops.
+    WAKE_WORKER,  # It wakes a worker to look for addressed tasks, and counts its hops.
 ) = range(4)
 Offer = tuple[int, int, int, bool, Payload]
 
@@ -59,7 +59,7 @@ Offer = tuple[int, int, int, bool, Payload]
     DENIED,  # a segment's id and a uid. The worker has dropped root, so let it in, and answer.
     READY,  # the globals that the initializer has assigned
     RETIRING,  # None
-    POKE,  # None. It comes from the parent's other threads.
+    WAKE_MANAGER,  # None. It comes from the parent's other threads.
 ) = range(19)
 
 # In ASKS, this stands for any task, provided that no offer waits.

@@ -2,9 +2,6 @@
 
 Whoever takes a task out of the record, under the lock, tells its sink, outside the lock. So each
 task ends exactly once, and callbacks may use the pool.
-
-Ctrl-C and signal handlers come into the caller's thread at calls and at the turns of loops. So
-changes that belong together have neither between them, and every other step can be repeated.
 """
 
 from __future__ import annotations
@@ -23,8 +20,8 @@ from ..._codec.message import as_parcel
 from ..._os import program
 from ..._values.counter import Counter
 from ..shared.board import CLAIMED, FREE, MAPS_ENDED, TASK_SHIFT, WorkerWords
-from ..shared.protocol import EXTRA_SPIN_NS, NUDGE, POKE, WHEN_IDLE, Channels, Offer
-from .condition import Condition
+from ..shared.protocol import EXTRA_SPIN_NS, WAKE_MANAGER, WAKE_WORKER, WHEN_IDLE, Channels, Offer
+from .monitor import Monitor
 from .statistics import PoolStatistics, Tally
 from .task import Job, Sink, Task
 
@@ -46,7 +43,7 @@ class Dispatcher:
         self.words = [WorkerWords(self.board, worker) for worker in range(self.workers)]
         self._limit = self.workers + max_queue
         self.pid = program.getpid()
-        self.lock = Condition()
+        self.lock = Monitor()
         self.ids = count(1)
         self.tasks: dict[int, Task] = {}
         self.jobs: dict[Job, None] = {}
@@ -59,7 +56,7 @@ class Dispatcher:
         # These maps go before all later work. Each has the tasks that came between it and the next.
         self._in_line: OrderedDict[Job, dict[int, Task]] = OrderedDict()
         self._addressed: defaultdict[int, dict[int, Task]] = defaultdict(dict)
-        self._nudges_owed = 0
+        self._wake_ups_owed = 0
         self._free_slots = list(self.board.slots)
         self._bytes = 0
         self._changes = Counter.from_buffer(bytearray(Counter.buffer_size()))
@@ -81,10 +78,10 @@ class Dispatcher:
         with self.lock:  # A signal handler may have refused in the middle of an admission.
             return not self.tasks and not self.jobs
 
-    def poke(self) -> None:
+    def wake_manager(self) -> None:
         """Wake the manager. If the queue is full or closed, it is awake or gone."""
         with suppress(queue.Full, ValueError):
-            self._channels.reports.put_nowait((POKE, 0, 0, None))
+            self._channels.reports.put_nowait((WAKE_MANAGER, 0, 0, None))
 
     def give_way(self) -> None:
         """Let the manager have the GIL, if it has work. It would otherwise wait 5 ms for that."""
@@ -106,7 +103,7 @@ class Dispatcher:
         with self.lock:
             self.refusal = self.refusal or refusal
             self.lock.notify_all()
-        self.poke()
+        self.wake_manager()
 
     def admit(self, task: Task, beyond_limit: bool = False) -> bool:
         """False if there is no room, which is the same for any task, so waiters can share a line.
@@ -138,7 +135,7 @@ class Dispatcher:
             self.require_open()
             self.board.store(self.words[worker].addressed, min([*waiting, task.id]))
             # The next post wakes every worker, once it has taken the offers so far, to look for it.
-            self._nudges_owed = self.workers
+            self._wake_ups_owed = self.workers
             self._bytes += task.size
             self.tasks[task.id] = waiting[task.id] = task
 
@@ -163,7 +160,7 @@ class Dispatcher:
 
     def post(self) -> None:
         """Send offers, in order, while there is room. After a Ctrl-C here one may go twice."""
-        if not self._unposted and not self._nudges_owed:
+        if not self._unposted and not self._wake_ups_owed:
             return
         with self.lock:
             try:  # noqa: SIM105 - suppress would cost as much as the offer.
@@ -188,9 +185,9 @@ class Dispatcher:
                 self.board.store(task.slot, task.id << TASK_SHIFT)
             put((task.id, task.slot, task.mode, task.reports_start, task.payload), False)
             unposted.pop(task.id, None)
-        while self._nudges_owed > 0:
-            put((next(self.ids), 0, NUDGE, False, b""), False)
-            self._nudges_owed -= 1
+        while self._wake_ups_owed > 0:
+            put((next(self.ids), 0, WAKE_WORKER, False, b""), False)
+            self._wake_ups_owed -= 1
 
     def add_job(self, job: Job, in_line: bool = False) -> None:
         with self.lock:
@@ -211,7 +208,7 @@ class Dispatcher:
             while self._in_line:
                 first = next(iter(self._in_line))
                 if first is not job and first in self.jobs:
-                    return self.wake(first, poke=False)
+                    return self.wake(first, wake_manager=False)
                 behind = self._in_line.pop(first).items()
                 self._unposted.update(each for each in behind if each[0] in self.tasks)
 
@@ -221,12 +218,12 @@ class Dispatcher:
         self.leave_line(job)
         self.board.fetch_add(MAPS_ENDED, 1)
 
-    def wake(self, job: Job, poke: bool = True) -> None:
+    def wake(self, job: Job, wake_manager: bool = True) -> None:
         """Have the manager tend the job."""
         if job not in self.jobs_to_tend and self.is_ours:
             self.jobs_to_tend[job] = None
-            if poke:
-                self.poke()
+            if wake_manager:
+                self.wake_manager()
 
     def holder(self, task: Task) -> int | None:
         """The worker that has the task. The lock has to be held."""
@@ -263,8 +260,8 @@ class Dispatcher:
             for task_id, value, failed in outcomes:
                 if (task := tasks.get(task_id)) is None or not self.remove(task):
                     continue
-                if task.verdict is not None:
-                    value, failed = task.verdict, True
+                if task.stop_error is not None:
+                    value, failed = task.stop_error, True
                 if failed:
                     tally.failed += task.is_counted
                     ended.append((task.sink.set_exception, value))
@@ -293,7 +290,7 @@ class Dispatcher:
                 if holder == worker:
                     task.deliveries += 1
                     started = self.board.state(task.slot) != CLAIMED
-                    if started or task.verdict is not None or task.deliveries >= MAX_DELIVERIES:
+                    if started or task.stop_error is not None or task.deliveries >= MAX_DELIVERIES:
                         lost.append(task.id)
                         continue
                     self.board.post(task.slot, task.id)

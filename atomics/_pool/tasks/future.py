@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..._naming import public
 from ..._os.futures import FutureWithCondition
 from ..._wait.watcher import wake_from_thread
-from .condition import Condition
+from .monitor import Monitor
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -36,7 +36,7 @@ class TaskFuture(FutureWithCondition[T]):
     _withdrawn = False
 
     def __init__(self, stopper: Stopper, task_id: int) -> None:
-        FutureWithCondition.__init__(self, Condition())
+        FutureWithCondition.__init__(self, Monitor())
         # Workers start tasks without asking, so whether one has is the dispatcher's to say.
         self._stopper, self._task_id = stopper, task_id
 
@@ -46,7 +46,7 @@ class TaskFuture(FutureWithCondition[T]):
             self._mark_cancelled()  # The thread that came first may not have got this far.
         return self.cancelled()
 
-    def _wait_until_done(self, condition: Condition, timeout: float | None) -> bool:
+    def _wait_until_done(self, condition: Monitor, timeout: float | None) -> bool:
         deadline = math.inf if timeout is None else monotonic() + timeout
         if timeout is None or timeout > 0:
             self._stopper.dispatcher.linger()

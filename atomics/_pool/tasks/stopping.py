@@ -1,4 +1,4 @@
-"""Cancelling, aborting and timing out tasks. What dispatch.py says of Ctrl-C holds here too."""
+"""Cancelling, aborting and timing out tasks."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Stopper:
                     taken[-1].sink.set_exception(Aborted(reason))
             del taken[-1]
         if asked or (changed and self.dispatcher.refusal is not None):
-            self.dispatcher.poke()
+            self.dispatcher.wake_manager()
         return changed
 
     def _take_or_ask(self, task_id: int | None, reason: str | None, taken: list[Task]) -> bool:
@@ -74,30 +74,30 @@ class Stopper:
                 asked |= self._ask_to_stop(task, Aborted(reason))
         return asked
 
-    def _ask_to_stop(self, task: Task, verdict: Aborted | TaskTimeout) -> bool:
-        """False if it has a verdict already, which stays."""
+    def _ask_to_stop(self, task: Task, stop_error: Aborted | TaskTimeout) -> bool:
+        """False if it has a stop error already, which stays."""
         assert task.slot is not None
         due = monotonic() + self.grace
-        if is_first := task.verdict is None:
-            task.verdict, self._alarms[task.id] = verdict, due
+        if is_first := task.stop_error is None:
+            task.stop_error, self._alarms[task.id] = stop_error, due
         for state in CLAIMED, RUNNING:  # A worker goes through them in this order.
             self._board.move(task.slot, state, ABORTING)
         task.interrupt()
         for flag in task.flags:
-            flag.set(str(task.verdict))
+            flag.set(str(task.stop_error))
         return is_first
 
     def note_flag(self, task_id: int, flag: AbortFlag) -> None:
         with self._lock:
             if (task := self._tasks.get(task_id)) is not None:
                 task.flags += (flag,)
-                if task.verdict is not None:
-                    flag.set(str(task.verdict))
+                if task.stop_error is not None:
+                    flag.set(str(task.stop_error))
 
     def note_start(self, task_id: int, when: float) -> None:
         with self._lock:
             task = self._tasks.get(task_id)
-            if task is not None and task.timeout is not None and task.verdict is None:
+            if task is not None and task.timeout is not None and task.stop_error is None:
                 self._alarms[task_id] = when + task.timeout
 
     def postpone_alarms(self, seconds: float) -> None:
@@ -119,8 +119,8 @@ class Stopper:
             for task in [self._tasks[id] for id, due in [*self._alarms.items()] if due <= now]:
                 del self._alarms[task.id]
                 assert task.slot is not None
-                if task.verdict is not None:
-                    self._ask_to_stop(task, task.verdict)  # Ctrl-C may have cut the first short.
+                if task.stop_error is not None:
+                    self._ask_to_stop(task, task.stop_error)  # Ctrl-C may have cut the first short.
                     if self._board.move(task.slot, ABORTING, DOOMED):
                         doomed.append(self._board.holder(task.slot) or 0)
                     else:  # Its worker has left it, and the result is not worth waiting for.
@@ -129,5 +129,5 @@ class Stopper:
                     text = f"the task ran for longer than its task_timeout of {task.timeout:g} s"
                     self._ask_to_stop(task, TaskTimeout(text))
         if unreported:
-            self.dispatcher.end((task.id, task.verdict, True) for task in unreported)
+            self.dispatcher.end((task.id, task.stop_error, True) for task in unreported)
         return doomed

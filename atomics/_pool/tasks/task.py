@@ -50,7 +50,7 @@ class Task:
     addressee: int | None = None  # Only this worker may run it.
     parcel: Parcel | None = None
     flags: tuple[AbortFlag, ...] = ()  # A process that the task forks may make another.
-    verdict: Aborted | TaskTimeout | None = None  # It ends so, whatever the worker reports.
+    stop_error: Aborted | TaskTimeout | None = None  # It ends so, whatever the worker reports.
     deliveries = 0
 
     def __init__(self, id: int, sink: Sink, message: Message, timeout: float | None) -> None:

@@ -60,7 +60,8 @@ def run_stream(
             if load(slot) != running:
                 return
     finally:
-        getattr(items, "close", int)()
+        if close := getattr(items, "close", None):
+            close()
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from ..._naming import public
 from ..._os import greenlets, launch, program, usage
 from ..._os.folder import own_token
 from ..._os.native import core, lib
-from ..._os.worker import Ties, exit_at_once, tie_to_parent
+from ..._os.worker import ParentInfo, exit_at_once, watch_parent
 from ..._values.abort import AbortFlag
 from ..functions import namespaces
 from ..shared import arguments, protocol
@@ -31,14 +31,14 @@ from ..shared.board import (
     WORKER_SHIFT,
     WorkerWords,
 )
-from ..shared.protocol import CALL, CHUNK, NUDGE, RESULT, WHEN_IDLE, Link, Offer
+from ..shared.protocol import CALL, CHUNK, RESULT, WAKE_WORKER, WHEN_IDLE, Link, Offer
 from ..shared.transfer import Incoming
 from .reporter import Reporter, import_while_possible
 from .running import MapFunctions, run_chunk, run_stream
 
-# A worker that passes a nudge on leaves the others this long to take it. Busy ones never will.
+# A worker that passes a wake-up on leaves the others this long to take it. Busy ones never will.
 _HOP_SECONDS, _MOST_HOPS = 0.001, 20
-# This is the longest that an idle worker goes without looking, if it has missed its nudge.
+# This is the longest that an idle worker goes without looking, if it has missed its wake-up.
 _IDLE_SECONDS = 1.0
 _MOST_ASSIGNED = 200  # The report has to stay small. Any other global is merely sent in vain.
 
@@ -133,16 +133,16 @@ class _Worker:
                 continue
             if has_addressed := load(addressed):
                 self._run_addressed(offer[0])
-            if offer[2] != NUDGE:
+            if offer[2] != WAKE_WORKER:
                 has_run = self._attend(*offer)
                 self._tasks_left -= has_run
             elif not has_addressed:
                 self._pass_on(offer)
         self._reporter.report(protocol.RETIRING)
 
-    def _pass_on(self, nudge: Offer) -> None:
-        """This worker has been quick, and has taken a nudge that another may be waiting for."""
-        latest, hops, *rest = nudge
+    def _pass_on(self, wake_up: Offer) -> None:
+        """This worker has been quick, and has taken a wake-up that another may be waiting for."""
+        latest, hops, *rest = wake_up
         board = self._board
         others = (WorkerWords(board, worker).addressed for worker in range(board.workers))
         if hops < _MOST_HOPS and any(0 < board.load(word) <= latest for word in others):
@@ -280,7 +280,7 @@ def worker_index() -> int:
 
 
 def main(
-    ties: Ties,
+    parent_info: ParentInfo,
     environment: dict[str, str],
     link: bytearray,
     setup: Any,
@@ -290,7 +290,7 @@ def main(
     try:
         if inherited is not None:  # This worker was forked.
             greenlets.leave_behind()
-        tie_to_parent(ties, environment)
+        watch_parent(parent_info, environment)
         loaded = arguments.load(link)
         has_inherited = inherited is not None and loaded.max_memory is not None
         _worker = _Worker(loaded, usage.private_bytes(program.getpid()) if has_inherited else 0)

@@ -32,7 +32,7 @@ at_status at_broadcast_look(void *broadcast, at_broadcast_survey *survey) {
         uint64_t member = atomic_load_explicit(&slot->member, memory_order_seq_cst);
         if (!(member & AT_MEMBER_JOINED) || !at_token_alive(member >> AT_MEMBER_TOKEN_SHIFT))
             continue;
-        if (member & AT_MEMBER_HOLDS) {
+        if (member & AT_MEMBER_HAS_CURSOR) {
             uint64_t cursor = atomic_load_explicit(&slot->cursor, memory_order_seq_cst);
             least = cursor < least ? cursor : least;
             survey->ordinary++;

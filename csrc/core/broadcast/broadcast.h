@@ -18,7 +18,7 @@
  * A slot's member word has its subscriber's token, so whoever finds that process dead may take the
  * slot or clear it, by compare-exchange. The publisher's role is a ring's (role.h). The successor
  * of a lost publisher stores `cut` before anything else and flags its first record, so each
- * ordinary subscriber learns of the loss at its place in the stream, once.
+ * ordinary subscriber learns of the loss at its point in the stream, once.
  *
  * Subscribers that want only the newest record hold nothing back: see latest.h. Nothing
  * read from shared memory is used before it is checked. */
@@ -58,18 +58,18 @@ typedef struct {
     at_broadcast *shared;
     at_subscriber_slot *slot;
     uint64_t capacity, member;
-    uint64_t cut_reported;  /* a place */
+    uint64_t cut_reported;  /* an ordinal */
     uint32_t reported_peer; /* as in at_end */
     bool is_latest;
     at_streak streak;
     at_pacer pacer;
     uint64_t position, offset, tail; /* for an ordinary subscriber */
     struct {
-        uint64_t seen; /* a place */
+        uint64_t seen; /* an ordinal */
         uint64_t number, missed;
         bool has_asked;
         uint32_t turn;     /* the one that was running when it asked */
-        uint64_t asked_at; /* the place of what was newest then */
+        uint64_t asked_at; /* the ordinal of what was newest then */
     } latest;
 } at_subscriber;
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* A copy checks this often whether it is already torn, and shows that it is making progress. */
-#define CHUNK_BYTES (256 * 1024)
+#define PIECE_BYTES (256 * 1024)
 
 void at_latest_announce(_Atomic uint64_t *guard, uint64_t value) {
     atomic_store_explicit(guard, value, memory_order_release); /* This pairs with is_nonsense. */
@@ -92,7 +92,7 @@ static bool is_intact(const at_subscriber *subscriber, const at_message *message
     return horizon <= message->position + subscriber->capacity;
 }
 
-/* The place of the message to try. Both loads acquire what at_publisher_commit released. */
+/* The ordinal of the message to try. Both loads acquire what at_publisher_commit released. */
 static uint64_t choose(const at_subscriber *subscriber, bool *in_spare) {
     at_broadcast *shared = subscriber->shared;
     uint64_t newest = atomic_load_explicit(&shared->newest, memory_order_seq_cst);
@@ -106,12 +106,12 @@ static uint64_t read_cut(at_broadcast *shared) {
     return atomic_load_explicit(&shared->cut, memory_order_seq_cst);
 }
 
-/* Every place, and the horizon less the capacity, was stored after a tail that is at least as far.
+/* Every ordinal, and the horizon less the capacity, was stored after a tail that is at least as far.
  */
-static bool is_nonsense(const at_subscriber *subscriber, uint64_t place, uint64_t cut) {
+static bool is_nonsense(const at_subscriber *subscriber, uint64_t ordinal, uint64_t cut) {
     uint64_t horizon = atomic_load_explicit(&subscriber->shared->horizon, memory_order_acquire);
     uint64_t tail = atomic_load_explicit(&subscriber->shared->tail, memory_order_relaxed);
-    return (place && place % sizeof(at_post) != 1) || place > tail || cut > tail + 1 ||
+    return (ordinal && ordinal % sizeof(at_post) != 1) || ordinal > tail || cut > tail + 1 ||
            horizon > tail + subscriber->capacity;
 }
 
@@ -135,20 +135,20 @@ static at_status read_header(const at_subscriber *subscriber, at_message *messag
  * by a cut that was read after it was chosen, and the lack of one by a cut that was read before. */
 static at_status peek_once(const at_subscriber *subscriber, at_message *message) {
     bool in_spare;
-    uint64_t earlier_cut = read_cut(subscriber->shared), place = choose(subscriber, &in_spare);
+    uint64_t earlier_cut = read_cut(subscriber->shared), ordinal = choose(subscriber, &in_spare);
     uint64_t cut = read_cut(subscriber->shared);
     uint64_t overtaken_cut =
         atomic_load_explicit(&subscriber->shared->cut_before_newest, memory_order_seq_cst);
-    if (is_nonsense(subscriber, place, cut > overtaken_cut ? cut : overtaken_cut))
+    if (is_nonsense(subscriber, ordinal, cut > overtaken_cut ? cut : overtaken_cut))
         return AT_CORRUPT;
-    if (place <= subscriber->latest.seen)
+    if (ordinal <= subscriber->latest.seen)
         cut = earlier_cut;
-    else if (place < cut && overtaken_cut > subscriber->cut_reported)
+    else if (ordinal < cut && overtaken_cut > subscriber->cut_reported)
         cut = overtaken_cut;
-    else if (cut <= subscriber->cut_reported || place < cut) {
-        *message = (at_message){.in_spare = in_spare, .position = place - 1};
+    else if (cut <= subscriber->cut_reported || ordinal < cut) {
+        *message = (at_message){.in_spare = in_spare, .position = ordinal - 1};
         at_status status = read_header(subscriber, message);
-        if (status != AT_BUSY || choose(subscriber, &in_spare) != place)
+        if (status != AT_BUSY || choose(subscriber, &in_spare) != ordinal)
             return status;
         /* The message in the making needed the room of the newest. It will ring the bell. */
     }
@@ -172,9 +172,9 @@ bool at_latest_is_ready(const at_subscriber *subscriber) {
 bool at_latest_copy(at_subscriber *subscriber, const at_message *message, char *out) {
     uint64_t done = 0;
     do {
-        uint64_t left = message->length - done, chunk = left < CHUNK_BYTES ? left : CHUNK_BYTES;
-        memcpy(out + done, message->payload + done, chunk);
-        done += chunk;
+        uint64_t left = message->length - done, piece = left < PIECE_BYTES ? left : PIECE_BYTES;
+        memcpy(out + done, message->payload + done, piece);
+        done += piece;
         if (!is_intact(subscriber, message)) {
             ask_for_turn(subscriber);
             return false;

@@ -8,7 +8,7 @@
  * The first pair gives the reader the record's own bytes. If its copy also saw any byte of a later
  * lap, the fences synchronize (C11 7.17.4), so it loads a horizon more than `capacity` past the
  * record, and discards the copy. Positions never wrap, so this holds however long it was stopped.
- * The spare is guarded likewise by its place, which is 0 while it is written and never recurs.
+ * The spare is guarded likewise by its ordinal, which is 0 while it is written and never recurs.
  * Headers are atomic words. Payloads move by memcpy, which is taken to act as relaxed atomic
  * accesses of bytes, since C11 has no such call; a copy is not interpreted until it has passed.
  *

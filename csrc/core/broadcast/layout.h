@@ -4,7 +4,7 @@
  *
  * The first four boxes and each slot take 128 bytes, the records `capacity` and the spare half of
  * that. A position counts bytes from the start of the stream and never wraps: a record lies at its
- * position modulo the capacity. A place is a position plus 1, so that 0 means none.
+ * position modulo the capacity. An ordinal is a position plus 1, so that 0 means none.
  *
  *   record | 63..16 length | 10 in the spare | 9 follows a cut | 8 skip | 7..0 kind |
  *          | its number, from 1 | pad to 64 if the length is over 64 | payload, padded to 16 |
@@ -20,7 +20,7 @@
 /* Enough for a subscriber on every core of a large host. Slots never used cost no time. */
 #define AT_SLOTS 256
 
-#define AT_MEMBER_HOLDS UINT64_C(1)
+#define AT_MEMBER_HAS_CURSOR UINT64_C(1)
 #define AT_MEMBER_JOINED UINT64_C(2)
 #define AT_MEMBER_TOKEN_SHIFT (64 - AT_TOKEN_BITS)
 
@@ -50,7 +50,7 @@ typedef struct {
 
 typedef struct {
     _Atomic uint64_t role; /* the publisher's, as in a ring */
-    _Atomic uint64_t cut;  /* the place of the tail after the last lost publisher */
+    _Atomic uint64_t cut;  /* the ordinal of the tail after the last lost publisher */
     _Atomic uint32_t slots_used;
     at_bell published; /* rung for a message, and when the role changes */
     at_mark unfenced;  /* of that bell */
@@ -60,11 +60,11 @@ typedef struct {
 
     _Atomic uint64_t tail;   /* the position after the last record */
     _Atomic uint64_t count;  /* messages so far */
-    _Atomic uint64_t newest; /* the place of the last record */
+    _Atomic uint64_t newest; /* the ordinal of the last record */
     char pad_tail[AT_LINE - 24];
 
     _Atomic uint64_t horizon; /* nothing has been written at or beyond this position */
-    _Atomic uint64_t spare;   /* the place of the record in the spare; 0 while it is written */
+    _Atomic uint64_t spare;   /* the ordinal of the record in the spare; 0 while it is written */
     char pad_horizon[AT_LINE - 16];
 
     _Atomic uint64_t turns;

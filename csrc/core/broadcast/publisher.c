@@ -64,7 +64,7 @@ static at_status scan_slots(at_publisher *publisher) {
         return AT_CORRUPT;
     for (uint32_t index = 0; index < used; index++) {
         at_subscriber_slot *slot = &shared->slots[index];
-        if (!(atomic_load_explicit(&slot->member, memory_order_seq_cst) & AT_MEMBER_HOLDS))
+        if (!(atomic_load_explicit(&slot->member, memory_order_seq_cst) & AT_MEMBER_HAS_CURSOR))
             continue;
         uint64_t cursor = atomic_load_explicit(&slot->cursor, memory_order_seq_cst);
         if (cursor > publisher->tail)
@@ -174,7 +174,7 @@ at_status at_publisher_reserve_or_drop(at_publisher *publisher, at_message *mess
     while ((status = at_publisher_reserve(publisher, message, false)) == AT_WAIT) {
         at_subscriber_slot *slot = &publisher->shared->slots[publisher->slowest];
         uint64_t member = atomic_load_explicit(&slot->member, memory_order_seq_cst);
-        if (!(member & AT_MEMBER_HOLDS)) /* It has just left. */
+        if (!(member & AT_MEMBER_HAS_CURSOR)) /* It has just left. */
             continue;
         if (at_token_alive(member >> AT_MEMBER_TOKEN_SHIFT))
             break;

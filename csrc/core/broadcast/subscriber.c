@@ -38,7 +38,7 @@ static uint64_t read_tail(at_broadcast *shared) {
 static void start_at_tail(at_subscriber *subscriber) {
     _Atomic uint64_t *cursor = &subscriber->slot->cursor;
     atomic_store_explicit(cursor, read_tail(subscriber->shared), memory_order_seq_cst);
-    set_member(subscriber, subscriber->member | AT_MEMBER_HOLDS);
+    set_member(subscriber, subscriber->member | AT_MEMBER_HAS_CURSOR);
     subscriber->position = subscriber->tail = read_tail(subscriber->shared);
     subscriber->offset = subscriber->position % subscriber->capacity;
     atomic_store_explicit(cursor, subscriber->position, memory_order_seq_cst);

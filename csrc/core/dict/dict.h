@@ -15,7 +15,7 @@
  * version has changed. A reader that sees the same version before and after has therefore read no
  * reused room. No state of a bucket means "wait", so a stopped or dead writer delays no reader.
  * Until it has checked the version, a reader trusts nothing: it checks each unit number, and its
- * only write about an entry goes to the marks, where a stray one is harmless.
+ * only write about an entry goes to the usages, where a stray one is harmless.
  *
  * Waiting. A writer that meets a living holder of a lock undoes its work and returns AT_DICT_BUSY,
  * so that the caller can wait for `blocker` with nothing held, and repeat. The only waits under a
@@ -42,14 +42,14 @@ static inline int at_bit_length(uint64_t number) { return 63 - __builtin_clzll(2
 /* The home or an extent, with the units from `start` up to `end`. */
 typedef struct {
     at_dict_page *pages;
-    at_dict_mark *marks;
+    at_dict_usage *usages;
     uint32_t start, end, first_zone, zone_units;
 } at_dict_extent;
 
 typedef struct {
     at_dict_zone *shared;
     uint32_t start, end;
-} at_dict_zone_place;
+} at_dict_zone_span;
 
 #define AT_DICT_LENGTHS 34
 
@@ -65,7 +65,7 @@ typedef struct {
     uintptr_t arenas[AT_DICT_LENGTHS];
     at_dict_extent extents[AT_DICT_LENGTHS];
     uintptr_t buckets[AT_DICT_LENGTHS];
-    at_dict_zone_place zones[AT_DICT_ZONES];
+    at_dict_zone_span zones[AT_DICT_ZONES];
 } at_dict;
 
 /* `extents` has the mapping of each that this shape has. */
@@ -138,12 +138,12 @@ typedef struct {
     at_pacer pacer;
     uint32_t lane;
     uint64_t no_growth_until; /* The host has refused growth that the dict could do without. */
-} at_dict_habits;
+} at_dict_hints;
 
 /* One thread's call. */
 typedef struct {
     const at_dict *dict;
-    at_dict_habits habits;
+    at_dict_hints hints;
     at_dict_lane *lane;
     uint32_t swept_unit;               /* A sweep last made room here. */
     at_lock *blocker;                  /* This goes with AT_DICT_BUSY. */

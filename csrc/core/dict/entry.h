@@ -42,9 +42,9 @@ static inline at_dict_word *at_dict_words(const at_dict *dict, uint32_t unit) {
     return (at_dict_word *)(arena + (uintptr_t)unit * AT_DICT_UNIT_BYTES);
 }
 
-static inline at_dict_mark *at_dict_mark_of(const at_dict *dict, uint32_t unit) {
+static inline at_dict_usage *at_dict_usage_of(const at_dict *dict, uint32_t unit) {
     const at_dict_extent *extent = at_dict_extent_of(dict, unit);
-    return &extent->marks[unit - extent->start];
+    return &extent->usages[unit - extent->start];
 }
 
 static inline at_dict_page *at_dict_page_of(const at_dict *dict, uint32_t unit) {
@@ -297,10 +297,10 @@ static inline uint64_t at_dict_lead_bytes(uint32_t key_bytes, const at_dict_valu
 
 /* Counts a use. A much used entry is only read here, so its readers share the cache line. */
 static inline void at_dict_touch(const at_dict *dict, uint32_t unit) {
-    uint8_t mark = at_dict_evicts(dict) ? RELAXED_LOAD(at_dict_mark_of(dict, unit)) : 0;
-    if (mark && mark < AT_DICT_MOST_USED)
-        atomic_compare_exchange_strong_explicit(at_dict_mark_of(dict, unit), &mark,
-                                                (uint8_t)(mark + 1), memory_order_relaxed,
+    uint8_t usage = at_dict_evicts(dict) ? RELAXED_LOAD(at_dict_usage_of(dict, unit)) : 0;
+    if (usage && usage < AT_DICT_MOST_USED)
+        atomic_compare_exchange_strong_explicit(at_dict_usage_of(dict, unit), &usage,
+                                                (uint8_t)(usage + 1), memory_order_relaxed,
                                                 memory_order_relaxed);
 }
 

@@ -96,7 +96,7 @@ static void vacate(const at_key_locks *locks, const at_key_claim *claim) {
     at_bell_ring(at_key_bell(locks, claim));
 }
 
-/* Only this thread can have written its own mark, so then the slot cannot be changing. */
+/* Only this thread can have written its own thread id, so then the slot cannot be changing. */
 static at_key_status relation_to(const Rival *rival, const at_key_claim *claim) {
     at_key_slot *slot = &rival->window->slot[rival->index];
     if (rival->owner != (at_token_if_taken() | AT_KEY_IS_HELD))

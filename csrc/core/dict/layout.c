@@ -12,7 +12,7 @@ const at_dict_layout_facts at_dict_layout = {
     .max_capacity = AT_DICT_MAX_CAPACITY,
 };
 
-enum { ZONES, BUCKETS, PAGES, MARKS, ARENA, END };
+enum { ZONES, BUCKETS, PAGES, USAGES, ARENA, END };
 #define HEAD_AND_LANES (sizeof(at_dict_head) + AT_DICT_LANES * sizeof(at_dict_lane))
 
 /* The home, or an extent when it is complete. */
@@ -29,7 +29,7 @@ static void place_parts(Plan *plan, uint64_t offset) {
         [ZONES] = divide_up(plan->units, plan->zone_units) * sizeof(at_dict_zone),
         [BUCKETS] = plan->buckets * sizeof(at_dict_bucket),
         [PAGES] = pages * sizeof(at_dict_page),
-        [MARKS] = pages * AT_DICT_PAGE_UNITS,
+        [USAGES] = pages * AT_DICT_PAGE_UNITS,
         [ARENA] = plan->units * AT_DICT_UNIT_BYTES,
     };
     plan->offsets[ZONES] = offset;
@@ -90,16 +90,16 @@ bool at_dict_plan_extent(uint64_t home_bytes, uint32_t grown_units, uint32_t num
     uint64_t pages = divide_up(units, AT_DICT_PAGE_UNITS);
     *out = (at_dict_extent_plan){
         .file_bytes = at[END],
-        .start = {at[ZONES], at[PAGES], at[MARKS], at[ARENA]},
+        .start = {at[ZONES], at[PAGES], at[USAGES], at[ARENA]},
         .end = {at[BUCKETS] + buckets_in(&plan, units) * sizeof(at_dict_bucket),
-                at[PAGES] + pages * sizeof(at_dict_page), at[MARKS] + pages * AT_DICT_PAGE_UNITS,
+                at[PAGES] + pages * sizeof(at_dict_page), at[USAGES] + pages * AT_DICT_PAGE_UNITS,
                 at[ARENA] + units * AT_DICT_UNIT_BYTES}};
     return units;
 }
 
 static void add_to_view(at_dict *dict, const Plan *plan, char *memory, uint64_t units) {
     at_dict_extent extent = {.pages = (void *)(memory + plan->offsets[PAGES]),
-                             .marks = (void *)(memory + plan->offsets[MARKS]),
+                             .usages = (void *)(memory + plan->offsets[USAGES]),
                              .start = (uint32_t)plan->first_unit,
                              .end = (uint32_t)(plan->first_unit + units),
                              .first_zone = dict->zone_count,
@@ -117,7 +117,7 @@ static void add_to_view(at_dict *dict, const Plan *plan, char *memory, uint64_t 
         dict->buckets[length] = buckets - plan->first_bucket * sizeof(at_dict_bucket);
     at_dict_zone *zone = (void *)(memory + plan->offsets[ZONES]);
     for (uint64_t start = extent.start; start < extent.end; start += extent.zone_units)
-        dict->zones[dict->zone_count++] = (at_dict_zone_place){
+        dict->zones[dict->zone_count++] = (at_dict_zone_span){
             zone++, (uint32_t)(start + !start), /* Unit 0 is never handed out. */
             (uint32_t)at_dict_least(start + extent.zone_units, extent.end)};
     dict->end_unit = extent.end;

@@ -1,8 +1,8 @@
 /* The payload of a dict, which is its home, and the files of the extents that it grows by. Apart
  * from the seed, all zeroes is an empty dict.
  *
- *   home     | head | lanes | zones | buckets | pages | marks | arena | locks by key |
- *   extent   | zones | buckets | pages | marks | arena |
+ *   home     | head | lanes | zones | buckets | pages | usages | arena | locks by key |
+ *   extent   | zones | buckets | pages | usages | arena |
  *
  * Each extent is twice as large as the last. Only the last is incomplete: each of its parts is
  * allocated as far as the dict has grown. Units and buckets are numbered through all of them.
@@ -134,8 +134,8 @@ typedef struct {
     _Atomic uint64_t earliest; /* No entry that starts here expires sooner; 0 is never. */
 } at_dict_page;
 
-/* Each unit has a mark: 0, or where an entry starts, 1 more than the entry's recent uses. */
-typedef _Atomic uint8_t at_dict_mark;
+/* Each unit has a usage: 0, or where an entry starts, 1 more than the entry's recent uses. */
+typedef _Atomic uint8_t at_dict_usage;
 #define AT_DICT_UNUSED 1
 #define AT_DICT_MOST_USED 4
 

@@ -93,7 +93,7 @@ static void lower_expiry(_Atomic uint64_t *earliest, uint64_t expiry) {
     RELAXED_STORE(earliest, at_dict_sooner(RELAXED_LOAD(earliest), expiry));
 }
 
-/* This is done under the zone's lock, so a sweep finds a header behind every mark. */
+/* This is done under the zone's lock, so a sweep finds a header behind every usage. */
 static void start_entry(Request *request, uint32_t zone, uint32_t unit) {
     const at_dict *dict = request->writer->dict;
     const at_dict_value *value = request->value;
@@ -102,8 +102,8 @@ static void start_entry(Request *request, uint32_t zone, uint32_t unit) {
     RELAXED_STORE(&words[AT_DICT_SHAPE],
                   value->bytes << 24 | request->key->bytes << 8 | value->type);
     RELAXED_STORE(&words[AT_DICT_EXPIRY], value->expiry);
-    RELAXED_STORE(at_dict_mark_of(dict, unit),
-                  at_dict_evicts(dict) ? at_dict_first_mark(dict, unit) : AT_DICT_UNUSED);
+    RELAXED_STORE(at_dict_usage_of(dict, unit),
+                  at_dict_evicts(dict) ? at_dict_first_usage(dict, unit) : AT_DICT_UNUSED);
     if (value->expiry) {
         lower_expiry(&dict->zones[zone].shared->earliest, value->expiry);
         lower_expiry(&at_dict_page_of(dict, unit)->earliest, value->expiry);
@@ -250,7 +250,7 @@ static at_dict_status ask_to_grow(at_dict_writer *writer, uint64_t units, uint64
                                   bool must) {
     const at_dict *dict = writer->dict;
     uint64_t most = excess(at_dict_least(most_room, dict->most_room_units), dict->room_units);
-    if (!most || (!must && at_os_now_ns() < writer->habits.no_growth_until))
+    if (!most || (!must && at_os_now_ns() < writer->hints.no_growth_until))
         return AT_DICT_UNMET;
     writer->least_units = (uint32_t)at_dict_least(units, most);
     writer->most_units = (uint32_t)most;

@@ -17,5 +17,5 @@ at_dict_status at_dict_evict(at_dict_writer *writer, uint64_t *units, uint32_t s
 #define AT_DICT_EXPIRED_OR_NOT 0
 at_dict_status at_dict_drop(at_dict_writer *writer, uint32_t unit, uint64_t now, uint64_t *units);
 
-/* The mark of an entry that is new at this unit. */
-uint8_t at_dict_first_mark(const at_dict *dict, uint32_t unit);
+/* The usage of an entry that is new at this unit. */
+uint8_t at_dict_first_usage(const at_dict *dict, uint32_t unit);

@@ -98,7 +98,7 @@ static at_dict_status make_split(at_dict_writer *writer, uint64_t before, uint64
     at_dict_bucket *child = at_dict_bucket_at(dict, split.child);
     if (!parent || !child)
         return AT_DICT_CORRUPT;
-    at_pacer *pacer = before == unfinished ? &writer->habits.pacer : NULL;
+    at_pacer *pacer = before == unfinished ? &writer->hints.pacer : NULL;
     AT_DICT_TRY(at_dict_lock_with(writer, &parent->lock, pacer));
     at_dict_status status = AT_DICT_OK;
     if (at_dict_splits(dict) == before) {

@@ -51,7 +51,7 @@ AT_DICT_INLINE void finish_step(const at_dict *dict, at_dict_lane *lane, uint64_
     if (kind_of(begun) == AT_DICT_RELINK)
         store_link(dict, lane, (at_dict_bucket *)lock, step);
     else {
-        RELAXED_STORE(at_dict_mark_of(dict, step->room.unit), 0);
+        RELAXED_STORE(at_dict_usage_of(dict, step->room.unit), 0);
         set_units(dict, step->room.unit, step->room.units, kind_of(begun) == AT_DICT_TAKE);
         RELAXED_STORE(&((at_dict_zone *)lock)->used, step->room.zone_used);
     }
@@ -76,7 +76,7 @@ static bool is_sound(const at_dict *dict, uint64_t begun, const at_dict_step *st
     if (kind_of(begun) == AT_DICT_RELINK)
         return step->link.chain / AT_DICT_CHAINS == begun >> AT_DICT_STEP_KIND_BITS &&
                step->link.previous < dict->end_unit;
-    const at_dict_zone_place *zone = &dict->zones[begun >> AT_DICT_STEP_KIND_BITS];
+    const at_dict_zone_span *zone = &dict->zones[begun >> AT_DICT_STEP_KIND_BITS];
     return step->room.unit >= zone->start && step->room.unit < zone->end &&
            step->room.units <= zone->end - step->room.unit;
 }
@@ -203,8 +203,8 @@ at_dict_status at_dict_take_lane(at_dict_writer *writer, at_dict_lane *lane) {
 at_dict_status at_dict_enter_lane(at_dict_writer *writer) {
     at_dict_status status = AT_DICT_BUSY;
     for (int i = 0; status == AT_DICT_BUSY && i < AT_DICT_LANES; i++) {
-        writer->habits.lane = (writer->habits.lane + (i > 0)) % AT_DICT_LANES;
-        writer->lane = &writer->dict->lanes[writer->habits.lane];
+        writer->hints.lane = (writer->hints.lane + (i > 0)) % AT_DICT_LANES;
+        writer->lane = &writer->dict->lanes[writer->hints.lane];
         status = at_dict_take_lane(writer, writer->lane);
     }
     return status;

@@ -23,7 +23,7 @@ static inline at_dict_status at_dict_lock_with(at_dict_writer *writer, at_lock *
 }
 
 static inline at_dict_status at_dict_lock(at_dict_writer *writer, at_lock *lock) {
-    return at_dict_lock_with(writer, lock, &writer->habits.pacer);
+    return at_dict_lock_with(writer, lock, &writer->hints.pacer);
 }
 
 /* For a writer that has locked the walk's bucket while buckets were being split. Unless it returns
@@ -98,7 +98,7 @@ at_dict_status at_dict_relink(at_dict_writer *writer, const at_dict_walk *walk,
 
 /* This is a snapshot, unless the zone's lock is held. */
 static inline uint32_t at_dict_zone_free(const at_dict *dict, uint32_t zone) {
-    const at_dict_zone_place *place = &dict->zones[zone];
+    const at_dict_zone_span *place = &dict->zones[zone];
     uint32_t size = place->end - place->start;
     return size - (uint32_t)at_dict_least(size, RELAXED_LOAD(&place->shared->used));
 }

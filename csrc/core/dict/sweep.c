@@ -49,7 +49,7 @@ static bool can_go_on(at_dict_status *outcome, at_dict_status status) {
 
 /* The expiry of the entry that starts at a unit, or 0. */
 static uint64_t expiry_at(const at_dict *dict, uint32_t unit) {
-    return RELAXED_LOAD(at_dict_mark_of(dict, unit))
+    return RELAXED_LOAD(at_dict_usage_of(dict, unit))
                ? RELAXED_LOAD(&at_dict_words(dict, unit)[AT_DICT_EXPIRY])
                : 0;
 }
@@ -59,7 +59,7 @@ static bool is_due(_Atomic uint64_t *earliest, uint64_t now) {
     return at_dict_is_due(atomic_load_explicit(earliest, memory_order_acquire), now);
 }
 
-static at_dict_status sweep_page(at_dict_writer *writer, const at_dict_zone_place *zone,
+static at_dict_status sweep_page(at_dict_writer *writer, const at_dict_zone_span *zone,
                                  uint32_t start, uint64_t now, uint64_t *units) {
     const at_dict *dict = writer->dict;
     uint32_t end = (uint32_t)at_dict_least((uint64_t)start + AT_DICT_PAGE_UNITS, zone->end);
@@ -77,7 +77,7 @@ static at_dict_status sweep_page(at_dict_writer *writer, const at_dict_zone_plac
     return outcome;
 }
 
-static at_dict_status sweep_zone(at_dict_writer *writer, const at_dict_zone_place *zone,
+static at_dict_status sweep_zone(at_dict_writer *writer, const at_dict_zone_span *zone,
                                  uint64_t now, uint64_t *units) {
     at_dict_page *pages = at_dict_page_of(writer->dict, zone->start);
     uint32_t first = zone->start / AT_DICT_PAGE_UNITS;
@@ -100,7 +100,7 @@ static at_dict_status sweep_zone(at_dict_writer *writer, const at_dict_zone_plac
 }
 
 at_dict_status at_dict_drop_expired(at_dict_writer *writer, uint64_t now, uint64_t *units) {
-    const at_dict_zone_place *zones = writer->dict->zones;
+    const at_dict_zone_span *zones = writer->dict->zones;
     at_dict_status outcome = AT_DICT_OK;
     for (uint32_t i = 0; *units && i < writer->dict->zone_count; i++)
         if (is_due(&zones[i].shared->earliest, now) &&
@@ -118,7 +118,7 @@ at_dict_status at_dict_expire(at_dict_writer *writer, uint64_t now, uint64_t uni
     return units || at_dict_has_failed(status) ? status : AT_DICT_UNMET;
 }
 
-uint8_t at_dict_first_mark(const at_dict *dict, uint32_t unit) {
+uint8_t at_dict_first_usage(const at_dict *dict, uint32_t unit) {
     uint64_t hand = RELAXED_LOAD(&dict->head->hand);
     uint64_t ahead = ((uint64_t)unit + dict->end_unit - hand % dict->end_unit) % dict->end_unit;
     /* While a dict first fills up, its order in the arena is already that of age. */
@@ -137,18 +137,18 @@ at_dict_status at_dict_evict(at_dict_writer *writer, uint64_t *units, uint32_t s
         uint64_t hand = atomic_fetch_add_explicit(&dict->head->hand, stride, memory_order_relaxed);
         uint32_t unit = (uint32_t)(hand % dict->end_unit);
         for (uint64_t i = 0; i < stride; i++, unit = unit + 1 < dict->end_unit ? unit + 1 : 0) {
-            at_dict_mark *place = at_dict_mark_of(dict, unit);
-            uint8_t mark = RELAXED_LOAD(place);
+            at_dict_usage *stored = at_dict_usage_of(dict, unit);
+            uint8_t usage = RELAXED_LOAD(stored);
             uint64_t before = *units;
-            if (!mark || unit == spared_unit)
+            if (!usage || unit == spared_unit)
                 continue;
-            if (mark <= AT_DICT_UNUSED + spared / SPARED_FOR_EACH_USE) {
+            if (usage <= AT_DICT_UNUSED + spared / SPARED_FOR_EACH_USE) {
                 if (!can_go_on(&outcome, at_dict_drop(writer, unit, AT_DICT_EXPIRED_OR_NOT, units)))
                     return outcome;
                 barren = *units < before ? 0 : barren;
                 continue;
             }
-            atomic_compare_exchange_strong_explicit(place, &mark, (uint8_t)(mark - 1),
+            atomic_compare_exchange_strong_explicit(stored, &usage, (uint8_t)(usage - 1),
                                                     memory_order_relaxed, memory_order_relaxed);
             spared++;
             barren = 0;

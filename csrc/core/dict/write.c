@@ -5,7 +5,7 @@
 /* After an entry this large, a writer that was waited for pauses for longer than a wake-up takes.
  * Otherwise its next write would take the same room before the waiter could. */
 #define LARGE_ENTRY_BYTES (128 * 1024)
-#define TURN_NS 200000
+#define PAUSE_NS 200000
 /* This many take some tens of microseconds. */
 #define SPLITS_FOR_EACH_WRITE 64
 
@@ -140,8 +140,8 @@ static at_dict_status publish(at_dict_writer *writer, const at_dict_key *key,
     AT_DICT_TRY(lock_key(writer, key, &old));
     at_dict_status status = examine(dict, key, condition, &old);
     if (status == AT_DICT_OK && at_dict_evicts(dict) && old.walk.unit) {
-        RELAXED_STORE(at_dict_mark_of(dict, unit),
-                      RELAXED_LOAD(at_dict_mark_of(dict, old.walk.unit)));
+        RELAXED_STORE(at_dict_usage_of(dict, unit),
+                      RELAXED_LOAD(at_dict_usage_of(dict, old.walk.unit)));
         at_dict_touch(dict, unit);
     }
     if (status == AT_DICT_OK)
@@ -160,7 +160,7 @@ static at_dict_status put_entry(at_dict_writer *writer, const at_dict_key *key,
     bool awaited = value->bytes >= LARGE_ENTRY_BYTES && RELAXED_LOAD(bell) & AT_BELL_ARMED;
     at_dict_leave_lane(writer);
     if (awaited && status == AT_DICT_OK)
-        at_sleep(&(at_watch){.word = bell, .expected = RELAXED_LOAD(bell)}, 1, TURN_NS);
+        at_sleep(&(at_watch){.word = bell, .expected = RELAXED_LOAD(bell)}, 1, PAUSE_NS);
     return status;
 }
 

@@ -7,7 +7,7 @@ typedef enum {
     AT_QUEUE_OK,
     AT_QUEUE_WAIT,       /* It is empty, or at a bound. */
     AT_QUEUE_BUSY,       /* A live process holds this side's lock. */
-    AT_QUEUE_NO_ROOM,    /* A put needs a new chunk, or a take a new table of slots. */
+    AT_QUEUE_NO_ROOM,    /* A put needs a new extent, or a take a new table of slots. */
     AT_QUEUE_UNPREPARED, /* The next message needs files, and the receiver is not ready for it. */
     AT_QUEUE_DOOMED, /* Some messages have had their last delivery, and are to be buried first. */
     AT_QUEUE_OVERTAKEN, /* Someone else has requeued or cleared that dead letter. */
@@ -15,7 +15,7 @@ typedef enum {
     AT_QUEUE_SHUT,
     AT_QUEUE_CORRUPT,
     AT_QUEUE_NO_TOKEN, /* See errno. */
-    AT_QUEUE_FAILED,   /* A chunk's file could not be made or mapped. */
+    AT_QUEUE_FAILED,   /* An extent's file could not be made or mapped. */
 } at_queue_status;
 
 /* The kinds of a queue's records. Release 0.1 wrote those up to the skip, which it shares. */
@@ -24,7 +24,7 @@ typedef enum {
     AT_QUEUE_OLD_PARCEL = 3,
     AT_QUEUE_OLD_FILE, /* It starts with the nonce of a pin that has the parcel. */
     AT_QUEUE_SKIP,     /* The next record starts at offset 0. */
-    AT_QUEUE_LINK,     /* The next record is in another chunk. */
+    AT_QUEUE_LINK,     /* The next record is in another extent. */
     AT_QUEUE_PICKLE,
     AT_QUEUE_PARCEL,
     AT_QUEUE_PARCEL_WITH_PINS,

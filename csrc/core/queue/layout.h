@@ -1,15 +1,15 @@
 /* The payload of a queue. Each version lies in what the last left unused, so that a migration which
  * is cut short harms nothing.
  *
- *   payload | queue | home chunk ... | ledger |
+ *   payload | queue | home extent ... | ledger |
  *   queue   | put side | get side | bells, growth | tail | head |   (128 a box)
- *   ledger  | hints, tables | counts | 32 slots | the dead letters' queue | its home chunk |
+ *   ledger  | hints, tables | counts | 32 slots | the dead letters' queue | its home extent |
  *   record  | 63..8 payload length | 7 has a charge | 6..0 kind | payload, padded to 8 | charge |
  *   state   | 63..48 messages left | 47..0 the holder's token, or how they were returned |
- *   word    | 63..1 commits so far; the lowest of these bits picks the place | 0 shut |
- *   chunk   | 63..29 tag | 28..1 size in pages | 0 on disk |, or 0 for the home chunk
+ *   word    | 63..1 commits so far; the lowest of these bits picks the cursor | 0 shut |
+ *   extent   | 63..29 tag | 28..1 size in pages | 0 on disk |, or 0 for the home extent
  *
- * Any chunk but the home one is a file of records and nothing else. A table is a file of slots. */
+ * Any extent but the home one is a file of records and nothing else. A table is a file of slots. */
 #pragma once
 
 #include "../segment/shared_folder.h"
@@ -22,30 +22,30 @@
 /* Without this, a record counts for what at_queue_charge gives for the queue's first capacity. */
 #define AT_QUEUE_HAS_CHARGE UINT64_C(0x80)
 
-#define AT_CHUNK_HOME UINT64_C(0)
-#define AT_CHUNK_ON_DISK UINT64_C(1)
-#define AT_CHUNK_TAG_SHIFT 29
-#define AT_CHUNK_PAGE 4096
-#define AT_CHUNK_MOST_PAGES ((UINT64_C(1) << (AT_CHUNK_TAG_SHIFT - 1)) - 1)
+#define AT_EXTENT_HOME UINT64_C(0)
+#define AT_EXTENT_ON_DISK UINT64_C(1)
+#define AT_EXTENT_TAG_SHIFT 29
+#define AT_EXTENT_PAGE 4096
+#define AT_EXTENT_MOST_PAGES ((UINT64_C(1) << (AT_EXTENT_TAG_SHIFT - 1)) - 1)
 
 /* A record's address. Positions count bytes along the whole queue, and `start` is the position at
- * which this chunk was entered, so the offset is (position - start) modulo the chunk's size. It is
+ * which this extent was entered, so the offset is (position - start) modulo the extent's size. It is
  * also the payload of a link. */
 typedef struct {
-    uint64_t chunk, start, position;
+    uint64_t extent, start, position;
 } at_address;
 
 #define AT_LINK_SPAN (AT_RECORD_HEADER + sizeof(at_address))
 
 /* Where one side stands. `bytes` is what the messages so far count against a capacity. */
 typedef struct {
-    _Atomic uint64_t messages, bytes, chunk, start, position;
-} at_stored_place;
+    _Atomic uint64_t messages, bytes, extent, start, position;
+} at_stored_cursor;
 
 typedef struct {
     uint64_t old_index; /* version 1's */
     _Atomic uint64_t word;
-    at_stored_place place[2];
+    at_stored_cursor cursor[2];
     char pad[AT_LINE - 96];
 } at_queue_end;
 
@@ -60,13 +60,13 @@ typedef struct {
 typedef struct {
     at_lock lock;
     uint64_t old_seen; /* version 1's */
-    /* A chunk that the lock's holder is adding or leaving. Unless this side stands in it, the next
+    /* An extent that the lock's holder is adding or leaving. Unless this side stands in it, the next
      * holder removes it. */
-    _Atomic uint64_t loose_chunk;
+    _Atomic uint64_t loose_extent;
     /* The rest is for senders. Times are of CLOCK_MONOTONIC, in nanoseconds. */
     _Atomic uint64_t last_bytes; /* of the last message offered to a bounded queue */
     _Atomic uint64_t claim_since, claim_renewed, claim_bytes;
-    _Atomic uint64_t large_at;            /* when a message last had use for a large chunk */
+    _Atomic uint64_t large_at;            /* when a message last had use for a large extent */
     at_intent intent;                     /* Receivers have one too. */
     _Atomic uint64_t capacity, max_count; /* Unless they are 0, these replace the first bounds. */
     char pad[AT_LINE - 120];
@@ -76,7 +76,7 @@ typedef struct {
     at_queue_side side[2]; /* by at_side */
     uint64_t unused[3];
     at_bell moved[2]; /* by at_side: rung when that side commits */
-    _Atomic uint64_t chunks_made;
+    _Atomic uint64_t extents_made;
     _Atomic uint64_t shrunk_at;
     /* When it last seemed that a stream wants the queue's memory between messages, or 0. */
     _Atomic uint64_t streaming_at;
@@ -90,16 +90,16 @@ static_assert(sizeof(at_queue) == 5 * AT_LINE && offsetof(at_queue, end) == 3 * 
               "queue");
 
 #define AT_SLOT_ONE_MESSAGE (UINT64_C(1) << AT_TOKEN_BITS)
-/* In place of a token, these say that it was returned, and whether that delivery counts. */
+/* In cursor of a token, these say that it was returned, and whether that delivery counts. */
 #define AT_SLOT_FAILED UINT64_C(2)
 #define AT_SLOT_RETURNED UINT64_C(3)
 
-/* It has the last few of `count` records, which follow one another in a chunk from this address.
+/* It has the last few of `count` records, which follow one another in an extent from this address.
  * With a `limit` of 0 it is a claim, which has no record, and only shows whether its holder lives.
- * A slot that no longer has records goes on naming their chunk, until that has been seen to. */
+ * A slot that no longer has records goes on naming their extent, until that has been seen to. */
 typedef struct {
     _Atomic uint64_t state; /* 0 if it is free */
-    _Atomic uint64_t chunk, start, position, count;
+    _Atomic uint64_t extent, start, position, count;
     _Atomic uint64_t deliveries, limit;
     _Atomic uint64_t rank; /* Returned slots are taken in the order of these positions. */
 } at_slot;
@@ -114,7 +114,7 @@ typedef struct {
     /* The first three may be true in vain. A review sets them right. */
     _Atomic uint64_t has_slots, has_returned, has_doomed;
     _Atomic uint64_t is_awaited; /* A borrower has waited for the others, after a shutdown. */
-    _Atomic uint64_t tables[AT_SLOT_LEVELS - 1]; /* They are named as chunks are. */
+    _Atomic uint64_t tables[AT_SLOT_LEVELS - 1]; /* They are named as extents are. */
     _Atomic uint64_t table_made_at, review_due;
     char pad[AT_LINE - 112];
     _Atomic uint64_t handoffs;
@@ -122,7 +122,7 @@ typedef struct {
     _Atomic uint64_t letters_gone; /* The dead letters before this one are requeued or cleared. */
     char second_pad[AT_LINE - 24];
     at_slot slots[AT_FIRST_SLOTS];
-    at_queue letters; /* It uses the folders, and the count of chunks, of the main queue. */
+    at_queue letters; /* It uses the folders, and the count of extents, of the main queue. */
     char letters_home[AT_LINE];
 } at_ledger;
 

@@ -6,7 +6,7 @@
 const at_queue_layout_facts at_queue_layout = {
     .bytes = sizeof(at_queue),
     .record_overhead = AT_RECORD_HEADER + 7 + sizeof(uint64_t) + AT_LINK_SPAN,
-    .page = AT_CHUNK_PAGE,
+    .page = AT_EXTENT_PAGE,
     .folders = offsetof(at_queue, folders),
     .moved = BY_SIDE(moved, ),
     .lock_bell = BY_SIDE(side, .lock.bell),
@@ -22,72 +22,72 @@ const at_queue_layout_facts at_queue_layout = {
 #define LEAST_PATIENCE_NS 100000
 #define MOST_PATIENCE_NS 20000000
 
-static at_queue_end *peer_end(const at_turn *turn) { return &turn->user->queue->end[!turn->side]; }
+static at_queue_end *peer_end(const at_queue_op *op) { return &op->user->queue->end[!op->side]; }
 
-at_queue_status at_turn_lock(at_turn *turn) {
-    at_queue_side *side = at_own_side(turn);
-    at_status status = at_lock_take(&side->lock, turn->pacer);
+at_queue_status at_queue_op_lock(at_queue_op *op) {
+    at_queue_side *side = at_own_side(op);
+    at_status status = at_lock_take(&side->lock, op->pacer);
     if (status == AT_NO_TOKEN)
         return AT_QUEUE_NO_TOKEN;
     if (status == AT_BUSY && at_lock_seize(&side->lock) == AT_BUSY)
         return AT_QUEUE_BUSY;
-    if (status == AT_BUSY && at_intent_settle(turn) != AT_QUEUE_OK) {
+    if (status == AT_BUSY && at_intent_settle(op) != AT_QUEUE_OK) {
         at_lock_abandon(&side->lock); /* Whoever comes next tries again. */
         return AT_QUEUE_FAILED;
     }
-    if (RELAXED_LOAD(&side->loose_chunk))
-        at_chunk_settle(turn);
-    turn->word = at_place_read_own(at_own_end(turn), &turn->place);
+    if (RELAXED_LOAD(&side->loose_extent))
+        at_extent_settle(op);
+    op->word = at_queue_cursor_read_own(at_own_end(op), &op->cursor);
     return AT_QUEUE_OK;
 }
 
-void at_queue_cancel(at_turn *turn) {
-    at_queue_side *side = at_own_side(turn);
-    if (RELAXED_LOAD(&side->loose_chunk))
-        at_chunk_settle(turn);
+void at_queue_cancel(at_queue_op *op) {
+    at_queue_side *side = at_own_side(op);
+    if (RELAXED_LOAD(&side->loose_extent))
+        at_extent_settle(op);
     at_lock_release(&side->lock);
 }
 
-bool at_turn_look(at_turn *turn) {
-    at_place peer, *known = &turn->user->view[turn->side].peer;
-    turn->peer_word = at_place_read(peer_end(turn), &peer);
-    if (!(turn->side == AT_PRODUCER ? at_places_sane(&peer, &turn->place)
-                                    : at_places_sane(&turn->place, &peer)))
+bool at_queue_op_look(at_queue_op *op) {
+    at_queue_cursor peer, *known = &op->user->view[op->side].peer;
+    op->peer_word = at_queue_cursor_read(peer_end(op), &peer);
+    if (!(op->side == AT_PRODUCER ? at_queue_cursors_sane(&peer, &op->cursor)
+                                    : at_queue_cursors_sane(&op->cursor, &peer)))
         return false;
-    if (turn->pacer)
-        at_pace_saw(turn->pacer, peer.messages - known->messages);
+    if (op->pacer)
+        at_pace_saw(op->pacer, peer.messages - known->messages);
     *known = peer;
     return true;
 }
 
 /* Why to wait when someone else has the lock: an empty or shut queue says so at once. */
-static at_queue_status judge_unlocked(at_turn *turn) {
-    at_place head, tail;
-    at_place_read(&turn->user->queue->end[AT_CONSUMER], &head);
-    uint64_t word = at_place_read(&turn->user->queue->end[AT_PRODUCER], &tail);
-    if (turn->side == AT_PRODUCER)
+static at_queue_status judge_unlocked(at_queue_op *op) {
+    at_queue_cursor head, tail;
+    at_queue_cursor_read(&op->user->queue->end[AT_CONSUMER], &head);
+    uint64_t word = at_queue_cursor_read(&op->user->queue->end[AT_PRODUCER], &tail);
+    if (op->side == AT_PRODUCER)
         return word & AT_QUEUE_IS_SHUT ? AT_QUEUE_SHUT : AT_QUEUE_BUSY;
-    if (head.messages != tail.messages || at_has_slots(turn->user))
+    if (head.messages != tail.messages || at_has_slots(op->user))
         return AT_QUEUE_BUSY;
-    turn->peer_word = word;
+    op->peer_word = word;
     return word & AT_QUEUE_IS_SHUT ? AT_QUEUE_SHUT : AT_QUEUE_WAIT;
 }
 
-static at_queue_status attempt(at_turn *turn) {
-    at_queue_status status = at_turn_lock(turn);
+static at_queue_status attempt(at_queue_op *op) {
+    at_queue_status status = at_queue_op_lock(op);
     if (status != AT_QUEUE_OK)
-        return status == AT_QUEUE_BUSY ? judge_unlocked(turn) : status;
-    status = turn->side == AT_PRODUCER ? at_queue_find_room(turn) : at_queue_find_message(turn);
+        return status == AT_QUEUE_BUSY ? judge_unlocked(op) : status;
+    status = op->side == AT_PRODUCER ? at_queue_find_room(op) : at_queue_find_message(op);
     if (status != AT_QUEUE_OK)
-        at_queue_cancel(turn);
+        at_queue_cancel(op);
     return status;
 }
 
 /* Spins until the other side commits (true) or spinning stops paying. */
-static bool spin(at_turn *turn, uint64_t *deadline) {
-    while (at_spin(turn->pacer, deadline)) {
-        if (at_end_word(peer_end(turn)) != turn->peer_word) {
-            at_spin_paid(turn->pacer);
+static bool spin(at_queue_op *op, uint64_t *deadline) {
+    while (at_spin(op->pacer, deadline)) {
+        if (at_end_word(peer_end(op)) != op->peer_word) {
+            at_spin_paid(op->pacer);
             return true;
         }
     }
@@ -95,54 +95,54 @@ static bool spin(at_turn *turn, uint64_t *deadline) {
 }
 
 /* Sleeps until a receiver commits (true) or the sender's patience is over. */
-static bool await_receiver(at_turn *turn, uint64_t *deadline) {
-    uint64_t now = at_os_now_ns(), patience = turn->length * PATIENCE_NS_PER_BYTE;
+static bool await_receiver(at_queue_op *op, uint64_t *deadline) {
+    uint64_t now = at_os_now_ns(), patience = op->length * PATIENCE_NS_PER_BYTE;
     if (!*deadline)
         *deadline =
             now + LEAST_PATIENCE_NS + (patience < MOST_PATIENCE_NS ? patience : MOST_PATIENCE_NS);
     if (now >= *deadline)
         return false;
-    at_bell *bell = &turn->user->queue->moved[AT_CONSUMER];
+    at_bell *bell = &op->user->queue->moved[AT_CONSUMER];
     at_watch watch = {.word = bell, .expected = at_bell_arm(bell, AT_BELL_ALL)};
-    if (at_end_word(peer_end(turn)) == turn->peer_word)
+    if (at_end_word(peer_end(op)) == op->peer_word)
         at_os_wait(&watch, 1, *deadline);
     return true;
 }
 
-at_queue_status at_queue_begin(at_turn *turn) {
+at_queue_status at_queue_begin(at_queue_op *op) {
     for (uint64_t spin_deadline = 0, sleep_deadline = 0;;) {
-        at_queue_status status = attempt(turn);
-        if (status == AT_QUEUE_OK || !turn->pacer)
+        at_queue_status status = attempt(op);
+        if (status == AT_QUEUE_OK || !op->pacer)
             return status;
-        bool may_sleep = status == AT_QUEUE_NO_ROOM && turn->worth_waiting;
-        if (may_sleep && !turn->may_be_slow)
+        bool may_sleep = status == AT_QUEUE_NO_ROOM && op->worth_waiting;
+        if (may_sleep && !op->may_be_slow)
             return AT_QUEUE_SLOW;
-        if (may_sleep ? !await_receiver(turn, &sleep_deadline)
-                      : status != AT_QUEUE_WAIT || !spin(turn, &spin_deadline))
+        if (may_sleep ? !await_receiver(op, &sleep_deadline)
+                      : status != AT_QUEUE_WAIT || !spin(op, &spin_deadline))
             return status;
     }
 }
 
 /* Commits a put that ends a slot or a dead letter. */
-__attribute__((noinline)) static bool commit_move(at_turn *turn) {
-    at_intent_state(turn, turn->subject, turn->subject_state, 0, turn->word);
-    bool committed = at_place_commit(at_own_end(turn), &turn->word, &turn->place);
-    at_intent_settle(turn);
+__attribute__((noinline)) static bool commit_move(at_queue_op *op) {
+    at_intent_state(op, op->subject, op->subject_state, 0, op->word);
+    bool committed = at_queue_cursor_commit(at_own_end(op), &op->word, &op->cursor);
+    at_intent_settle(op);
     return committed;
 }
 
-at_queue_status at_queue_finish(at_turn *turn) {
-    if (turn->write_failed || turn->cursor) {
-        at_queue_cancel(turn);
-        return turn->write_failed ? AT_QUEUE_FAILED : AT_QUEUE_OK;
+at_queue_status at_queue_finish(at_queue_op *op) {
+    if (op->write_failed || op->bookmark) {
+        at_queue_cancel(op);
+        return op->write_failed ? AT_QUEUE_FAILED : AT_QUEUE_OK;
     }
-    bool committed = turn->involves_slot ? at_slots_commit_take(turn)
-                     : turn->subject ? commit_move(turn)
-                                     : at_place_commit(at_own_end(turn), &turn->word, &turn->place);
-    at_queue_cancel(turn);
+    bool committed = op->involves_slot ? at_slots_commit_take(op)
+                     : op->subject ? commit_move(op)
+                                     : at_queue_cursor_commit(at_own_end(op), &op->word, &op->cursor);
+    at_queue_cancel(op);
     if (!committed)
-        return turn->word & AT_QUEUE_IS_SHUT ? AT_QUEUE_SHUT : AT_QUEUE_CORRUPT;
-    at_bell_ring(&turn->user->queue->moved[turn->side]);
+        return op->word & AT_QUEUE_IS_SHUT ? AT_QUEUE_SHUT : AT_QUEUE_CORRUPT;
+    at_bell_ring(&op->user->queue->moved[op->side]);
     return AT_QUEUE_OK;
 }
 
@@ -169,11 +169,11 @@ at_queue_status at_queue_measure(const at_queue_user *user, at_queue_fill *fill)
     at_queue *queue = user->queue;
     uint64_t head_word;
     do { /* The two are a snapshot only if the head stood still around the tail's read. */
-        head_word = at_place_read(&queue->end[AT_CONSUMER], &fill->head);
-        fill->shut = at_place_read(&queue->end[AT_PRODUCER], &fill->tail) & AT_QUEUE_IS_SHUT;
+        head_word = at_queue_cursor_read(&queue->end[AT_CONSUMER], &fill->head);
+        fill->shut = at_queue_cursor_read(&queue->end[AT_PRODUCER], &fill->tail) & AT_QUEUE_IS_SHUT;
     } while (head_word != at_end_word(&queue->end[AT_CONSUMER]));
-    fill->chunk_bytes = at_chunk_bytes(&user->shape, fill->tail.at.chunk);
+    fill->extent_bytes = at_extent_bytes(&user->shape, fill->tail.at.extent);
     uint64_t last_bytes = RELAXED_LOAD(&queue->side[AT_PRODUCER].last_bytes);
     fill->full = !at_queue_admits(user, &fill->head, &fill->tail, last_bytes, 0);
-    return at_places_sane(&fill->head, &fill->tail) ? AT_QUEUE_OK : AT_QUEUE_CORRUPT;
+    return at_queue_cursors_sane(&fill->head, &fill->tail) ? AT_QUEUE_OK : AT_QUEUE_CORRUPT;
 }

@@ -1,14 +1,14 @@
-/* A chain of rings, called chunks, with a lock on each side, for any number of senders and
- * receivers. Senders go round the last chunk until it is full, and then link a new one to it.
- * Receivers remove each chunk as they leave it. An empty queue goes back to its home chunk.
+/* A chain of rings, called extents, with a lock on each side, for any number of senders and
+ * receivers. Senders go round the last extent until it is full, and then link a new one to it.
+ * Receivers remove each extent as they leave it. An empty queue goes back to its home extent.
  *
  * Invariant: from the head's address, whole records and links lead to the tail's, and hold as many
- * messages as the two places differ by. A lock's holder prepares everything out of the other side's
- * sight, and then commits its new place with one compare-exchange (place.h). So the queue is
+ * messages as the two cursors differ by. A lock's holder prepares everything out of the other side's
+ * sight, and then commits its new cursor with one compare-exchange (cursor.h). So the queue is
  * valid at every instruction, and a dead holder's lock is simply taken over. The one file that it
- * may have left is named by `loose_chunk`. Nobody sleeps on a bell while holding a lock.
+ * may have left is named by `loose_extent`. Nobody sleeps on a bell while holding a lock.
  *
- * A sender writes only below the floor plus the chunk's size, and always leaves room for a link.
+ * A sender writes only below the floor plus the extent's size, and always leaves room for a link.
  * The floor is the head's position, or that of the first record which a receiver still has in hand
  * (slots.h). The dead letters are a second queue in the same memory.
  *
@@ -25,14 +25,14 @@
 
 #include "../../os/files.h"
 #include "../sync/lock.h"
-#include "place.h"
+#include "cursor.h"
 
 /* What a queue's users know of it, and never read from shared memory. */
 typedef struct {
     uint64_t home_bytes;
     uint64_t capacity, max_count; /* its first bounds, or 0 */
-    bool from_version_1;          /* Its home chunk may have no room for a link. */
-    const char *stem[2];          /* of the chunks' folders in shared memory, and on disk */
+    bool from_version_1;          /* Its home extent may have no room for a link. */
+    const char *stem[2];          /* of the extents' folders in shared memory, and on disk */
 } at_queue_shape;
 
 /* A process's mappings of the slots, by level. The first level is in the ledger. */
@@ -44,10 +44,10 @@ typedef struct {
 
 /* A process's private view from one side. That side's lock guards it. */
 typedef struct {
-    uint64_t chunk;
+    uint64_t extent;
     char *mapping;
-    at_os_kept file; /* A chunk on disk is written through this, and its mapping is read-only. */
-    at_place peer;   /* It may lag, which only understates what this side can do. */
+    at_os_kept file; /* An extent on disk is written through this, and its mapping is read-only. */
+    at_queue_cursor peer;   /* It may lag, which only understates what this side can do. */
     uint64_t floor;  /* So may this. */
     at_tables tables;
 } at_queue_view;
@@ -70,7 +70,7 @@ typedef struct {
     uint64_t deliveries;
 } at_held;
 
-/* A chunk to make, if one is needed. */
+/* An extent to make, if one is needed. */
 typedef struct {
     uint64_t bytes;
     bool on_disk;
@@ -89,8 +89,8 @@ typedef struct {
     uint64_t limit;
     at_take_option options;
     /* With this, a receiver only looks: at the dead letter there or else the first, or at the
-     * record of its own slot. `place` is then the cursor for the next letter. */
-    const at_place *cursor;
+     * record of its own slot. `cursor` is then the bookmark for the next letter. */
+    const at_queue_cursor *bookmark;
     /* With these, a sender's commit also ends a slot or a dead letter, as at_intent has them. */
     uint64_t subject, subject_state;
 
@@ -98,45 +98,45 @@ typedef struct {
     uint64_t length;
     char *payload;
 
-    int error; /* with AT_QUEUE_FAILED: the errno, and the chunk that it concerns */
-    uint64_t failed_chunk;
+    int error; /* with AT_QUEUE_FAILED: the errno, and the extent that it concerns */
+    uint64_t failed_extent;
     bool write_failed, worth_waiting, involves_slot;
 
     uint64_t peer_word, word, known_messages;
-    at_place place;
+    at_queue_cursor cursor;
     bool is_any_held;
     uint64_t charge, count; /* A receiver has found so many records. */
     at_held held, source;   /* These are set only if it involves a slot. */
-} at_turn;
+} at_queue_op;
 
 /* Zeroing all of it would be a twentieth of a small put. */
-static inline void at_turn_clear(at_turn *turn) { memset(turn, 0, offsetof(at_turn, word)); }
+static inline void at_queue_op_clear(at_queue_op *op) { memset(op, 0, offsetof(at_queue_op, word)); }
 
 /* Finds room for a message, or the next message. The side's lock is held exactly if the result is
  * AT_QUEUE_OK, and then one of the next two must follow. */
-at_queue_status at_queue_begin(at_turn *turn);
+at_queue_status at_queue_begin(at_queue_op *op);
 
-void at_chunk_write_to_disk(at_turn *turn, char *place, const void *bytes, size_t length);
+void at_extent_write_to_disk(at_queue_op *op, char *cursor, const void *bytes, size_t length);
 
-/* Writes at a place in the turn's chunk. A failure is noted in the turn. */
-static inline void at_chunk_write(at_turn *turn, char *place, const void *bytes, size_t length) {
-    if (__builtin_expect(turn->place.at.chunk & AT_CHUNK_ON_DISK, 0))
-        at_chunk_write_to_disk(turn, place, bytes, length);
+/* Writes in the operation's extent. A failure is noted in the operation. */
+static inline void at_extent_write(at_queue_op *op, char *cursor, const void *bytes, size_t length) {
+    if (__builtin_expect(op->cursor.at.extent & AT_EXTENT_ON_DISK, 0))
+        at_extent_write_to_disk(op, cursor, bytes, length);
     else
-        memcpy(place, bytes, length);
+        memcpy(cursor, bytes, length);
 }
 
 /* Commits and unlocks. AT_QUEUE_SHUT if a put lost the race against a shutdown, and AT_QUEUE_FAILED
  * if a write has failed. */
-at_queue_status at_queue_finish(at_turn *turn);
+at_queue_status at_queue_finish(at_queue_op *op);
 
 /* Unlocks and leaves the messages as they were. */
-void at_queue_cancel(at_turn *turn);
+void at_queue_cancel(at_queue_op *op);
 
-/* Adds the next record to a receiver's turn, if it is a pickle of up to this length that lies right
+/* Adds the next record to a receiver's operation, if it is a pickle of up to this length that lies right
  * behind the last. They will share a slot. */
 #define AT_MOST_IN_SLOT 256
-bool at_queue_take_next(at_turn *turn, uint64_t longest);
+bool at_queue_take_next(at_queue_op *op, uint64_t longest);
 
 /* It is not, in a forked child. */
 static inline bool at_held_is_ours(const at_held *held) {
@@ -144,7 +144,7 @@ static inline bool at_held_is_ours(const at_held *held) {
 }
 
 /* These end a slot that this process holds, without a lock. If one gives true, at_held_tidy has a
- * chunk to remove. A claim keeps the slot for at_held_finish, and lets go of the record. */
+ * extent to remove. A claim keeps the slot for at_held_finish, and lets go of the record. */
 bool at_held_finish(at_queue_user *user, const at_held *held);
 bool at_held_claim(at_queue_user *user, const at_held *held);
 void at_held_return(at_queue_user *user, const at_held *held, uint64_t left, bool has_failed);
@@ -154,8 +154,8 @@ void at_held_tidy(at_queue_user *user, const at_held *held);
 /* Removes a pin from the queue's folder in shared memory. */
 void at_queue_remove_file(const at_queue_user *user, const char *name);
 
-/* Makes `turn->growth` a table of slots, unless another receiver has seen to that. */
-at_queue_status at_queue_add_table(at_turn *turn);
+/* Makes `op->growth` a table of slots, unless another receiver has seen to that. */
+at_queue_status at_queue_add_table(at_queue_op *op);
 uint64_t at_queue_next_table_bytes(const at_queue_user *user);
 
 /* Counts this many dead letters as gone in all. Any call settles a dead process's requeue. */
@@ -165,10 +165,10 @@ at_queue_status at_queue_dismiss_letters(at_queue_user *user, uint64_t count);
 typedef struct {
     uint64_t returned, borrowed, doomed, claims, losses;
 } at_census;
-at_queue_status at_queue_census(at_turn *turn, at_census *census);
+at_queue_status at_queue_census(at_queue_op *op, at_census *census);
 
-/* Takes an empty queue back to its home chunk. AT_QUEUE_WAIT if it has messages, a sender is at
- * work, a slot keeps that chunk, or the mode forbids it. AT_QUEUE_OK shows that each chunk made
+/* Takes an empty queue back to its home extent. AT_QUEUE_WAIT if it has messages, a sender is at
+ * work, a slot keeps that extent, or the mode forbids it. AT_QUEUE_OK shows that each extent made
  * before the call is unused, unless by a slot. */
 at_queue_status at_queue_shrink(at_queue_user *user, at_shrink_mode mode);
 
@@ -181,13 +181,13 @@ static inline bool at_queue_is_streaming(at_queue *queue) {
     return then && at_os_now_ns() - then < AT_STREAM_GAP_NS;
 }
 
-/* Unmaps the user's chunks. It must have no turn in progress. */
+/* Unmaps the user's extents. It must have no operation in progress. */
 void at_queue_leave(at_queue_user *user);
 
 /* A snapshot. It only reads. */
 typedef struct {
-    at_place head, tail;
-    uint64_t chunk_bytes; /* of the tail's chunk */
+    at_queue_cursor head, tail;
+    uint64_t extent_bytes; /* of the tail's extent */
     bool shut, full;
 } at_queue_fill;
 at_queue_status at_queue_measure(const at_queue_user *user, at_queue_fill *fill);
@@ -216,6 +216,6 @@ static inline at_bounds at_queue_bounds(const at_queue_user *user) {
 }
 
 /* After a get: whether that may have been the last message of a queue that has grown. */
-static inline bool at_queue_may_shrink(const at_turn *turn) {
-    return turn->place.at.chunk != AT_CHUNK_HOME && turn->known_messages == turn->place.messages;
+static inline bool at_queue_may_shrink(const at_queue_op *op) {
+    return op->cursor.at.extent != AT_EXTENT_HOME && op->known_messages == op->cursor.messages;
 }

@@ -27,9 +27,9 @@ static bool swap(_Atomic uint64_t *word, uint64_t from, uint64_t to) {
                                                    memory_order_seq_cst);
 }
 
-void at_intent_state(at_turn *turn, uint64_t subject, uint64_t state, uint64_t source,
+void at_intent_state(at_queue_op *op, uint64_t subject, uint64_t state, uint64_t source,
                      uint64_t before) {
-    at_intent *intent = &at_own_side(turn)->intent;
+    at_intent *intent = &at_own_side(op)->intent;
     RELAXED_STORE(&intent->state, state);
     RELAXED_STORE(&intent->source, source);
     RELAXED_STORE(&intent->before, before);
@@ -43,21 +43,21 @@ static bool is_committed(at_queue *queue, at_side side, const at_tables *tables)
     return (now ^ RELAXED_LOAD(&intent->before)) & ~AT_QUEUE_IS_SHUT;
 }
 
-at_queue_status at_intent_settle(at_turn *turn) {
-    at_intent *intent = &at_own_side(turn)->intent;
-    at_tables *tables = at_own_tables(turn);
+at_queue_status at_intent_settle(at_queue_op *op) {
+    at_intent *intent = &at_own_side(op)->intent;
+    at_tables *tables = at_own_tables(op);
     uint64_t subject = RELAXED_LOAD(&intent->subject);
-    bool is_put = turn->side == AT_PRODUCER;
-    bool is_requeue = is_put && turn->user->queue == turn->user->main;
+    bool is_put = op->side == AT_PRODUCER;
+    bool is_requeue = is_put && op->user->queue == op->user->main;
     if (!subject)
         return AT_QUEUE_OK;
-    at_queue_status status = is_requeue ? AT_QUEUE_OK : at_tables_map(turn, tables);
+    at_queue_status status = is_requeue ? AT_QUEUE_OK : at_tables_map(op, tables);
     at_slot *slot = is_requeue ? NULL : at_slot_in(tables, subject - 1);
     if (status != AT_QUEUE_OK && !(is_put && slot)) /* A burial needs no later table. */
         return status;
-    bool committed = is_committed(turn->user->queue, turn->side, tables);
+    bool committed = is_committed(op->user->queue, op->side, tables);
     if (is_requeue && committed)
-        ORDERED_STORE(&turn->user->ledger->letters_gone, subject);
+        ORDERED_STORE(&op->user->ledger->letters_gone, subject);
     else if (slot && committed == is_put) /* It may have been freed, and have a new holder. */
         swap(&slot->state, RELAXED_LOAD(&intent->state), 0);
     RELEASE_STORE(&intent->subject, 0);
@@ -72,9 +72,9 @@ static bool may_be_buried(const at_queue_user *user, uint64_t number) {
         return false;
     at_queue_user other = {
         .queue = letters, .main = user->main, .ledger = user->ledger, .shape = user->shape};
-    at_turn turn = {.user = &other, .side = AT_PRODUCER};
-    if (at_turn_lock(&turn) == AT_QUEUE_OK)
-        at_queue_cancel(&turn);
+    at_queue_op op = {.user = &other, .side = AT_PRODUCER};
+    if (at_queue_op_lock(&op) == AT_QUEUE_OK)
+        at_queue_cancel(&op);
     at_queue_leave(&other);
     return ORDERED_LOAD(subject) == number + 1;
 }
@@ -96,33 +96,33 @@ static void take_back(at_queue_user *user, at_slot *slot, uint64_t number, uint6
     }
 }
 
-at_queue_status at_slots_review(at_turn *turn) {
-    at_queue_user *user = turn->user;
-    at_queue_status status = at_tables_map(turn, at_own_tables(turn));
+at_queue_status at_slots_review(at_queue_op *op) {
+    at_queue_user *user = op->user;
+    at_queue_status status = at_tables_map(op, at_own_tables(op));
     if (status != AT_QUEUE_OK)
         return status;
     uint64_t began = at_os_now_ns();
     Answers answers = {0};
     bool is_any_used = false, has_returned = false, has_doomed = false;
-    turn->is_any_held = false;
-    FOR_EACH_SLOT (slot, number, at_own_tables(turn)) {
+    op->is_any_held = false;
+    FOR_EACH_SLOT (slot, number, at_own_tables(op)) {
         uint64_t state = ORDERED_LOAD(&slot->state);
         if (is_abandoned(&answers, state))
             take_back(user, slot, number, state);
         state = ORDERED_LOAD(&slot->state);
-        at_slot_settle(turn, slot);
+        at_slot_settle(op, slot);
         is_any_used |= state != 0;
         if (at_slot_is_returned(state))
             *(at_slot_is_doomed(slot, state) ? &has_doomed : &has_returned) = true;
         else if (state && ORDERED_LOAD(&slot->limit))
-            turn->is_any_held = true;
+            op->is_any_held = true;
     }
     if (began - RELAXED_LOAD(&user->ledger->table_made_at) > AT_STREAM_GAP_NS)
-        at_tables_trim(turn);
+        at_tables_trim(op);
     if (has_returned && !atomic_exchange(&user->ledger->has_returned, true))
         at_bell_ring_all(&user->queue->moved[AT_PRODUCER]);
     RELAXED_STORE(&user->ledger->has_doomed, has_doomed);
-    ORDERED_STORE(&user->ledger->has_slots, is_any_used || at_own_tables(turn)->levels > 1);
+    ORDERED_STORE(&user->ledger->has_slots, is_any_used || at_own_tables(op)->levels > 1);
     RELAXED_STORE(&user->likely_free, 0);
     uint64_t pause = LEAST_BETWEEN_REVIEWS_NS + TIME_FOR_EACH_REVIEWED * (at_os_now_ns() - began);
     pause = pause < AT_MOST_BETWEEN_REVIEWS_NS ? pause : AT_MOST_BETWEEN_REVIEWS_NS;
@@ -151,38 +151,38 @@ static void count_slot(at_census *census, at_slot *slot, uint64_t state, bool is
             at_slot_left(state);
 }
 
-at_queue_status at_queue_census(at_turn *turn, at_census *census) {
-    at_ledger *ledger = turn->user->ledger;
+at_queue_status at_queue_census(at_queue_op *op, at_census *census) {
+    at_ledger *ledger = op->user->ledger;
     at_tables tables = {0};
     at_queue_status status = AT_QUEUE_OK;
     uint64_t handoffs;
     do {
         handoffs = ORDERED_LOAD(&ledger->handoffs);
         *census = (at_census){0};
-        if (at_has_slots(turn->user) && (status = at_tables_map(turn, &tables)) == AT_QUEUE_OK) {
+        if (at_has_slots(op->user) && (status = at_tables_map(op, &tables)) == AT_QUEUE_OK) {
             Answers answers = {0};
             FOR_EACH_SLOT (slot, number, &tables) {
                 uint64_t state = ORDERED_LOAD(&slot->state);
                 bool is_dead = is_abandoned(&answers, state) && state == ORDERED_LOAD(&slot->state);
-                if (state && !(is_dead && is_left_over(turn->user, &tables, number)))
+                if (state && !(is_dead && is_left_over(op->user, &tables, number)))
                     count_slot(census, slot, state, is_dead);
             }
         }
     } while (status == AT_QUEUE_OK && handoffs != ORDERED_LOAD(&ledger->handoffs));
     census->losses += ORDERED_LOAD(&ledger->losses);
-    at_tables_unmap(turn->user, &tables, 0);
+    at_tables_unmap(op->user, &tables, 0);
     return status;
 }
 
 at_queue_status at_queue_dismiss_letters(at_queue_user *user, uint64_t count) {
-    at_turn turn = {.user = user, .side = AT_PRODUCER};
-    at_queue_status status = at_turn_lock(&turn);
+    at_queue_op op = {.user = user, .side = AT_PRODUCER};
+    at_queue_status status = at_queue_op_lock(&op);
     if (status != AT_QUEUE_OK)
         return status;
     if (at_ahead(count, RELAXED_LOAD(&user->ledger->letters_gone)) > 0)
         ORDERED_STORE(&user->ledger->letters_gone, count);
     else
         status = AT_QUEUE_OVERTAKEN;
-    at_queue_cancel(&turn);
+    at_queue_cancel(&op);
     return status;
 }

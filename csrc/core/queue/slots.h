@@ -15,13 +15,13 @@
  *
  * A record in a slot is never overwritten. A sender reads the head and then the slots, and a slot
  * is filled before the head passes its record. A record that moves between slots could slip past
- * that scan, so `handoffs` changes while it is in both, and the sender scans again. A chunk's file
- * stays while a slot needs it, and the queue does not go home while a slot needs that chunk.
+ * that scan, so `handoffs` changes while it is in both, and the sender scans again. An extent's file
+ * stays while a slot needs it, and the queue does not go home while a slot needs that extent.
  *
- * Unless it says otherwise, each function here needs the lock of the turn's side. */
+ * Unless it says otherwise, each function here needs the lock of the operation's side. */
 #pragma once
 
-#include "chunks.h"
+#include "extents.h"
 
 static inline uint64_t at_table_slots(int level) {
     return level ? UINT64_C(64) << 2 * level : AT_FIRST_SLOTS;
@@ -48,8 +48,8 @@ static inline at_slot *at_slot_in(const at_tables *tables, uint64_t number) {
     return exists ? tables->slots[level] + (uint32_t)number : NULL;
 }
 
-static inline at_tables *at_own_tables(const at_turn *turn) {
-    return &turn->user->view[turn->side].tables;
+static inline at_tables *at_own_tables(const at_queue_op *op) {
+    return &op->user->view[op->side].tables;
 }
 
 static inline uint64_t at_slot_holder(uint64_t state) { return state % AT_SLOT_ONE_MESSAGE; }
@@ -70,11 +70,11 @@ static inline bool at_slot_is_doomed(at_slot *slot, uint64_t state) {
     return at_slot_deliveries(slot, state) >= ORDERED_LOAD(&slot->limit);
 }
 
-/* The chunk of the records that the slot keeps, or AT_NO_CHUNK. */
-#define AT_NO_CHUNK UINT64_MAX
-static inline uint64_t at_slot_chunk(at_slot *slot) {
-    return ORDERED_LOAD(&slot->state) && ORDERED_LOAD(&slot->limit) ? ORDERED_LOAD(&slot->chunk)
-                                                                    : AT_NO_CHUNK;
+/* The extent of the records that the slot keeps, or AT_NO_EXTENT. */
+#define AT_NO_EXTENT UINT64_MAX
+static inline uint64_t at_slot_extent(at_slot *slot) {
+    return ORDERED_LOAD(&slot->state) && ORDERED_LOAD(&slot->limit) ? ORDERED_LOAD(&slot->extent)
+                                                                    : AT_NO_EXTENT;
 }
 
 static inline bool at_has_slots(const at_queue_user *user) {
@@ -83,34 +83,34 @@ static inline bool at_has_slots(const at_queue_user *user) {
 }
 
 /* tables.c. The first needs no lock, if the tables are the caller's own. */
-at_queue_status at_tables_map(at_turn *turn, at_tables *tables);
+at_queue_status at_tables_map(at_queue_op *op, at_tables *tables);
 void at_tables_unmap(at_queue_user *user, at_tables *tables, int from_level);
 /* Removes the last tables, if their slots are free and keep no file. */
-void at_tables_trim(at_turn *turn);
+void at_tables_trim(at_queue_op *op);
 
 /* slots.c */
 
-/* Whether any slot keeps a record of this chunk. If that cannot be known, it is true. */
-bool at_slots_keep(at_turn *turn, uint64_t chunk);
+/* Whether any slot keeps a record of this extent. If that cannot be known, it is true. */
+bool at_slots_keep(at_queue_op *op, uint64_t extent);
 /* The receivers' tables have to be mapped. */
-bool at_slots_are_in_use(at_turn *turn);
-/* Lowers `*floor`, which was the head's position, to the first record in a slot of this chunk. */
-at_queue_status at_slots_find_floor(at_turn *turn, uint64_t *floor);
-/* Removes the chunk that a slot has stopped keeping, if nothing else needs it. */
-void at_slot_settle(at_turn *turn, at_slot *slot);
-/* Sets the turn's source to the first returned slot. AT_QUEUE_WAIT if there is none. */
-at_queue_status at_slots_find_returned(at_turn *turn, bool must_review);
+bool at_slots_are_in_use(at_queue_op *op);
+/* Lowers `*floor`, which was the head's position, to the first record in a slot of this extent. */
+at_queue_status at_slots_find_floor(at_queue_op *op, uint64_t *floor);
+/* Removes the extent that a slot has stopped keeping, if nothing else needs it. */
+void at_slot_settle(at_queue_op *op, at_slot *slot);
+/* Sets the operation's source to the first returned slot. AT_QUEUE_WAIT if there is none. */
+at_queue_status at_slots_find_returned(at_queue_op *op, bool must_review);
 /* Chooses the slot for a take. AT_QUEUE_NO_ROOM if every slot is in use. */
-at_queue_status at_slots_find_free(at_turn *turn);
+at_queue_status at_slots_find_free(at_queue_op *op);
 /* Commits a take that involves a slot. */
-bool at_slots_commit_take(at_turn *turn);
+bool at_slots_commit_take(at_queue_op *op);
 
 /* review.c */
 
 #define AT_MOST_BETWEEN_REVIEWS_NS 100000000
 
 /* Returns what the dead held, and removes what is no longer needed. */
-at_queue_status at_slots_review(at_turn *turn);
-void at_intent_state(at_turn *turn, uint64_t subject, uint64_t state, uint64_t source,
+at_queue_status at_slots_review(at_queue_op *op);
+void at_intent_state(at_queue_op *op, uint64_t subject, uint64_t state, uint64_t source,
                      uint64_t before);
-at_queue_status at_intent_settle(at_turn *turn);
+at_queue_status at_intent_settle(at_queue_op *op);

@@ -18,8 +18,8 @@ void at_tables_unmap(at_queue_user *user, at_tables *tables, int from_level) {
     }
 }
 
-at_queue_status at_tables_map(at_turn *turn, at_tables *tables) {
-    at_ledger *ledger = turn->user->ledger;
+at_queue_status at_tables_map(at_queue_op *op, at_tables *tables) {
+    at_ledger *ledger = op->user->ledger;
     tables->slots[0] = ledger->slots;
     tables->levels += !tables->levels;
     for (int level = 1; level < AT_SLOT_LEVELS;) {
@@ -28,14 +28,14 @@ at_queue_status at_tables_map(at_turn *turn, at_tables *tables) {
             level++;
             continue;
         }
-        at_tables_unmap(turn->user, tables, level);
+        at_tables_unmap(op->user, tables, level);
         if (!file)
             break;
         void *mapping;
-        int result = at_os_chunk_map(at_folder_of(turn->user, file).path, file, bytes_of(level),
+        int result = at_os_extent_map(at_folder_of(op->user, file).path, file, bytes_of(level),
                                      false, &mapping);
         if (result < 0 && file == ORDERED_LOAD(&ledger->tables[level - 1]))
-            return at_chunk_outcome(turn, file, result);
+            return at_extent_outcome(op, file, result);
         if (result == 0) {
             tables->slots[level] = mapping;
             tables->files[level] = file;
@@ -49,45 +49,45 @@ at_queue_status at_tables_map(at_turn *turn, at_tables *tables) {
 static bool is_unused(const at_tables *tables, int level) {
     for (at_slot *slot = tables->slots[level]; slot < tables->slots[level] + at_table_slots(level);
          slot++)
-        if (ORDERED_LOAD(&slot->state) || ORDERED_LOAD(&slot->chunk))
+        if (ORDERED_LOAD(&slot->state) || ORDERED_LOAD(&slot->extent))
             return false;
     return true;
 }
 
 /* Others may be reading the file without a lock, so its pages go only with its last mapping. */
-void at_tables_trim(at_turn *turn) {
-    at_tables *tables = at_own_tables(turn);
+void at_tables_trim(at_queue_op *op) {
+    at_tables *tables = at_own_tables(op);
     for (int level; (level = tables->levels - 1) && is_unused(tables, level);) {
         uint64_t file = tables->files[level];
-        ORDERED_STORE(&turn->user->ledger->tables[level - 1], 0);
-        at_tables_unmap(turn->user, tables, level);
-        at_os_chunk_remove(at_folder_of(turn->user, file).path, file, false);
+        ORDERED_STORE(&op->user->ledger->tables[level - 1], 0);
+        at_tables_unmap(op->user, tables, level);
+        at_os_extent_remove(at_folder_of(op->user, file).path, file, false);
     }
 }
 
-static at_queue_status add_table(at_turn *turn) {
-    turn->source.slot = NULL;
-    at_queue_status status = at_slots_find_free(turn);
-    int level = at_own_tables(turn)->levels;
-    if (status != AT_QUEUE_NO_ROOM || turn->growth.bytes != bytes_of(level))
+static at_queue_status add_table(at_queue_op *op) {
+    op->source.slot = NULL;
+    at_queue_status status = at_slots_find_free(op);
+    int level = at_own_tables(op)->levels;
+    if (status != AT_QUEUE_NO_ROOM || op->growth.bytes != bytes_of(level))
         return status == AT_QUEUE_NO_ROOM ? AT_QUEUE_OK : status;
     if (level == AT_SLOT_LEVELS)
-        return at_chunk_outcome(turn, AT_CHUNK_HOME, -EFBIG);
+        return at_extent_outcome(op, AT_EXTENT_HOME, -EFBIG);
     uint64_t file;
-    if ((status = at_chunk_make(turn, 0, &file)) == AT_QUEUE_OK) {
+    if ((status = at_extent_make(op, 0, &file)) == AT_QUEUE_OK) {
         /* After a death between these, the file is a stray, which a sweep finds. */
-        ORDERED_STORE(&at_own_side(turn)->loose_chunk, AT_CHUNK_HOME);
-        ORDERED_STORE(&turn->user->ledger->tables[level - 1], file);
-        RELAXED_STORE(&turn->user->ledger->table_made_at, at_os_now_ns());
+        ORDERED_STORE(&at_own_side(op)->loose_extent, AT_EXTENT_HOME);
+        ORDERED_STORE(&op->user->ledger->tables[level - 1], file);
+        RELAXED_STORE(&op->user->ledger->table_made_at, at_os_now_ns());
     }
     return status;
 }
 
-at_queue_status at_queue_add_table(at_turn *turn) {
-    at_queue_status status = at_turn_lock(turn);
+at_queue_status at_queue_add_table(at_queue_op *op) {
+    at_queue_status status = at_queue_op_lock(op);
     if (status == AT_QUEUE_OK) {
-        status = add_table(turn);
-        at_queue_cancel(turn);
+        status = add_table(op);
+        at_queue_cancel(op);
     }
     return status;
 }

@@ -34,11 +34,11 @@ static void finish(int fd) {
         at_os_unlock_all(fd);
         at_os_close(fd);
     }
-    at_os_release_forks();
+    at_os_allow_forks();
 }
 
 bool at_reclaim(const char *path) {
-    at_os_hold_forks();
+    at_os_block_forks();
     int fd = at_os_open_regular(path); /* Root may be the last to hold what its child has made. */
     bool removed = fd >= 0 && reclaim_open(fd, path);
     finish(fd);
@@ -65,7 +65,7 @@ static int remove_open_name(int fd, const char *path, const char *segment, bool 
 }
 
 int at_remove_name(const char *path, const char *segment, bool only_if_unused) {
-    at_os_hold_forks();
+    at_os_block_forks();
     int fd = at_os_open_own(path, false);
     int outcome = fd < 0 ? fd : remove_open_name(fd, path, segment, only_if_unused);
     finish(fd);

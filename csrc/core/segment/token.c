@@ -20,7 +20,7 @@
 #define SWEEP_ODDS 16
 
 _Atomic uint64_t at_own_token;
-/* These are written while forks are held, and published by at_own_token. */
+/* These are written while forks are blocked, and published by at_own_token. */
 static at_os_kept folder = {.fd = -1};
 static at_os_keeper roster = {.file.fd = -1}, own_file;
 static char roster_path[AT_OS_PATH_BYTES], own_path[AT_OS_PATH_BYTES];
@@ -127,10 +127,10 @@ uint64_t at_token_take(void) {
     uint64_t token = at_token_peek();
     if (token)
         return token;
-    at_os_hold_forks();
+    at_os_block_forks();
     int result = at_token_if_taken() ? 0 : enrol();
     token = at_token_if_taken();
-    at_os_release_forks();
+    at_os_allow_forks();
     if (result < 0)
         errno = -result;
     else if ((token >> TAG_BITS) % SWEEP_ODDS == 0)
@@ -139,11 +139,11 @@ uint64_t at_token_take(void) {
 }
 
 __attribute__((destructor)) static void remove_files(void) {
-    at_os_hold_forks();
+    at_os_block_forks();
     bool joined = roster.page;
     at_os_drop_locks(&roster);
     remove_own_file();
-    at_os_release_forks();
+    at_os_allow_forks();
     if (joined)
         at_reclaim(roster_path);
 }

@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     at_lock lock;
-    _Atomic uint64_t thread; /* at_rlock_mark of the owner, or 0 */
+    _Atomic uint64_t thread; /* at_rlock_thread_id of the owner, or 0 */
     _Atomic uint64_t task;   /* the asyncio task that owns it, or 0 for the whole thread */
     _Atomic uint64_t depth;
 } at_rlock;

@@ -12,7 +12,7 @@
  * reused when a thread ends. It is never 0. */
 uint64_t at_this_thread(void);
 
-static inline uint64_t at_rlock_mark(uint64_t caller) {
+static inline uint64_t at_rlock_thread_id(uint64_t caller) {
     return (at_token_if_taken() << (64 - AT_TOKEN_BITS)) + caller;
 }
 
@@ -21,12 +21,12 @@ static inline uint64_t at_rlock_read(_Atomic uint64_t *field) {
 }
 
 static inline bool at_rlock_is_mine(at_rlock *rlock, uint64_t caller) {
-    return at_lock_is_ours(&rlock->lock) && at_rlock_read(&rlock->thread) == at_rlock_mark(caller);
+    return at_lock_is_ours(&rlock->lock) && at_rlock_read(&rlock->thread) == at_rlock_thread_id(caller);
 }
 
 /* Call this on taking the inner lock. */
 static inline void at_rlock_own(at_rlock *rlock, uint64_t caller, uint64_t task, uint64_t depth) {
-    atomic_store_explicit(&rlock->thread, at_rlock_mark(caller), memory_order_relaxed);
+    atomic_store_explicit(&rlock->thread, at_rlock_thread_id(caller), memory_order_relaxed);
     atomic_store_explicit(&rlock->task, task, memory_order_relaxed);
     atomic_store_explicit(&rlock->depth, depth, memory_order_relaxed);
 }

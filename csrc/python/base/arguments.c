@@ -42,7 +42,7 @@ bool bind_keywords(const Signature *signature, ARGS, PyObject **out) {
 static bool is_clear_flag(PyObject *abort) {
     if (!PyObject_TypeCheck(abort, flag_type))
         return false;
-    HOLD(abort);
+    CRITICAL_SECTION(abort);
     at_flag *flag = ((Handle *)abort)->shared;
     return flag && !at_flag_is_set(flag);
 }

@@ -48,7 +48,7 @@ void *raise_too_long(uint64_t length, uint64_t limit) {
 }
 
 static PyObject *handle_bind(Handle *self, PyObject *memory) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (self->memory || self->origin || !PyObject_TypeCheck(memory, memory_type))
         return PyErr_Format(PyExc_TypeError, "a handle is bound once, to a Memory");
     self->memory = (Memory *)Py_NewRef(memory);
@@ -57,18 +57,18 @@ static PyObject *handle_bind(Handle *self, PyObject *memory) {
 }
 
 static PyObject *handle_unbind(Handle *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     handle_drop_memory(self);
     return NONE();
 }
 
 static PyObject *get_memory(Handle *self, void *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return shared_or_raise(self) ? Py_NewRef((PyObject *)self->memory) : NULL;
 }
 
 static PyObject *get_closed(Handle *self, void *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return BOOL(!self->shared);
 }
 
@@ -80,7 +80,7 @@ static PyObject *handle_spin(Handle *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "OOI", &memory, &offset, &armed) ||
         !(bell = memory_word(memory, offset)))
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_pacer pacer = self->pacer;
     uint64_t deadline = 0;
     bool rung = false;
@@ -105,7 +105,7 @@ static PyObject *handle_arm_unfenced(Handle *self, PyObject *const *args, Py_ssi
     at_mark *mark = NULL;
     if (!bell || (args[2] != Py_None && !(mark = memory_word(args[0], args[2]))))
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     uint64_t longest = at_arm_unfenced(bell, mark, &self->arming);
     return Py_BuildValue("Id", self->arming.armed, longest ? (double)longest / 1e9 : INFINITY);
 }

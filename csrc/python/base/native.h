@@ -3,7 +3,7 @@
  *
  * A handle can be closed whenever Python code runs or the GIL is released. So a method converts its
  * arguments first, reads `shared` last, and takes a reference to `memory` before it lets go of the
- * GIL. HOLD gives free-threaded builds the same exclusion per handle. */
+ * GIL. CRITICAL_SECTION gives free-threaded builds the same exclusion per handle. */
 #pragma once
 
 #include <Python.h>
@@ -17,11 +17,11 @@
 #include "../../os/files.h"
 
 #ifdef Py_GIL_DISABLED
-#define HOLD(object)                                                                               \
+#define CRITICAL_SECTION(object)                                                                               \
     __attribute__((cleanup(PyCriticalSection_End))) PyCriticalSection critical_section;            \
     PyCriticalSection_Begin(&critical_section, (PyObject *)(object))
 #else
-#define HOLD(object) (void)0
+#define CRITICAL_SECTION(object) (void)0
 #endif
 
 /* Below this a copy is quicker than giving the GIL away and winning it back. */

@@ -15,7 +15,7 @@ PyObject *optional_attribute(PyObject *object, PyObject *name) {
 
 /* Whether some thread is importing the module, or a package that it is in. */
 static bool is_being_imported(PyObject *module_name) {
-    HOLD(import_locks);
+    CRITICAL_SECTION(import_locks);
     PyObject *name;
     for (Py_ssize_t i = 0; PyDict_Next(import_locks, &i, &name, NULL);)
         if (!PyUnicode_Check(name) || PyUnicode_Tailmatch(module_name, name, 0, PY_SSIZE_T_MAX, -1))

@@ -28,7 +28,7 @@ extern struct PickleNames {
 PyObject *optional_attribute(PyObject *object, PyObject *name);
 
 static inline PyObject *look_up(PyObject *dict, PyObject *key) {
-    HOLD(dict);
+    CRITICAL_SECTION(dict);
     return Py_XNewRef(PyDict_GetItemWithError(dict, key));
 }
 

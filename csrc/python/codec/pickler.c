@@ -129,7 +129,7 @@ static bool write_mutable_bytes(Pickler *self, const char *data, size_t size) {
 }
 
 static bool write_bytearray(Pickler *self, PyObject *object) {
-    HOLD(object);
+    CRITICAL_SECTION(object);
     return write_mutable_bytes(self, PyByteArray_AsString(object), (size_t)Py_SIZE(object));
 }
 
@@ -192,7 +192,7 @@ static inline bool start_item(Pickler *self, Py_ssize_t place, int closing) {
 static bool write_list(Pickler *self, PyObject *list) {
     if (!write_code(self, OP_EMPTY_LIST) || !memoize(self, list))
         return false;
-    HOLD(list);
+    CRITICAL_SECTION(list);
     if (Py_SIZE(list) == 1)
         return write_owned(self, Py_NewRef(PyList_GetItem(list, 0))) && write_code(self, OP_APPEND);
     Py_ssize_t i = 0;
@@ -206,7 +206,7 @@ static bool write_list(Pickler *self, PyObject *list) {
 static bool write_dict(Pickler *self, PyObject *dict) {
     if (!write_code(self, OP_EMPTY_DICT) || !memoize(self, dict))
         return false;
-    HOLD(dict);
+    CRITICAL_SECTION(dict);
     Py_ssize_t size = PyDict_Size(dict), at = 0;
     PyObject *key, *value;
     for (Py_ssize_t i = 0; PyDict_Next(dict, &at, &key, &value); i++) {

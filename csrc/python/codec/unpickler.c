@@ -294,7 +294,7 @@ static bool load_new(Input *in, size_t count) {
 /* Calls `set` with each item of a dict, which that may change. */
 static inline bool set_each(PyObject *target, PyObject *items, bool interns,
                             int (*set)(PyObject *, PyObject *, PyObject *)) {
-    HOLD(items);
+    CRITICAL_SECTION(items);
     PyObject *key, *value;
     bool ok = true;
     for (Py_ssize_t i = 0; ok && PyDict_Next(items, &i, &key, &value);) {

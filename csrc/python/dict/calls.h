@@ -27,13 +27,13 @@ typedef struct {
 
 static inline bool begin_call(Dict *self, Call *call, bool is_long) {
     {
-        HOLD(self);
+        CRITICAL_SECTION(self);
         if (!self->view) {
             raise_closed(self);
             return false;
         }
         call->view = (View *)Py_NewRef((PyObject *)self->view);
-        call->writer = (at_dict_writer){.dict = &call->view->dict, .habits = self->habits};
+        call->writer = (at_dict_writer){.dict = &call->view->dict, .hints = self->hints};
     }
     call->thread = is_long ? PyEval_SaveThread() : NULL;
     return true;
@@ -52,8 +52,8 @@ static bool grow(Dict *self, const at_dict_writer *writer, uint64_t shape) {
         (PyObject *)self, "_grow", "IIIIi", (uint32_t)(shape >> 32), (uint32_t)shape,
         writer->least_units, writer->most_units, writer->must_grow);
     if (result == Py_False) {
-        HOLD(self);
-        self->habits.no_growth_until = at_os_now_ns() + GROWTH_PAUSE_NS;
+        CRITICAL_SECTION(self);
+        self->hints.no_growth_until = at_os_now_ns() + GROWTH_PAUSE_NS;
     }
     return has_succeeded(result);
 }
@@ -98,8 +98,8 @@ static inline Outcome end_call(Dict *self, Call *call, at_dict_status status) {
     if (call->thread)
         PyEval_RestoreThread(call->thread);
     {
-        HOLD(self);
-        self->habits = call->writer.habits;
+        CRITICAL_SECTION(self);
+        self->hints = call->writer.hints;
     }
     if (status != AT_DICT_OK && status != AT_DICT_UNMET)
         return wait_or_raise(self, call, status);

@@ -267,7 +267,7 @@ static PyObject *increment(Dict *self, ARGS) {
 }
 
 static PyObject *try_increment(Dict *self, ARGS) {
-    static const Signature signature = {"try_increment", 1, 4, {"key", "n", "limit", "ttl"}};
+    static const Signature signature = {"try_increment", 1, 2, {"key", "n", "limit", "ttl"}};
     PyObject *given[MAX_PARAMETERS] = {NULL, small_one, NULL, Py_None};
     at_dict_value limit, sum;
     if (!bind(&signature, args, nargs, kwnames, given))
@@ -292,7 +292,7 @@ static int set_view(Dict *self, PyObject *object, void *unused) {
         return -1;
     }
     {
-        HOLD(self);
+        CRITICAL_SECTION(self);
         if (view->home != self->handle.memory)
             return 0;
         if (!(old = self->view))
@@ -304,7 +304,7 @@ static int set_view(Dict *self, PyObject *object, void *unused) {
 }
 
 static PyObject *unbind(Dict *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     View *view = self->view;
     self->view = NULL;
     handle_drop_memory(&self->handle);
@@ -336,7 +336,7 @@ static PyMethodDef methods[] = {
            "increment($self, key, n=1, ttl=None)\n--\n\n"
            "Add n; return the new value. A missing key starts at 0, and only then takes the ttl."),
     METHOD("try_increment", try_increment, WITH_KEYWORDS,
-           "try_increment($self, key, n=1, limit=..., ttl=None)\n--\n\n"
+           "try_increment($self, key, n=1, *, limit, ttl=None)\n--\n\n"
            "As increment, but return True, or False with no change if the result would exceed "
            "limit, which must be given."),
     METHOD("pop", pop, WITH_KEYWORDS,

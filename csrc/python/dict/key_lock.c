@@ -68,14 +68,14 @@ static bool begin_claim(KeyLock *self, at_key_claim *claim) {
         return false;
     if (!at_token())
         return raise_status(self->dict, AT_NO_TOKEN);
-    claim->thread = at_rlock_mark(caller);
+    claim->thread = at_rlock_thread_id(caller);
     return true;
 }
 
 typedef enum { PEEK, TAKE, TAKE_PATIENTLY } Way;
 
 static at_key_status take_in(KeyLock *self, View *view, at_key_claim *claim, bool is_patient) {
-    HOLD(self->dict);
+    CRITICAL_SECTION(self->dict);
     at_key_status status =
         at_key_take(&view->locks, claim, is_patient ? &self->dict->handle.pacer : NULL);
     if (status == AT_KEY_OK) {
@@ -145,7 +145,7 @@ static PyObject *peek(KeyLock *self, PyObject *unused) {
 
 /* A block that never began passes on the news of a death. */
 static bool release(KeyLock *self, bool has_begun) {
-    HOLD(self->dict);
+    CRITICAL_SECTION(self->dict);
     View *view = self->view;
     self->view = NULL;
     bool was_ours =

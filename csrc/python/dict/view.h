@@ -19,7 +19,7 @@ typedef struct {
     Handle handle;
     View *view; /* NULL when closed */
     uint64_t seed[2];
-    at_dict_habits habits;
+    at_dict_hints hints;
 } Dict;
 
 extern PyTypeObject *view_type;
@@ -27,7 +27,7 @@ extern PyType_Spec view_spec;
 
 /* A new reference, or NULL with an exception. */
 static inline View *view_of(Dict *self) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return self->view ? (View *)Py_NewRef((PyObject *)self->view) : raise_closed(self);
 }
 

@@ -17,7 +17,7 @@ Block *block_new(PyTypeObject *type, const BlockSteps *steps, End *end, PyObject
 }
 
 static bool mark_open(Block *self) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (self->is_open)
         return PyErr_Format(PyExc_RuntimeError, "this block is in use, and has to end first");
     return self->is_open = true;
@@ -74,13 +74,13 @@ static bool retire(PyObject *view) {
 }
 
 static void give_end_back(Block *self) {
-    HOLD(self->end);
+    CRITICAL_SECTION(self->end);
     self->has_end = self->end->in_block = false;
     end_leave_record(self->end);
 }
 
 bool block_leave(Block *self, bool commits) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     PyObject *view = self->view;
     self->view = NULL;
     bool done = !view || (retire(view) && (!commits || self->steps->commit(self)));

@@ -35,7 +35,7 @@ void end_leave_record(End *self) {
 }
 
 static void begin_closing(End *self, bool on_purpose) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (self->handle.shared) {
         self->handle.shared = NULL;
         self->closed_on_purpose = on_purpose;
@@ -45,7 +45,7 @@ static void begin_closing(End *self, bool on_purpose) {
 }
 
 static PyObject *enter(End *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return end_check_open(self) ? Py_NewRef((PyObject *)self) : NULL;
 }
 

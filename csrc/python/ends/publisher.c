@@ -13,7 +13,7 @@ static void give_up(End *end) {
 
 static PyObject *claim(BroadcastEnd *self, PyObject *capacity_object) {
     uint64_t capacity = PyLong_AsUnsignedLongLong(capacity_object);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_broadcast *shared = PyErr_Occurred() ? NULL : shared_or_raise(self);
     if (!shared)
         return NULL;
@@ -37,7 +37,7 @@ static inline int send_parts(BroadcastEnd *self, at_message_kind kind, const Py_
     at_message message = {.kind = (uint8_t)kind};
     for (Py_ssize_t i = 0; i < count; i++)
         message.length += (uint64_t)parts[i].len;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (!await_usable(self))
         return -1;
     at_publisher *publisher = &self->publisher;

@@ -18,7 +18,7 @@ static PyObject *claim(RingEnd *self, PyObject *args) {
     int side, in_buffer;
     if (!PyArg_ParseTuple(args, "Kip", &capacity, &side, &in_buffer))
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_ring *ring = shared_or_raise(self);
     if (!ring)
         return NULL;
@@ -33,12 +33,12 @@ static void dealloc(RingEnd *self) {
 }
 
 static PyObject *get_reported_peer(RingEnd *self, void *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return end_check_open(&self->base) ? PyLong_FromUnsignedLong(self->core.reported_peer) : NULL;
 }
 
 static inline bool put_at_once(RingEnd *self, const void *data, Py_ssize_t length, bool patient) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_record record = {.kind = AT_RECORD_BYTES, .length = (uint64_t)length};
     if (!is_idle(self) || length >= LARGE_COPY_BYTES || record.length > self->max_message ||
         at_end_find(&self->core, &record, patient) != AT_OK)
@@ -92,7 +92,7 @@ static PyObject *put_nowait(RingEnd *self, PyObject *data) {
 
 /* False if Python must take over; otherwise *message is the result, or NULL with an exception. */
 static inline bool get_at_once(RingEnd *self, bool patient, PyObject **message) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_record record = {0};
     if (!is_idle(self) || at_end_find(&self->core, &record, patient) != AT_OK ||
         record.kind != AT_RECORD_BYTES || record.length >= LARGE_COPY_BYTES)
@@ -182,7 +182,7 @@ static PyObject *get_array(RingEnd *self, ARGS) {
 }
 
 static PyObject *is_ready(RingEnd *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return end_check_open(&self->base) ? BOOL(at_end_is_ready(&self->core)) : NULL;
 }
 

@@ -7,7 +7,7 @@ PyTypeObject *ring_block_type;
 
 static bool take_end(RingBlock *self) {
     End *end = self->base.end;
-    HOLD(end);
+    CRITICAL_SECTION(end);
     if (!end_check_open(end))
         return false;
     if (end->in_block)
@@ -34,7 +34,7 @@ static bool begin(Block *block) {
 /* Finds self->record without waiting: 1 if found, 0 to wait, -1 with an exception. */
 static int find_or_explain(RingBlock *self) {
     RingEnd *end = end_of(self);
-    HOLD(end);
+    CRITICAL_SECTION(end);
     if (!end_check_open(&end->base))
         return -1;
     if (end->core.cursor.side == AT_PRODUCER && self->record.length > end->max_message) {
@@ -51,7 +51,7 @@ static int find_or_explain(RingBlock *self) {
 /* Any trouble is only a failure here, and is left for find_or_explain to report. */
 static bool try_to_find(RingBlock *self, bool patient) {
     RingEnd *end = end_of(self);
-    HOLD(end);
+    CRITICAL_SECTION(end);
     bool found = end_is_open(&end->base) && self->record.length <= end->max_message &&
                  at_end_find(&end->core, &self->record, patient) == AT_OK;
     end->base.in_record |= found;
@@ -95,13 +95,13 @@ static void step_over(RingBlock *self) {
 }
 
 static void publish(RingEnd *end) {
-    HOLD(end);
+    CRITICAL_SECTION(end);
     at_end_publish(&end->core);
     end_leave_record(&end->base);
 }
 
 bool ring_block_commit(RingBlock *self) {
-    HOLD(end_of(self));
+    CRITICAL_SECTION(end_of(self));
     if (!end_check_open(self->base.end))
         return false;
     step_over(self);

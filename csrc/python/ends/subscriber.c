@@ -26,7 +26,7 @@ static PyObject *claim(BroadcastEnd *self, PyObject *args) {
     int latest;
     if (!PyArg_ParseTuple(args, "Kp", &capacity, &latest))
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_broadcast *shared = shared_or_raise(self);
     if (!shared)
         return NULL;
@@ -140,7 +140,7 @@ static inline bool take_whole(BroadcastEnd *self, const at_message *message, cha
  * parcel is a list of its sections, or one bytearray where it has to be checked as a whole. */
 static inline int take(BroadcastEnd *self, FastPath path, bool may_sleep, at_message *message,
                        PyObject **copy) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     int found;
     while ((found = find_message(self, message, path, may_sleep)) > 0) {
         bool is_parcel = message->kind == AT_MESSAGE_PARCEL;
@@ -226,7 +226,7 @@ static PyObject *receive_or_explain(BroadcastEnd *self, PyObject *unused) {
 }
 
 static PyObject *is_ready(BroadcastEnd *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return await_usable(self) ? BOOL(at_subscriber_is_ready(&self->subscriber)) : NULL;
 }
 

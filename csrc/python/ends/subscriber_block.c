@@ -12,7 +12,7 @@ static bool begin(Block *self) { return true; }
 
 static int find(Block *self, FastPath path) {
     BroadcastEnd *end = (BroadcastEnd *)self->end;
-    HOLD(end);
+    CRITICAL_SECTION(end);
     bool may_sleep = path != LEAVE_TO_PYTHON && is_unbounded(self->timeout, self->abort);
     int found = find_message(end, &((SubscriberBlock *)self)->message, path, may_sleep);
     if (found > 0) {
@@ -46,7 +46,7 @@ static PyObject *show(Block *self) {
 
 static bool commit(Block *self) {
     BroadcastEnd *end = (BroadcastEnd *)self->end;
-    HOLD(end);
+    CRITICAL_SECTION(end);
     if (end_is_ours(&end->base)) /* A child may have been forked inside the block. */
         at_subscriber_advance(&end->subscriber, &((SubscriberBlock *)self)->message);
     return true;

@@ -9,24 +9,24 @@
 #define SHORT_PICKLE_BYTES 8192
 
 /* With AT_QUEUE_OK the lock is held. */
-static at_queue_status begin(Queue *self, at_turn *turn, FastPath path) {
+static at_queue_status begin(Queue *self, at_queue_op *op, FastPath path) {
     if (path == LEAVE_TO_PYTHON)
         return AT_QUEUE_WAIT;
-    turn->user = &self->user;
-    turn->side = AT_CONSUMER;
+    op->user = &self->user;
+    op->side = AT_CONSUMER;
     for (;;) {
-        turn->pacer = path == TRY_PATIENTLY ? &self->handle.pacer : NULL;
-        at_queue_status status = at_queue_begin(turn);
+        op->pacer = path == TRY_PATIENTLY ? &self->handle.pacer : NULL;
+        at_queue_status status = at_queue_begin(op);
         if (status != AT_QUEUE_SLOW)
             return status;
         /* Go as far as the message without the GIL, and then start again with it. */
-        turn->pacer = NULL;
-        turn->may_be_slow = true;
-        Absence absence = release_gil(self);
-        if ((status = at_queue_begin(turn)) == AT_QUEUE_OK)
-            at_queue_cancel(turn);
-        restore_gil(self, absence);
-        turn->may_be_slow = false;
+        op->pacer = NULL;
+        op->may_be_slow = true;
+        ReleasedGil released = release_gil(self);
+        if ((status = at_queue_begin(op)) == AT_QUEUE_OK)
+            at_queue_cancel(op);
+        restore_gil(self, released);
+        op->may_be_slow = false;
         if (status != AT_QUEUE_OK)
             return status;
         if (!self->handle.shared) /* Python will say that the handle has been closed. */
@@ -44,18 +44,18 @@ bool shrink_or_linger(Queue *self) {
     if (at_queue_measure(&self->user, &fill) || fill.head.messages != fill.tail.messages)
         return false;
     if (!streaming || fill.shut) {
-        Absence absence = release_gil(self);
+        ReleasedGil released = release_gil(self);
         at_queue_status status = at_queue_shrink(&self->user, AT_SHRINK_NOW);
-        restore_gil(self, absence);
+        restore_gil(self, released);
         if (status == AT_QUEUE_OK)
             return false;
     }
     return !self->lingering;
 }
 
-/* One receiver's turn, and where its slot goes. */
+/* One receiver's operation, and where its slot goes. */
 typedef struct {
-    at_turn turn;
+    at_queue_op op;
     Hand *hand;
 } Take;
 
@@ -63,27 +63,27 @@ typedef struct {
 static inline bool prepare(Queue *self, Take *take, Hand *hand) {
     take->hand = hand;
     if (!hand) {
-        take->turn.limit = self->counts_tasks ? AT_NO_SECOND_DELIVERY : 0;
+        take->op.limit = self->counts_tasks ? AT_NO_SECOND_DELIVERY : 0;
         return queue_is_usable(self);
     }
-    take->turn.limit = hand->limit;
-    take->turn.ready_up_to =
+    take->op.limit = hand->limit;
+    take->op.ready_up_to =
         hand->was_entered || hand->count ? AT_QUEUE_PARCEL_WITH_PINS : AT_QUEUE_PARCEL_ONCE;
-    take->turn.options |= hand->was_entered ? AT_TAKE_BORROWING : 0;
+    take->op.options |= hand->was_entered ? AT_TAKE_BORROWING : 0;
     return queue_is_usable(self) && hand_make_room(hand);
 }
 
-/* The turn has been committed, with the queue's memory kept. No Python code runs. */
+/* The operation has been committed, with the queue's memory kept. No Python code runs. */
 static inline void note_slot(Queue *self, Take *take, PyObject *memory) {
     if (take->hand)
-        hand_add(take->hand, &take->turn, memory);
-    else if (take->turn.limit)
-        finish_held(self, &take->turn.held, 1);
+        hand_add(take->hand, &take->op, memory);
+    else if (take->op.limit)
+        finish_held(self, &take->op.held, 1);
 }
 
 /* False with an exception, which can only be an interrupt. A hand does this when it ends. */
 static inline bool after_taking(Queue *self, const Take *take) {
-    if (take->hand || !at_queue_may_shrink(&take->turn) || !shrink_or_linger(self))
+    if (take->hand || !at_queue_may_shrink(&take->op) || !shrink_or_linger(self))
         return true;
     PyObject *result = PyObject_CallMethod((PyObject *)self, "_shrink_later", NULL);
     Py_XDECREF(result);
@@ -106,47 +106,47 @@ static bool allocate(Piece *piece, const at_section *section) {
     return piece->bytes;
 }
 
-/* Copies each section into an object of its own, and ends the turn whatever happens. */
+/* Copies each section into an object of its own, and ends the operation whatever happens. */
 static bool copy_out(Queue *self, Take *take, const at_section *sections, Piece *pieces,
                      uint32_t count) {
-    at_turn *turn = &take->turn;
+    at_queue_op *op = &take->op;
     for (uint32_t i = 0; i < count; i++) {
         if (!allocate(&pieces[i], &sections[i])) {
-            at_queue_cancel(turn);
+            at_queue_cancel(op);
             return false;
         }
     }
-    bool large = turn->length >= LARGE_COPY_BYTES;
+    bool large = op->length >= LARGE_COPY_BYTES;
     PyObject *memory = Py_NewRef((PyObject *)self->handle.memory);
     self->users++;
-    Absence absence = large ? release_gil(self) : (Absence){0};
+    ReleasedGil released = large ? release_gil(self) : (ReleasedGil){0};
     for (uint32_t i = 0; i < count; i++) {
         at_os_prefault(pieces[i].bytes, sections[i].length);
-        memcpy(pieces[i].bytes, turn->payload + sections[i].offset, sections[i].length);
+        memcpy(pieces[i].bytes, op->payload + sections[i].offset, sections[i].length);
     }
-    at_queue_status status = at_queue_finish(turn);
+    at_queue_status status = at_queue_finish(op);
     if (large)
-        restore_gil(self, absence);
+        restore_gil(self, released);
     if (status == AT_QUEUE_OK)
         note_slot(self, take, memory);
     end_use(self);
     Py_DECREF(memory);
-    return status == AT_QUEUE_OK || queue_outcome(self, turn, status);
+    return status == AT_QUEUE_OK || queue_outcome(self, op, status);
 }
 
 static PyObject *take_whole(Queue *self, Take *take) {
-    at_turn *turn = &take->turn;
+    at_queue_op *op = &take->op;
     Piece piece = {0};
-    at_section whole = {0, turn->length, turn->kind != AT_QUEUE_OLD_PARCEL};
+    at_section whole = {0, op->length, op->kind != AT_QUEUE_OLD_PARCEL};
     if (!copy_out(self, take, &whole, &piece, 1))
         Py_CLEAR(piece.object);
     return piece.object;
 }
 
 static PyObject *take_sections(Queue *self, Take *take) {
-    at_turn *turn = &take->turn;
+    at_queue_op *op = &take->op;
     uint32_t count;
-    at_section *sections = read_sections(turn->payload, turn->length, &count);
+    at_section *sections = read_sections(op->payload, op->length, &count);
     Piece *pieces = sections && count >= 2 ? PyMem_Calloc(count, sizeof *pieces) : NULL;
     PyObject *list = NULL;
     if (pieces) {
@@ -158,7 +158,7 @@ static PyObject *take_sections(Queue *self, Take *take) {
                 Py_XDECREF(pieces[i].object);
         }
     } else {
-        at_queue_cancel(turn);
+        at_queue_cancel(op);
         if (sections && count >= 2)
             PyErr_NoMemory();
         else if (!PyErr_Occurred())
@@ -169,9 +169,9 @@ static PyObject *take_sections(Queue *self, Take *take) {
     return list;
 }
 
-/* Ends the turn. */
+/* Ends the operation. */
 static PyObject *take_record(Queue *self, Take *take) {
-    at_queue_kind kind = take->turn.kind;
+    at_queue_kind kind = take->op.kind;
     PyObject *content =
         kind >= AT_QUEUE_PARCEL ? take_sections(self, take) : take_whole(self, take);
     if (!content || kind == AT_QUEUE_PICKLE)
@@ -181,33 +181,33 @@ static PyObject *take_record(Queue *self, Take *take) {
 
 static PyObject *record_or_status(Queue *self, Take *take, at_queue_status status) {
     if (status != AT_QUEUE_OK)
-        return queue_outcome(self, &take->turn, status);
+        return queue_outcome(self, &take->op, status);
     PyObject *record = take_record(self, take);
     if (record && !after_taking(self, take))
         Py_CLEAR(record);
     return record;
 }
 
-static bool is_short(const at_turn *turn) {
-    return turn->kind == AT_QUEUE_PICKLE && turn->length && turn->length <= SHORT_PICKLE_BYTES;
+static bool is_short(const at_queue_op *op) {
+    return op->kind == AT_QUEUE_PICKLE && op->length && op->length <= SHORT_PICKLE_BYTES;
 }
 
 /* Takes a short pickle into `buffer`, and returns its length. Otherwise it returns 0 and sets
  * *other to a record, to an at_queue_status, or to NULL with an exception. */
 static inline size_t take_short(Queue *self, Hand *hand, FastPath path, char *buffer,
                                 PyObject **other) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     *other = NULL;
     Take take;
-    at_turn_clear(&take.turn);
+    at_queue_op_clear(&take.op);
     if (!prepare(self, &take, hand))
         return 0;
-    at_queue_status status = begin(self, &take.turn, path);
-    if (status == AT_QUEUE_OK && is_short(&take.turn)) {
-        memcpy(buffer, take.turn.payload, take.turn.length);
-        if ((status = at_queue_finish(&take.turn)) == AT_QUEUE_OK) {
+    at_queue_status status = begin(self, &take.op, path);
+    if (status == AT_QUEUE_OK && is_short(&take.op)) {
+        memcpy(buffer, take.op.payload, take.op.length);
+        if ((status = at_queue_finish(&take.op)) == AT_QUEUE_OK) {
             note_slot(self, &take, (PyObject *)self->handle.memory);
-            return after_taking(self, &take) ? take.turn.length : 0;
+            return after_taking(self, &take) ? take.op.length : 0;
         }
     }
     *other = record_or_status(self, &take, status);
@@ -271,26 +271,26 @@ PyObject *queue_take(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
     if (!expect_arguments(nargs, 3) || !read_hand(self, args[1], &hand))
         return NULL;
     FastPath path = fast_path_for(args[0], Py_None);
-    Take take = {.turn.options = (at_take_option)PyLong_AsLong(args[2])};
-    HOLD(self);
+    Take take = {.op.options = (at_take_option)PyLong_AsLong(args[2])};
+    CRITICAL_SECTION(self);
     if (PyErr_Occurred() || !prepare(self, &take, hand))
         return NULL;
-    return record_or_status(self, &take, begin(self, &take.turn, path));
+    return record_or_status(self, &take, begin(self, &take.op, path));
 }
 
-/* Takes short pickles that follow one another, in one slot. It ends the turn. */
+/* Takes short pickles that follow one another, in one slot. It ends the operation. */
 static bool take_run(Queue *self, Take *take, PyObject *list, Py_ssize_t most) {
     Py_ssize_t before = PyList_Size(list);
     bool is_kept;
     do {
         PyObject *pickle =
-            PyBytes_FromStringAndSize(take->turn.payload, (Py_ssize_t)take->turn.length);
+            PyBytes_FromStringAndSize(take->op.payload, (Py_ssize_t)take->op.length);
         is_kept = pickle && PyList_Append(list, pickle) == 0;
         Py_XDECREF(pickle);
-    } while (is_kept && --most && at_queue_take_next(&take->turn, SHORT_PICKLE_BYTES));
+    } while (is_kept && --most && at_queue_take_next(&take->op, SHORT_PICKLE_BYTES));
     if (!is_kept)
-        at_queue_cancel(&take->turn);
-    if (is_kept && at_queue_finish(&take->turn) == AT_QUEUE_OK)
+        at_queue_cancel(&take->op);
+    if (is_kept && at_queue_finish(&take->op) == AT_QUEUE_OK)
         return note_slot(self, take, (PyObject *)self->handle.memory), true;
     PyErr_Clear();
     PyList_SetSlice(list, before, PyList_Size(list), NULL);
@@ -305,15 +305,15 @@ PyObject *queue_take_into(Queue *self, PyObject *const *args, Py_ssize_t nargs) 
     Py_ssize_t length = expect_arguments(nargs, 3) ? PyLong_AsSsize_t(args[2]) : -1, lacking;
     if (length < 0 || !read_hand(self, args[0], &hand) || PyList_Size(args[1]) < 0)
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_queue_status status = AT_QUEUE_OK;
     while (hand && status == AT_QUEUE_OK && (lacking = length - PyList_Size(args[1])) > 0) {
         Take take = {0};
         if (!prepare(self, &take, hand))
             return NULL;
-        if ((status = begin(self, &take.turn, TRY_ONCE)) != AT_QUEUE_OK)
+        if ((status = begin(self, &take.op, TRY_ONCE)) != AT_QUEUE_OK)
             break;
-        if (is_short(&take.turn)) {
+        if (is_short(&take.op)) {
             status = take_run(self, &take, args[1], lacking) ? AT_QUEUE_OK : AT_QUEUE_FAILED;
             continue;
         }
@@ -328,32 +328,32 @@ PyObject *queue_take_into(Queue *self, PyObject *const *args, Py_ssize_t nargs) 
     return PyLong_FromLong(status);
 }
 
-/* _peek_at(where) -> (a record, its count among the dead letters, the next cursor), or an
- * at_queue_status. `where` is a hand, or for dead letters a cursor, which is b"" at first. */
+/* _peek_at(where) -> (a record, its count among the dead letters, the next bookmark), or an
+ * at_queue_status. `where` is a hand, or for dead letters a bookmark, which is b"" at first. */
 PyObject *queue_peek(Queue *self, PyObject *where) {
-    at_place cursor = {0};
+    at_queue_cursor bookmark = {0};
     Hand *hand = NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (!queue_is_usable(self))
         return NULL;
     if (self->user.queue != self->user.main) {
-        if (PyBytes_Size(where) == sizeof cursor)
-            memcpy(&cursor, PyBytes_AsString(where), sizeof cursor);
+        if (PyBytes_Size(where) == sizeof bookmark)
+            memcpy(&bookmark, PyBytes_AsString(where), sizeof bookmark);
     } else if (read_hand(self, where, &hand) && hand && hand_is_ours(hand))
-        cursor.at = hand->held->at;
+        bookmark.at = hand->held->at;
     else if (!PyErr_Occurred())
         PyErr_Format(PyExc_ValueError, "this hand has no message");
     if (PyErr_Occurred())
         return NULL;
-    Take take = {.turn = {.user = &self->user,
+    Take take = {.op = {.user = &self->user,
                           .side = AT_CONSUMER,
                           .may_be_slow = true,
                           .ready_up_to = AT_QUEUE_PARCEL_ONCE,
-                          .cursor = &cursor}};
-    at_queue_status status = at_queue_begin(&take.turn);
+                          .bookmark = &bookmark}};
+    at_queue_status status = at_queue_begin(&take.op);
     if (status != AT_QUEUE_OK)
-        return queue_outcome(self, &take.turn, status);
+        return queue_outcome(self, &take.op, status);
     PyObject *record = take_record(self, &take);
-    PyObject *next = PyBytes_FromStringAndSize((char *)&take.turn.place, sizeof cursor);
-    return Py_BuildValue("NKN", record, (unsigned long long)take.turn.place.messages, next);
+    PyObject *next = PyBytes_FromStringAndSize((char *)&take.op.cursor, sizeof bookmark);
+    return Py_BuildValue("NKN", record, (unsigned long long)take.op.cursor.messages, next);
 }

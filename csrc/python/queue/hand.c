@@ -23,13 +23,13 @@ bool hand_make_room(Hand *self) {
     return true;
 }
 
-void hand_add(Hand *self, const at_turn *turn, PyObject *memory) {
+void hand_add(Hand *self, const at_queue_op *op, PyObject *memory) {
     if (!self->count) {
         self->memory = Py_NewRef(memory);
         self->queue->users++;
     }
-    self->held[self->count++] = turn->held;
-    self->may_shrink = at_queue_may_shrink(turn);
+    self->held[self->count++] = op->held;
+    self->may_shrink = at_queue_may_shrink(op);
 }
 
 bool hand_is_ours(const Hand *self) { return self->count && at_held_is_ours(self->held); }
@@ -55,7 +55,7 @@ static void remove_files(Hand *self, uint64_t kept) {
 /* The first `kept` messages are done. A forked child leaves them all to its parent. */
 static void end(Hand *self, uint64_t kept) {
     Queue *queue = self->queue;
-    HOLD(queue);
+    CRITICAL_SECTION(queue);
     if (self->is_ending)
         return;
     if (!hand_is_ours(self))
@@ -128,7 +128,7 @@ PyObject *queue_borrow(Queue *queue, ARGS) {
 }
 
 static bool begin_block(Hand *self) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (self->was_entered || !self->timeout)
         return PyErr_Format(PyExc_RuntimeError,
                             "this block has been entered before: call borrow() for each message");

@@ -10,16 +10,16 @@ void end_use(Queue *self) {
         at_queue_leave(&self->user);
 }
 
-Absence release_gil(Queue *self) {
+ReleasedGil release_gil(Queue *self) {
     self->users++;
     PyObject *memory = Py_XNewRef((PyObject *)self->handle.memory);
-    return (Absence){memory, PyEval_SaveThread()};
+    return (ReleasedGil){memory, PyEval_SaveThread()};
 }
 
-void restore_gil(Queue *self, Absence absence) {
-    PyEval_RestoreThread(absence.thread);
+void restore_gil(Queue *self, ReleasedGil released) {
+    PyEval_RestoreThread(released.thread);
     end_use(self);
-    Py_XDECREF(absence.memory);
+    Py_XDECREF(released.memory);
 }
 
 void finish_held(Queue *self, const at_held *held, uint64_t messages) {
@@ -31,9 +31,9 @@ void finish_held(Queue *self, const at_held *held, uint64_t messages) {
     if (claims)
         self->claim = *held;
     if (claims ? at_held_claim(&self->user, held) : at_held_finish(&self->user, held)) {
-        Absence absence = release_gil(self);
+        ReleasedGil released = release_gil(self);
         at_held_tidy(&self->user, held);
-        restore_gil(self, absence);
+        restore_gil(self, released);
     }
 }
 
@@ -43,13 +43,13 @@ static void end_tasks(Queue *self, uint64_t count) {
 }
 
 static PyObject *queue_end_task(Queue *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     end_tasks(self, 1);
     return NONE();
 }
 
 static PyObject *queue_note_loss(Queue *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (!queue_is_usable(self))
         return NULL;
     self->user.ledger->losses++;
@@ -57,22 +57,22 @@ static PyObject *queue_note_loss(Queue *self, PyObject *unused) {
 }
 
 static PyObject *queue_disown(Queue *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     end_tasks(self, self->tasks);
     return NONE();
 }
 
-PyObject *queue_outcome(Queue *self, const at_turn *turn, at_queue_status status) {
+PyObject *queue_outcome(Queue *self, const at_queue_op *op, at_queue_status status) {
     if (status == AT_QUEUE_NO_TOKEN)
         return raise_status(self, AT_NO_TOKEN);
     if (status < AT_QUEUE_SHUT)
         return PyLong_FromLong(status);
     if (status != AT_QUEUE_FAILED)
         return raise_status(self, status == AT_QUEUE_SHUT ? AT_CLOSED : AT_CORRUPT);
-    if (turn->growth.bytes) /* The caller has other places to try. */
-        return PyLong_FromLong(-turn->error);
-    PyObject *error = PyObject_CallMethod((PyObject *)self, "_chunk_error", "ii", turn->error,
-                                          (int)(turn->failed_chunk & AT_CHUNK_ON_DISK));
+    if (op->growth.bytes) /* The caller has other cursors to try. */
+        return PyLong_FromLong(-op->error);
+    PyObject *error = PyObject_CallMethod((PyObject *)self, "_extent_error", "ii", op->error,
+                                          (int)(op->failed_extent & AT_EXTENT_ON_DISK));
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
@@ -102,7 +102,7 @@ static PyObject *queue_shape(Queue *self, PyObject *args) {
                           &PyTuple_Type, &folders, memory_type, &main) ||
         !PyArg_ParseTuple(folders, "yy", &stem[0], &stem[1]))
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (!shared_or_raise(self))
         return NULL;
     size_t size = (size_t)main->size, offset = at_ledger_offset(home_bytes);
@@ -125,27 +125,27 @@ static PyObject *queue_shape(Queue *self, PyObject *args) {
 }
 
 static bool measure(Queue *self, at_queue_fill *fill) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return queue_is_usable(self) &&
            (at_queue_measure(&self->user, fill) == AT_QUEUE_OK || raise_status(self, AT_CORRUPT));
 }
 
 static bool count_slots(Queue *self, at_census *census) {
-    HOLD(self);
-    at_turn turn = {.user = &self->user};
-    at_queue_status status = queue_is_usable(self) ? at_queue_census(&turn, census) : AT_QUEUE_OK;
-    return status == AT_QUEUE_OK ? self->handle.shared : queue_outcome(self, &turn, status);
+    CRITICAL_SECTION(self);
+    at_queue_op op = {.user = &self->user};
+    at_queue_status status = queue_is_usable(self) ? at_queue_census(&op, census) : AT_QUEUE_OK;
+    return status == AT_QUEUE_OK ? self->handle.shared : queue_outcome(self, &op, status);
 }
 
 typedef unsigned long long K;
 
 static bool has_grown(const at_queue_fill *fill) {
-    return fill->head.at.chunk != AT_CHUNK_HOME || fill->tail.at.chunk != AT_CHUNK_HOME;
+    return fill->head.at.extent != AT_EXTENT_HOME || fill->tail.at.extent != AT_EXTENT_HOME;
 }
 
 /* _measure() -> the fields of a Fill, which is in _channels/queue/fill.py */
 static PyObject *queue_measure(Queue *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_queue_fill fill;
     at_census slots;
     if (!measure(self, &fill) || !count_slots(self, &slots))
@@ -153,7 +153,7 @@ static PyObject *queue_measure(Queue *self, PyObject *unused) {
     at_bounds bounds = at_queue_bounds(&self->user);
     return Py_BuildValue(
         "KKKKNNKKKKKKN", (K)(fill.tail.messages - fill.head.messages + slots.returned),
-        (K)(fill.tail.bytes - fill.head.bytes), (K)fill.tail.bytes, (K)fill.chunk_bytes,
+        (K)(fill.tail.bytes - fill.head.bytes), (K)fill.tail.bytes, (K)fill.extent_bytes,
         BOOL(has_grown(&fill)), BOOL(fill.shut), (K)bounds.max_count, (K)bounds.capacity,
         (K)slots.borrowed, (K)slots.doomed, (K)slots.claims, (K)slots.losses,
         BOOL(self->user.ledger->tables[0]));
@@ -161,7 +161,7 @@ static PyObject *queue_measure(Queue *self, PyObject *unused) {
 
 /* _measure_letters() -> the fields of a LetterFill */
 static PyObject *queue_measure_letters(Queue *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_queue_fill fill;
     if (!queue_is_usable(self))
         return NULL;
@@ -175,7 +175,7 @@ static PyObject *queue_measure_letters(Queue *self, PyObject *unused) {
 }
 
 static bool count_waiting(Queue *self, uint64_t *count) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_queue_fill fill;
     at_census slots = {0};
     if (!measure(self, &fill) || (self->user.ledger->has_slots && !count_slots(self, &slots)))
@@ -208,29 +208,29 @@ static PyObject *queue_sent(Queue *self, PyObject *unused) {
 /* _shrink(mode) -> an at_queue_status. Nobody needs to hear of a failure to shrink. */
 static PyObject *queue_shrink(Queue *self, PyObject *mode_object) {
     long mode = PyLong_AsLong(mode_object);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (PyErr_Occurred() || !queue_is_usable(self))
         return NULL;
-    Absence absence = release_gil(self);
+    ReleasedGil released = release_gil(self);
     at_queue_status status = at_queue_shrink(&self->user, (at_shrink_mode)mode);
-    restore_gil(self, absence);
+    restore_gil(self, released);
     return PyLong_FromLong(status);
 }
 
-/* _add_table(chunk_bytes, on_disk) -> an at_queue_status */
+/* _add_table(extent_bytes, on_disk) -> an at_queue_status */
 static PyObject *queue_add_table(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
-    at_turn turn = {.user = &self->user, .side = AT_CONSUMER};
-    HOLD(self);
-    if (!expect_arguments(nargs, 2) || !read_growth(args, &turn.growth) || !queue_is_usable(self))
+    at_queue_op op = {.user = &self->user, .side = AT_CONSUMER};
+    CRITICAL_SECTION(self);
+    if (!expect_arguments(nargs, 2) || !read_growth(args, &op.growth) || !queue_is_usable(self))
         return NULL;
-    Absence absence = release_gil(self);
-    at_queue_status status = at_queue_add_table(&turn);
-    restore_gil(self, absence);
-    return queue_outcome(self, &turn, status);
+    ReleasedGil released = release_gil(self);
+    at_queue_status status = at_queue_add_table(&op);
+    restore_gil(self, released);
+    return queue_outcome(self, &op, status);
 }
 
 static PyObject *queue_next_table_bytes(Queue *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return queue_is_usable(self)
                ? PyLong_FromUnsignedLongLong(at_queue_next_table_bytes(&self->user))
                : NULL;
@@ -239,10 +239,10 @@ static PyObject *queue_next_table_bytes(Queue *self, PyObject *unused) {
 /* _dismiss_letters(count) -> an at_queue_status */
 static PyObject *queue_dismiss_letters(Queue *self, PyObject *count_object) {
     uint64_t count = PyLong_AsUnsignedLongLong(count_object);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (PyErr_Occurred() || !queue_is_usable(self))
         return NULL;
-    return queue_outcome(self, &(at_turn){0}, at_queue_dismiss_letters(&self->user, count));
+    return queue_outcome(self, &(at_queue_op){0}, at_queue_dismiss_letters(&self->user, count));
 }
 
 static void let_go(Queue *self) {
@@ -255,7 +255,7 @@ static void let_go(Queue *self) {
 }
 
 static PyObject *queue_let_go(Queue *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     let_go(self);
     return NONE();
 }

@@ -39,7 +39,7 @@ extern PyType_Spec hand_spec;
 
 /* hand_add needs the room. False with an exception. */
 bool hand_make_room(Hand *self);
-void hand_add(Hand *self, const at_turn *turn, PyObject *memory);
+void hand_add(Hand *self, const at_queue_op *op, PyObject *memory);
 bool hand_is_ours(const Hand *self);
 /* Forgets its slots, which have been ended. */
 void hand_empty(Hand *self);
@@ -59,23 +59,23 @@ PyObject *receive(Queue *self, Hand *hand, PyObject *timeout, PyObject *abort);
 typedef struct {
     PyObject *memory;
     PyThreadState *thread;
-} Absence;
-Absence release_gil(Queue *self);
-void restore_gil(Queue *self, Absence absence);
+} ReleasedGil;
+ReleasedGil release_gil(Queue *self);
+void restore_gil(Queue *self, ReleasedGil released);
 
 /* The handle must be open, and have been given its shape. */
 static inline bool queue_is_usable(Queue *self) {
     return shared_or_raise(self) && (self->folders || raise_closed(self));
 }
 
-/* An outcome that Python acts on becomes an int, which is a negated errno if a chunk could not be
+/* An outcome that Python acts on becomes an int, which is a negated errno if an extent could not be
  * made. Any other becomes an exception. */
-PyObject *queue_outcome(Queue *self, const at_turn *turn, at_queue_status status);
+PyObject *queue_outcome(Queue *self, const at_queue_op *op, at_queue_status status);
 
 /* Reads `block` and `timeout` as one timeout. NULL with an exception. */
 PyObject *effective_timeout(PyObject *block, PyObject *timeout);
 
-/* For the methods that Python calls: reads the two arguments that say which chunk to make. */
+/* For the methods that Python calls: reads the two arguments that say which extent to make. */
 bool read_growth(PyObject *const *args, at_growth *growth);
 
 PyObject *queue_put(Queue *self, ARGS), *queue_get(Queue *self, ARGS),

@@ -16,7 +16,7 @@ static PyObject *arrive(Barrier *self, PyObject *args) {
     int has_action;
     if (!PyArg_ParseTuple(args, "Ip", &regrouping_from, &has_action))
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_state *barrier = shared_or_raise(self);
     if (!barrier)
         return NULL;
@@ -30,7 +30,7 @@ static PyObject *arrive(Barrier *self, PyObject *args) {
 
 static PyObject *look_up(Barrier *self, PyObject *number, at_outcome read(at_state *, uint32_t)) {
     unsigned long round = PyLong_AsUnsignedLong(number);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_state *barrier = PyErr_Occurred() ? NULL : shared_or_raise(self);
     return barrier ? PyLong_FromLong(read(barrier, (uint32_t)round)) : NULL;
 }
@@ -49,20 +49,20 @@ static PyObject *end(Barrier *self, PyObject *args) {
     int broken;
     if (!PyArg_ParseTuple(args, "IIp", &round, &how, &broken))
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_state *barrier = shared_or_raise(self);
     return barrier ? BOOL(at_barrier_end(barrier, self->parties, round, (at_outcome)how, broken))
                    : NULL;
 }
 
 static PyObject *get_waiting(Barrier *self, void *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_state *barrier = shared_or_raise(self);
     return barrier ? PyLong_FromUnsignedLong(at_barrier_word(barrier) & AT_BARRIER_ARRIVED) : NULL;
 }
 
 static PyObject *get_broken(Barrier *self, void *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_state *barrier = shared_or_raise(self);
     return barrier ? BOOL(at_barrier_word(barrier) & AT_BARRIER_BROKEN) : NULL;
 }

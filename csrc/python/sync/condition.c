@@ -11,7 +11,7 @@ static at_condition *with_ticket(Handle *self, PyObject *argument, at_ticket *ti
 
 /* _join() -> a ticket. The caller holds the lock, and so has a token. */
 static PyObject *join(Handle *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_condition *condition = shared_or_raise(self);
     if (!condition)
         return NULL;
@@ -19,13 +19,13 @@ static PyObject *join(Handle *self, PyObject *unused) {
 }
 
 static PyObject *overflow_ticket(Handle *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_condition *condition = shared_or_raise(self);
     return condition ? PyLong_FromUnsignedLongLong(at_condition_overflow_ticket(condition)) : NULL;
 }
 
 static PyObject *bell_offset(Handle *self, PyObject *argument) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_ticket ticket;
     at_condition *condition = with_ticket(self, argument, &ticket);
     if (!condition)
@@ -34,21 +34,21 @@ static PyObject *bell_offset(Handle *self, PyObject *argument) {
 }
 
 static PyObject *is_notified(Handle *self, PyObject *argument) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_ticket ticket;
     at_condition *condition = with_ticket(self, argument, &ticket);
     return condition ? BOOL(at_condition_is_notified(condition, ticket)) : NULL;
 }
 
 static PyObject *inherit(Handle *self, PyObject *argument) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_ticket ticket;
     at_condition *condition = with_ticket(self, argument, &ticket);
     return condition ? BOOL(at_condition_inherit(condition, ticket)) : NULL;
 }
 
 static PyObject *leave(Handle *self, PyObject *argument) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_ticket ticket;
     at_condition *condition = with_ticket(self, argument, &ticket);
     return condition ? BOOL(at_condition_leave(condition, ticket)) : NULL;
@@ -56,7 +56,7 @@ static PyObject *leave(Handle *self, PyObject *argument) {
 
 static PyObject *notify(Handle *self, PyObject *argument) {
     Py_ssize_t count = PyNumber_AsSsize_t(argument, NULL);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_condition *condition = count == -1 && PyErr_Occurred() ? NULL : shared_or_raise(self);
     if (!condition)
         return NULL;
@@ -65,7 +65,7 @@ static PyObject *notify(Handle *self, PyObject *argument) {
 }
 
 static PyObject *count_waiters(Handle *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_condition *condition = shared_or_raise(self);
     return condition ? PyLong_FromUnsignedLong(at_condition_count(condition)) : NULL;
 }

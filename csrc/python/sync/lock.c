@@ -57,7 +57,7 @@ static at_status take_or_probe(Lock *self, void *lock, uint64_t me, Tasks tasks)
 static inline PyObject *acquire_with(Lock *self, const Acquire *call, bool in_block) {
     if (call->path != LEAVE_TO_PYTHON) {
         uint64_t me = who_calls(self);
-        HOLD(self);
+        CRITICAL_SECTION(self);
         void *lock = lock_for(self, me);
         if (!lock)
             return NULL;
@@ -111,7 +111,7 @@ static PyObject *refuse_release(Lock *self, void *lock) {
 
 static inline PyObject *release(Lock *self) {
     uint64_t me = who_calls(self);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     void *lock = lock_for(self, me);
     if (!lock)
         return NULL;
@@ -142,7 +142,7 @@ static void *with_pair(Lock *self, uint64_t me, PyObject *args, unsigned long lo
 /* _take(caller, owner) -> True, or None if it is busy */
 static PyObject *take_as(Lock *self, PyObject *args) {
     uint64_t me = who_calls(self);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     Tasks tasks;
     void *lock = with_pair(self, me, args, &tasks.caller, &tasks.owner);
     if (!lock)
@@ -167,7 +167,7 @@ static PyObject *seize(Lock *self, void *lock, uint64_t me, uint64_t task, uint6
 /* _start_recovery(caller, owner) -> whether there is something to repair, or None if it is busy */
 static PyObject *start_recovery(Lock *self, PyObject *args) {
     uint64_t me = who_calls(self);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     Tasks tasks;
     void *lock = with_pair(self, me, args, &tasks.caller, &tasks.owner);
     if (!lock)
@@ -200,7 +200,7 @@ static PyObject *end_recovery_async(Lock *self, PyObject *const *args, Py_ssize_
 /* _hold() -> (task, depth) if the caller holds the lock, and else None */
 static PyObject *hold(Lock *self, PyObject *unused) {
     uint64_t me = who_calls(self);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_rlock *lock = lock_for(self, me);
     if (!lock || !is_mine(self, lock, me))
         return lock ? NONE() : NULL;
@@ -211,7 +211,7 @@ static PyObject *hold(Lock *self, PyObject *unused) {
 
 static PyObject *suspend(Lock *self, PyObject *unused) {
     uint64_t me = who_calls(self);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     void *lock = lock_for(self, me);
     if (!lock)
         return NULL;
@@ -221,7 +221,7 @@ static PyObject *suspend(Lock *self, PyObject *unused) {
 /* _resume(task, depth) -> whether an owner has died meanwhile, or None if it is busy */
 static PyObject *resume(Lock *self, PyObject *args) {
     uint64_t me = who_calls(self);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     unsigned long long task, depth;
     void *lock = with_pair(self, me, args, &task, &depth);
     if (!lock)
@@ -237,7 +237,7 @@ static PyObject *resume(Lock *self, PyObject *args) {
 }
 
 static PyObject *probe(Lock *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     void *lock = shared_or_raise(self);
     return lock ? PyLong_FromLong(at_lock_probe(lock)) : NULL;
 }
@@ -249,7 +249,7 @@ static void disown(Lock *self) {
 }
 
 static PyObject *disown_method(Lock *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     disown(self);
     return NONE();
 }

@@ -12,7 +12,7 @@ typedef struct {
 
 /* True, None if no permit is free, or NULL with an exception. The reference is borrowed. */
 static inline PyObject *take(Semaphore *self, bool owned, bool patient) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_semaphore *semaphore = shared_or_raise(self);
     if (!semaphore)
         return NULL;
@@ -48,7 +48,7 @@ static PyObject *take_once(Semaphore *self, PyObject *owned) {
 }
 
 static inline PyObject *give(Semaphore *self, bool owned) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     void *semaphore = owned && self->kept ? self->kept->start : shared_or_raise(self);
     if (!semaphore)
         return NULL;
@@ -74,7 +74,7 @@ static PyObject *leave_async(Semaphore *self, PyObject *const *args, Py_ssize_t 
 
 /* _census() -> the permits that are free, those of the living, and those of the dead */
 static PyObject *census(Semaphore *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_semaphore *semaphore = shared_or_raise(self);
     if (!semaphore)
         return NULL;

@@ -5,7 +5,7 @@
 #include <structmember.h>
 
 static inline PyObject *view_or_raise(Array *self) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return self->view ? Py_NewRef(self->view) : raise_closed(self);
 }
 
@@ -25,7 +25,7 @@ static PyObject *use_view(Array *self, PyObject *args) {
 }
 
 static PyObject *end_handle(Array *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     Py_CLEAR(self->view);
     handle_drop_memory(&self->handle);
     return NONE();
@@ -39,7 +39,7 @@ void array_dealloc(Array *self) {
 
 static PyObject *handle_on(Array *self, PyObject *view) {
     Array *part = (Array *)PyType_GenericAlloc(Py_TYPE((PyObject *)self), 0);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (!part || !shared_or_raise(self)) {
         Py_XDECREF((PyObject *)part);
         return NULL;
@@ -122,7 +122,7 @@ static PyObject *get_view(Array *self, void *unused) { return view_or_raise(self
 /* The view, which from now on lasts as long as this object does, closed or not. */
 static PyObject *lend(Array *self, PyObject *unused) {
     PyObject *view = view_or_raise(self);
-    HOLD(self);
+    CRITICAL_SECTION(self);
     if (view && !self->lent)
         self->lent = Py_NewRef(view);
     return view;

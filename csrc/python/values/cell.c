@@ -51,7 +51,7 @@ AT_INLINE PyObject *operate_on(Cell *self, at_type type, Py_ssize_t offset, at_o
         return NULL;
     if (op != AT_LOAD && !number_to_bits(*operands, type, op == AT_ADD || op == AT_SUB, &value))
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     char *shared = shared_or_raise(self);
     if (!shared)
         return NULL;

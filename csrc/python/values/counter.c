@@ -8,7 +8,7 @@ AT_INLINE bool add(Handle *self, PyObject *number, bool negated, int64_t *value)
     uint64_t amount;
     if (!number_to_bits(number, AT_INT64, false, &amount))
         return false;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_counter *counter = shared_or_raise(self);
     if (counter)
         *value = at_counter_add(counter, bytes_of(self), negated ? -amount : amount);
@@ -61,7 +61,7 @@ static PyObject *try_increment(Handle *self, ARGS) {
     if (!number_to_bits(given[0], AT_INT64, false, &amount) ||
         !number_to_bits(given[1], AT_INT64, false, &limit))
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_counter *counter = shared_or_raise(self);
     return counter ? BOOL(at_counter_add_within(counter, bytes_of(self), (int64_t)amount,
                                                 (int64_t)limit))
@@ -69,13 +69,13 @@ static PyObject *try_increment(Handle *self, ARGS) {
 }
 
 static PyObject *reset(Handle *self, PyObject *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_counter *counter = shared_or_raise(self);
     return counter ? PyLong_FromLongLong(at_counter_exchange(counter, bytes_of(self), 0)) : NULL;
 }
 
 static PyObject *get_value(Handle *self, void *unused) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_counter *counter = shared_or_raise(self);
     return counter ? PyLong_FromLongLong(at_counter_load(counter)) : NULL;
 }

@@ -3,7 +3,7 @@
 #include "../../core/values/flag.h"
 
 static int flag_bool(Handle *self) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     at_flag *flag = shared_or_raise(self);
     return flag ? at_flag_is_set(flag) : -1;
 }

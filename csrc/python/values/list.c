@@ -16,7 +16,7 @@ static PyObject *select_items(List *self, PyObject *slice) {
         return PyErr_Format(PyExc_TypeError, "expected a slice");
     if (PySlice_Unpack(slice, &start, &stop, &step) < 0)
         return NULL;
-    HOLD(self);
+    CRITICAL_SECTION(self);
     const char *list = shared_or_raise(self);
     if (!list)
         return NULL;
@@ -30,13 +30,13 @@ static PyObject *select_items(List *self, PyObject *slice) {
 }
 
 static Py_ssize_t length(List *self) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return shared_or_raise(self) ? self->length : -1;
 }
 
 /* An item's own code, or another thread, may close the handle while the item is loaded. */
 static inline Memory *keep_memory(List *self) {
-    HOLD(self);
+    CRITICAL_SECTION(self);
     return shared_or_raise(self) ? (Memory *)Py_NewRef((PyObject *)self->handle.memory) : NULL;
 }
 

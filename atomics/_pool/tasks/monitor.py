@@ -21,7 +21,7 @@ class _Change(Gate):
     __slots__ = ("_condition", "_in_line")
     waker_can_die = False
 
-    def __init__(self, condition: Condition, in_line: bool) -> None:
+    def __init__(self, condition: Monitor, in_line: bool) -> None:
         self._condition, self._in_line = condition, in_line
 
     def arm(self, may_wake_one: bool) -> Watches:
@@ -33,7 +33,7 @@ class _Change(Gate):
         return id(self._condition) if self._in_line else None
 
 
-class Condition(Mutex):  # type: ignore[misc]
+class Monitor(Mutex):  # type: ignore[misc]
     """`ready` is called with the lock held, and the wait returns at once if it gives true.
 
     Waits `in_line` are all for the same thing, so they can take turns to look.
