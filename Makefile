@@ -26,6 +26,7 @@ lint-python:
 
 lint-types:
 	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml atomics._core
 
 lint-layers:
 	$(BIN)/lint-imports --no-cache --no-logo

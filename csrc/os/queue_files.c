@@ -39,7 +39,7 @@ int at_os_extent_create(const char *folder, uint64_t extent, uint64_t bytes) {
 }
 
 int at_os_extent_map(const char *folder, uint64_t extent, uint64_t bytes, bool on_disk,
-                    void **address) {
+                     void **address) {
     int fd = at_os_extent_open(folder, extent), result = -ENODATA;
     if (fd < 0)
         return fd;

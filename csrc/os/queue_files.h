@@ -12,7 +12,7 @@ int at_os_extent_open(const char *folder, uint64_t extent);
 /* -ENODATA if the file is too short. One on disk is mapped only for reading: a disk that copies on
  * write can run out of room for pages that it has allocated, which a mapping reports as SIGBUS. */
 int at_os_extent_map(const char *folder, uint64_t extent, uint64_t bytes, bool on_disk,
-                    void **address);
+                     void **address);
 
 int at_os_write(int fd, const char *bytes, size_t length, int64_t offset);
 

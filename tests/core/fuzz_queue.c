@@ -66,11 +66,11 @@ static void let_greenlets_run(Script *script, at_queue_user *user, at_side side,
 static void end_slot(Script *script, at_queue_user *user, at_queue_user *letters, at_held *held) {
     uint64_t ending = draw_below(script, 6);
     at_queue_op op = {.user = letters,
-                    .may_be_slow = true,
-                    .growth.bytes = 1,
-                    .kind = AT_QUEUE_PICKLE,
-                    .subject = held->number + 1,
-                    .subject_state = held->state};
+                      .may_be_slow = true,
+                      .growth.bytes = 1,
+                      .kind = AT_QUEUE_PICKLE,
+                      .subject = held->number + 1,
+                      .subject_state = held->state};
     if (ending < 2)
         at_held_return(user, held, 1, ending);
     else if (ending == 2 && at_queue_begin(&op) == AT_QUEUE_OK)

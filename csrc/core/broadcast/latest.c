@@ -106,7 +106,8 @@ static uint64_t read_cut(at_broadcast *shared) {
     return atomic_load_explicit(&shared->cut, memory_order_seq_cst);
 }
 
-/* Every ordinal, and the horizon less the capacity, was stored after a tail that is at least as far.
+/* Every ordinal, and the horizon less the capacity, was stored after a tail that is at least as
+ * far.
  */
 static bool is_nonsense(const at_subscriber *subscriber, uint64_t ordinal, uint64_t cut) {
     uint64_t horizon = atomic_load_explicit(&subscriber->shared->horizon, memory_order_acquire);

@@ -42,7 +42,8 @@ typedef struct {
     uint32_t count;
 } at_key_locks;
 
-/* The caller fills in the first four. `thread` is a thread id of rlock.h, and `task` is 0 outside one.
+/* The caller fills in the first four. `thread` is a thread id of rlock.h, and `task` is 0 outside
+ * one.
  */
 typedef struct {
     uint64_t digest[2], thread, task;

@@ -1,7 +1,7 @@
 /* Publishing where one side of a queue stands, which is more than one word.
  *
- * There are two stored cursors, and the end's word says which is current. The lock's holder fills in
- * the other and then advances the word, so a death leaves the old cursor or the new. A cursor is
+ * There are two stored cursors, and the end's word says which is current. The lock's holder fills
+ * in the other and then advances the word, so a death leaves the old cursor or the new. A cursor is
  * overwritten only after the word has moved on, so a reader that finds the word unchanged after
  * reading a cursor has read a whole one. No reader ever waits for a writer. */
 #pragma once
@@ -27,10 +27,10 @@ static inline at_stored_cursor *at_queue_cursor_for(at_queue_end *end, uint64_t 
 
 static inline at_queue_cursor at_queue_cursor_load(at_stored_cursor *stored, memory_order order) {
     return (at_queue_cursor){atomic_load_explicit(&stored->messages, order),
-                      atomic_load_explicit(&stored->bytes, order),
-                      {atomic_load_explicit(&stored->extent, order),
-                       atomic_load_explicit(&stored->start, order),
-                       atomic_load_explicit(&stored->position, order)}};
+                             atomic_load_explicit(&stored->bytes, order),
+                             {atomic_load_explicit(&stored->extent, order),
+                              atomic_load_explicit(&stored->start, order),
+                              atomic_load_explicit(&stored->position, order)}};
 }
 
 /* For anyone. Returns the word that goes with the cursor. */
@@ -51,7 +51,8 @@ static inline uint64_t at_queue_cursor_read_own(at_queue_end *end, at_queue_curs
 }
 
 /* Advances *word. If the word has changed, as by a shutdown, it is false and *word is updated. */
-static inline bool at_queue_cursor_commit(at_queue_end *end, uint64_t *word, const at_queue_cursor *cursor) {
+static inline bool at_queue_cursor_commit(at_queue_end *end, uint64_t *word,
+                                          const at_queue_cursor *cursor) {
     uint64_t next = *word + AT_QUEUE_COMMIT;
     at_stored_cursor *stored = at_queue_cursor_for(end, next);
     /* These release to at_queue_cursor_read's acquiring loads. */

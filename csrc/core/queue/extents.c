@@ -37,8 +37,9 @@ at_queue_status at_extent_map(at_queue_op *op) {
     uint64_t extent = op->cursor.at.extent;
     at_extent_unmap(view);
     void *mapping;
-    int result = at_os_extent_map(at_folder_of(op->user, extent).path, extent,
-                                 at_file_extent_bytes(extent), extent & AT_EXTENT_ON_DISK, &mapping);
+    int result =
+        at_os_extent_map(at_folder_of(op->user, extent).path, extent, at_file_extent_bytes(extent),
+                         extent & AT_EXTENT_ON_DISK, &mapping);
     view->file.fd = -1;
     if (result == 0) {
         view->mapping = mapping;

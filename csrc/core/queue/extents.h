@@ -1,4 +1,5 @@
-/* What the files of the queue's core share. Each function needs the lock of the operation's side. */
+/* What the files of the queue's core share. Each function needs the lock of the operation's side.
+ */
 #pragma once
 
 #include "queue.h"
@@ -62,7 +63,7 @@ static inline char *at_record_start(at_queue_op *op, char *bytes, at_queue_kind 
 
 static inline at_queue_status at_link_write(at_queue_op *op, char *bytes, at_address target) {
     at_extent_write(op, at_record_start(op, bytes, AT_QUEUE_LINK, sizeof target), &target,
-                   sizeof target);
+                    sizeof target);
     return op->write_failed ? AT_QUEUE_FAILED : AT_QUEUE_OK;
 }
 
@@ -91,5 +92,5 @@ at_queue_status at_queue_find_message(at_queue_op *op);
 bool at_queue_op_look(at_queue_op *op);
 
 /* Whether a message that counts for so many bytes is within the bounds. It needs no lock. */
-bool at_queue_admits(const at_queue_user *user, const at_queue_cursor *head, const at_queue_cursor *tail,
-                     uint64_t bytes, uint64_t waiting_since);
+bool at_queue_admits(const at_queue_user *user, const at_queue_cursor *head,
+                     const at_queue_cursor *tail, uint64_t bytes, uint64_t waiting_since);

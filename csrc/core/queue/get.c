@@ -10,8 +10,8 @@ static at_queue_status move_head(at_queue_op *op, at_queue_cursor cursor) {
     return committed ? AT_QUEUE_OK : AT_QUEUE_CORRUPT;
 }
 
-/* Reads the header of the record at the operation's cursor, or behind a skip there. The result is its
- * span, or 0 with a status. */
+/* Reads the header of the record at the operation's cursor, or behind a skip there. The result is
+ * its span, or 0 with a status. */
 static inline uint64_t read_record(at_queue_op *op, at_queue_status *status) {
     at_window window;
     if ((*status = at_extent_window(op, &window)) != AT_QUEUE_OK)
@@ -33,7 +33,7 @@ static inline uint64_t read_record(at_queue_op *op, at_queue_status *status) {
         return 0;
     }
     op->charge = has_charge ? RELAXED_LOAD(at_header_at(record + span - sizeof op->charge))
-                              : at_queue_charge(op->user->shape.capacity, op->length);
+                            : at_queue_charge(op->user->shape.capacity, op->length);
     return span;
 }
 
@@ -76,7 +76,8 @@ static at_queue_status judge_kind(const at_queue_op *op) {
     }
 }
 
-/* The operation's cursor is the head's, or else one further on, where at most one link comes in a row. */
+/* The operation's cursor is the head's, or else one further on, where at most one link comes in a
+ * row. */
 static inline at_queue_status find_ahead(at_queue_op *op, bool is_head) {
     const at_queue_cursor *tail = &op->user->view[AT_CONSUMER].peer;
     if (at_ahead(tail->messages, op->cursor.messages) <= 0) {
@@ -156,17 +157,16 @@ __attribute__((noinline)) static at_queue_status find_unusually(at_queue_op *op)
     op->held.slot = op->source.slot = NULL;
     if (op->bookmark)
         return op->user->queue == op->user->main ? find_behind(op, op->bookmark->at, 0, 1)
-                                                     : find_letter(op);
+                                                 : find_letter(op);
     at_queue_status status = at_has_slots(op->user)         ? find_among_slots(op)
                              : op->options & AT_TAKE_DOOMED ? AT_QUEUE_WAIT
-                                                              : find_ahead(op, true);
+                                                            : find_ahead(op, true);
     op->involves_slot = op->limit || op->source.slot;
     return status == AT_QUEUE_OK && op->limit ? at_slots_find_free(op) : status;
 }
 
 at_queue_status at_queue_find_message(at_queue_op *op) {
-    bool is_usual =
-        !(op->limit || op->bookmark || op->involves_slot || at_has_slots(op->user));
+    bool is_usual = !(op->limit || op->bookmark || op->involves_slot || at_has_slots(op->user));
     return is_usual ? find_ahead(op, true) : find_unusually(op);
 }
 
@@ -249,8 +249,8 @@ static at_queue_status go_home(at_queue_op *op, at_shrink_mode mode) {
     bool shut = at_queue_cursor_read(&user->queue->end[AT_PRODUCER], &tail) & AT_QUEUE_IS_SHUT;
     bool discards = mode == AT_SHRINK_DISCARDING, has_grown = tail.at.extent != AT_EXTENT_HOME;
     if (tail.messages != op->cursor.messages ? !discards
-                                              : !shut && mode == AT_SHRINK_UNLESS_STREAMING &&
-                                                    has_grown && at_queue_is_streaming(user->queue))
+                                             : !shut && mode == AT_SHRINK_UNLESS_STREAMING &&
+                                                   has_grown && at_queue_is_streaming(user->queue))
         return AT_QUEUE_WAIT;
     at_queue_status status;
     if ((discards && (status = discard_returned(op, false))) || (status = move_head(op, tail)))

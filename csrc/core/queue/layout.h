@@ -29,8 +29,8 @@
 #define AT_EXTENT_MOST_PAGES ((UINT64_C(1) << (AT_EXTENT_TAG_SHIFT - 1)) - 1)
 
 /* A record's address. Positions count bytes along the whole queue, and `start` is the position at
- * which this extent was entered, so the offset is (position - start) modulo the extent's size. It is
- * also the payload of a link. */
+ * which this extent was entered, so the offset is (position - start) modulo the extent's size. It
+ * is also the payload of a link. */
 typedef struct {
     uint64_t extent, start, position;
 } at_address;
@@ -60,8 +60,8 @@ typedef struct {
 typedef struct {
     at_lock lock;
     uint64_t old_seen; /* version 1's */
-    /* An extent that the lock's holder is adding or leaving. Unless this side stands in it, the next
-     * holder removes it. */
+    /* An extent that the lock's holder is adding or leaving. Unless this side stands in it, the
+     * next holder removes it. */
     _Atomic uint64_t loose_extent;
     /* The rest is for senders. Times are of CLOCK_MONOTONIC, in nanoseconds. */
     _Atomic uint64_t last_bytes; /* of the last message offered to a bounded queue */

@@ -21,8 +21,8 @@ static bool must_yield(at_queue_side *side, uint64_t waiting_since) {
            at_os_now_ns() - RELAXED_LOAD(&side->claim_renewed) < CLAIM_LAPSES_NS;
 }
 
-bool at_queue_admits(const at_queue_user *user, const at_queue_cursor *head, const at_queue_cursor *tail,
-                     uint64_t bytes, uint64_t waiting_since) {
+bool at_queue_admits(const at_queue_user *user, const at_queue_cursor *head,
+                     const at_queue_cursor *tail, uint64_t bytes, uint64_t waiting_since) {
     at_bounds bounds = at_queue_bounds(user);
     at_queue_side *side = &user->queue->side[AT_PRODUCER];
     uint64_t messages = tail->messages - head->messages + 1;
@@ -55,7 +55,8 @@ void at_queue_withdraw(void *shared, uint64_t waiting_since) {
         at_bell_ring_all(&queue->moved[AT_CONSUMER]);
 }
 
-/* How many bytes are skipped before `span` contiguous ones, or -1 if the extent has no such room. */
+/* How many bytes are skipped before `span` contiguous ones, or -1 if the extent has no such room.
+ */
 static int64_t skip_before(const at_queue_op *op, const at_window *window, uint64_t span) {
     at_address at = op->cursor.at;
     uint64_t left = window->size - window->offset, skip = span > left ? left : 0;
@@ -105,10 +106,9 @@ static at_queue_status grow(at_queue_op *op, at_window *window, uint64_t span) {
     if (window->size - window->offset < AT_LINK_SPAN)
         return AT_QUEUE_CORRUPT;
     if (!op->growth.bytes) {
-        op->worth_waiting = span >= LEAST_WORTH_WAITING &&
-                              span <= window->size / STREAM_MESSAGES &&
-                              op->user->view[AT_PRODUCER].peer.at.extent == op->cursor.at.extent &&
-                              !(op->cursor.at.extent & AT_EXTENT_ON_DISK);
+        op->worth_waiting = span >= LEAST_WORTH_WAITING && span <= window->size / STREAM_MESSAGES &&
+                            op->user->view[AT_PRODUCER].peer.at.extent == op->cursor.at.extent &&
+                            !(op->cursor.at.extent & AT_EXTENT_ON_DISK);
         return AT_QUEUE_NO_ROOM;
     }
     note_growth(op);

@@ -52,7 +52,7 @@ bool at_queue_op_look(at_queue_op *op) {
     at_queue_cursor peer, *known = &op->user->view[op->side].peer;
     op->peer_word = at_queue_cursor_read(peer_end(op), &peer);
     if (!(op->side == AT_PRODUCER ? at_queue_cursors_sane(&peer, &op->cursor)
-                                    : at_queue_cursors_sane(&op->cursor, &peer)))
+                                  : at_queue_cursors_sane(&op->cursor, &peer)))
         return false;
     if (op->pacer)
         at_pace_saw(op->pacer, peer.messages - known->messages);
@@ -138,7 +138,7 @@ at_queue_status at_queue_finish(at_queue_op *op) {
     }
     bool committed = op->involves_slot ? at_slots_commit_take(op)
                      : op->subject ? commit_move(op)
-                                     : at_queue_cursor_commit(at_own_end(op), &op->word, &op->cursor);
+                                   : at_queue_cursor_commit(at_own_end(op), &op->word, &op->cursor);
     at_queue_cancel(op);
     if (!committed)
         return op->word & AT_QUEUE_IS_SHUT ? AT_QUEUE_SHUT : AT_QUEUE_CORRUPT;

@@ -3,10 +3,10 @@
  * Receivers remove each extent as they leave it. An empty queue goes back to its home extent.
  *
  * Invariant: from the head's address, whole records and links lead to the tail's, and hold as many
- * messages as the two cursors differ by. A lock's holder prepares everything out of the other side's
- * sight, and then commits its new cursor with one compare-exchange (cursor.h). So the queue is
- * valid at every instruction, and a dead holder's lock is simply taken over. The one file that it
- * may have left is named by `loose_extent`. Nobody sleeps on a bell while holding a lock.
+ * messages as the two cursors differ by. A lock's holder prepares everything out of the other
+ * side's sight, and then commits its new cursor with one compare-exchange (cursor.h). So the queue
+ * is valid at every instruction, and a dead holder's lock is simply taken over. The one file that
+ * it may have left is named by `loose_extent`. Nobody sleeps on a bell while holding a lock.
  *
  * A sender writes only below the floor plus the extent's size, and always leaves room for a link.
  * The floor is the head's position, or that of the first record which a receiver still has in hand
@@ -47,8 +47,8 @@ typedef struct {
     uint64_t extent;
     char *mapping;
     at_os_kept file; /* An extent on disk is written through this, and its mapping is read-only. */
-    at_queue_cursor peer;   /* It may lag, which only understates what this side can do. */
-    uint64_t floor;  /* So may this. */
+    at_queue_cursor peer; /* It may lag, which only understates what this side can do. */
+    uint64_t floor;       /* So may this. */
     at_tables tables;
 } at_queue_view;
 
@@ -110,7 +110,9 @@ typedef struct {
 } at_queue_op;
 
 /* Zeroing all of it would be a twentieth of a small put. */
-static inline void at_queue_op_clear(at_queue_op *op) { memset(op, 0, offsetof(at_queue_op, word)); }
+static inline void at_queue_op_clear(at_queue_op *op) {
+    memset(op, 0, offsetof(at_queue_op, word));
+}
 
 /* Finds room for a message, or the next message. The side's lock is held exactly if the result is
  * AT_QUEUE_OK, and then one of the next two must follow. */
@@ -119,7 +121,8 @@ at_queue_status at_queue_begin(at_queue_op *op);
 void at_extent_write_to_disk(at_queue_op *op, char *cursor, const void *bytes, size_t length);
 
 /* Writes in the operation's extent. A failure is noted in the operation. */
-static inline void at_extent_write(at_queue_op *op, char *cursor, const void *bytes, size_t length) {
+static inline void at_extent_write(at_queue_op *op, char *cursor, const void *bytes,
+                                   size_t length) {
     if (__builtin_expect(op->cursor.at.extent & AT_EXTENT_ON_DISK, 0))
         at_extent_write_to_disk(op, cursor, bytes, length);
     else
@@ -133,8 +136,8 @@ at_queue_status at_queue_finish(at_queue_op *op);
 /* Unlocks and leaves the messages as they were. */
 void at_queue_cancel(at_queue_op *op);
 
-/* Adds the next record to a receiver's operation, if it is a pickle of up to this length that lies right
- * behind the last. They will share a slot. */
+/* Adds the next record to a receiver's operation, if it is a pickle of up to this length that lies
+ * right behind the last. They will share a slot. */
 #define AT_MOST_IN_SLOT 256
 bool at_queue_take_next(at_queue_op *op, uint64_t longest);
 

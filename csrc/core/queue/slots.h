@@ -15,8 +15,8 @@
  *
  * A record in a slot is never overwritten. A sender reads the head and then the slots, and a slot
  * is filled before the head passes its record. A record that moves between slots could slip past
- * that scan, so `handoffs` changes while it is in both, and the sender scans again. An extent's file
- * stays while a slot needs it, and the queue does not go home while a slot needs that extent.
+ * that scan, so `handoffs` changes while it is in both, and the sender scans again. An extent's
+ * file stays while a slot needs it, and the queue does not go home while a slot needs that extent.
  *
  * Unless it says otherwise, each function here needs the lock of the operation's side. */
 #pragma once

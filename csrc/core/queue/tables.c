@@ -33,7 +33,7 @@ at_queue_status at_tables_map(at_queue_op *op, at_tables *tables) {
             break;
         void *mapping;
         int result = at_os_extent_map(at_folder_of(op->user, file).path, file, bytes_of(level),
-                                     false, &mapping);
+                                      false, &mapping);
         if (result < 0 && file == ORDERED_LOAD(&ledger->tables[level - 1]))
             return at_extent_outcome(op, file, result);
         if (result == 0) {

@@ -21,7 +21,8 @@ static inline uint64_t at_rlock_read(_Atomic uint64_t *field) {
 }
 
 static inline bool at_rlock_is_mine(at_rlock *rlock, uint64_t caller) {
-    return at_lock_is_ours(&rlock->lock) && at_rlock_read(&rlock->thread) == at_rlock_thread_id(caller);
+    return at_lock_is_ours(&rlock->lock) &&
+           at_rlock_read(&rlock->thread) == at_rlock_thread_id(caller);
 }
 
 /* Call this on taking the inner lock. */

@@ -17,7 +17,7 @@
 #include "../../os/files.h"
 
 #ifdef Py_GIL_DISABLED
-#define CRITICAL_SECTION(object)                                                                               \
+#define CRITICAL_SECTION(object)                                                                   \
     __attribute__((cleanup(PyCriticalSection_End))) PyCriticalSection critical_section;            \
     PyCriticalSection_Begin(&critical_section, (PyObject *)(object))
 #else

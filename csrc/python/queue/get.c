@@ -283,8 +283,7 @@ static bool take_run(Queue *self, Take *take, PyObject *list, Py_ssize_t most) {
     Py_ssize_t before = PyList_Size(list);
     bool is_kept;
     do {
-        PyObject *pickle =
-            PyBytes_FromStringAndSize(take->op.payload, (Py_ssize_t)take->op.length);
+        PyObject *pickle = PyBytes_FromStringAndSize(take->op.payload, (Py_ssize_t)take->op.length);
         is_kept = pickle && PyList_Append(list, pickle) == 0;
         Py_XDECREF(pickle);
     } while (is_kept && --most && at_queue_take_next(&take->op, SHORT_PICKLE_BYTES));
@@ -346,10 +345,10 @@ PyObject *queue_peek(Queue *self, PyObject *where) {
     if (PyErr_Occurred())
         return NULL;
     Take take = {.op = {.user = &self->user,
-                          .side = AT_CONSUMER,
-                          .may_be_slow = true,
-                          .ready_up_to = AT_QUEUE_PARCEL_ONCE,
-                          .bookmark = &bookmark}};
+                        .side = AT_CONSUMER,
+                        .may_be_slow = true,
+                        .ready_up_to = AT_QUEUE_PARCEL_ONCE,
+                        .bookmark = &bookmark}};
     at_queue_status status = at_queue_begin(&take.op);
     if (status != AT_QUEUE_OK)
         return queue_outcome(self, &take.op, status);

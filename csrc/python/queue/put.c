@@ -104,9 +104,11 @@ PyObject *queue_put(Queue *self, ARGS) {
     return PyObject_CallMethod((PyObject *)self, "_put_slowly", "NOO", message, timeout, given[3]);
 }
 
-/* The count is a list of one int. It is raised here, where no interrupt can part it from the put. */
+/* The count is a list of one int. It is raised here, where no interrupt can part it from the put.
+ */
 static bool raise_tally(PyObject *sent_count) {
-    PyObject *old = PyList_GetItem(sent_count, 0), *count = old ? PyNumber_Add(old, small_one) : NULL;
+    PyObject *old = PyList_GetItem(sent_count, 0),
+             *count = old ? PyNumber_Add(old, small_one) : NULL;
     return count && PyList_SetItem(sent_count, 0, count) == 0;
 }
 
