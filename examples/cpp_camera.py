@@ -1,6 +1,7 @@
 """A C++ camera feeds a Python detector. The camera is killed, and started again."""
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ FRAMES_BEFORE_THE_KILL, FRAMES_IN_ALL = 20, 50
 
 def build(folder):
     config = [sys.executable, "-m", "atomics", "config", "--cflags", "--libs"]
-    flags = subprocess.check_output(config, text=True).split()
+    flags = shlex.split(subprocess.check_output(config, text=True))
     source, program = Path(__file__).with_name("camera.cpp"), f"{folder}/camera"
     subprocess.run(["c++", "-std=c++17", "-O2", source, "-o", program, *flags], check=True)
     return program

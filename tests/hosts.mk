@@ -14,7 +14,7 @@ test-threads:
 	build/threads/bin/python -m pip install --quiet 'pip>=25.1'
 	build/threads/bin/python -m pip install --quiet --group test .
 	$(call copy_suite,build/threads/suite)
-	cd build/threads/suite && ../bin/python -m pytest -q -k thread $(TESTS)
+	cd build/threads/suite && ../bin/python -m pytest -q -k 'thread or annotations' $(TESTS)
 
 test-previous: $(VENV)/.built $(VENV)/.group-test $(PREVIOUS_COMMITS:%=build/previous/%/.installed)
 	for commit in $(PREVIOUS_COMMITS); do \

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 from .._memory.shared import Native, Shared
@@ -20,11 +19,6 @@ ROLE_STATES = {
 }
 
 View = TypeVar("View")
-
-
-class _Finished:
-    def __await__(self) -> Iterator[Any]:
-        return iter(())
 
 
 class End(Native, core.End):
@@ -58,14 +52,10 @@ class EndWithPeer(End):
 
     __slots__ = ()
     _timed_out: ClassVar[type[Exception]]
-    _finished = _Finished()
 
     def _gate(self, spins: bool) -> Gate:
         """Where this end waits for its peer to publish."""
         raise NotImplementedError
-
-    def _ready_gate(self) -> Gate:
-        return self._gate(False)
 
     def _finding(self, block: core.Block[Any], spin: bool = True) -> Steps[None]:
         """Wait for the next record, or for room for the one that the block has planned."""

@@ -1,5 +1,6 @@
 """Where the C library is."""
 
+import re
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parents[1] / "c"
@@ -12,5 +13,6 @@ def run(cflags: bool, libs: bool) -> int:
         flags += [f"-I{FOLDER}"]
     if libs or not cflags:
         flags += [f"-L{FOLDER}", "-latomics", "-pthread"]
-    print(*flags)
+    # As in pkg-config's output, only what a shell or make would split or expand is escaped.
+    print(*(re.sub(r"""[\s'"\\$`&;|<>()*?]""", r"\\\g<0>", flag) for flag in flags))
     return 0

@@ -92,7 +92,7 @@ __attribute__((noinline)) static atomics_status get_slowly(atomics_consumer *rx,
     if (status != ATOMICS_OK)
         return status;
     bool fits = message->size <= capacity;
-    if (fits)
+    if (fits && message->size)
         memcpy(buffer, message->data, message->size);
     message->data = fits ? buffer : NULL;
     at_library_leave(&rx->end, fits);
@@ -105,10 +105,12 @@ __attribute__((noinline)) static atomics_status get_slowly(atomics_consumer *rx,
 atomics_status atomics_get(atomics_consumer *rx, void *buffer, size_t capacity, double seconds,
                            atomics_message *message) {
     AT_REQUIRE_POINTER(rx);
-    AT_REQUIRE_POINTER(buffer);
+    if (capacity) { /* An empty std::vector has no data. */
+        AT_REQUIRE_POINTER(buffer);
+    }
     AT_REQUIRE_POINTER(message);
     at_record record;
-    if (!at_library_try(&rx->end, AT_CONSUMER, &record, seconds) ||
+    if (!capacity || !at_library_try(&rx->end, AT_CONSUMER, &record, seconds) ||
         record.kind != AT_RECORD_BYTES || record.length > capacity)
         return get_slowly(rx, buffer, capacity, seconds, message);
     *message = (atomics_message){.data = buffer, .size = record.length};

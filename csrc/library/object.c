@@ -14,7 +14,9 @@
 #define KNOWN_VERSION 1
 /* A name has no bell, so an open that waits for one looks this often. */
 #define NAME_POLL_NS 10000000
-#define BUSY_POLL_NS 100000
+/* Another process has a name's lock for microseconds, unless it is stopped. */
+#define BUSY_POLL_NS 1000000
+#define BUSY_PATIENCE_NS 250000000
 #define PATH_BYTES (AT_OS_PATH_BYTES + AT_MAX_NAME_BYTES)
 
 static const char *stated_folder(void) {
@@ -37,7 +39,8 @@ static atomics_status prepare_process(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     char folder[PATH_MAX];
     if (!has_folder && !realpath(stated_folder(), folder))
-        return at_fail_system(errno, "use the folder", stated_folder());
+        return at_fail_system(errno, "use the folder of shared objects (ATOMICS_DIR)",
+                              stated_folder());
     pthread_once(&once, use_folder);
     return ATOMICS_OK;
 }
@@ -59,14 +62,16 @@ static void pause_for(uint64_t nanoseconds) {
     at_sleep(&(at_watch){.word = &(_Atomic uint32_t){0}}, 1, nanoseconds);
 }
 
-/* Frees a name that does not persist, unless somebody else needs it. True if it did. */
-static bool expire(const at_object *object, const Paths *paths) {
+/* Frees a name that does not persist, unless somebody else needs it. As at_remove_name. */
+static int expire(const at_object *object, const Paths *paths) {
     if (!object->is_transient)
-        return false;
+        return AT_NAME_HELD;
+    uint64_t deadline = at_os_now_ns() + BUSY_PATIENCE_NS;
     int outcome;
-    while ((outcome = at_remove_name(paths->name, paths->segment, true)) == AT_NAME_BUSY)
+    while ((outcome = at_remove_name(paths->name, paths->segment, true)) == AT_NAME_BUSY &&
+           at_os_now_ns() < deadline)
         pause_for(BUSY_POLL_NS);
-    return outcome == AT_NAME_REMOVED;
+    return outcome;
 }
 
 static void unmap(at_object *object) {
@@ -98,6 +103,9 @@ atomics_status at_object_read(at_object *object, const char *kind) {
     at_json found = at_json_text(at_json_item(description, 1));
     if (!found.start || !at_json_number(at_json_item(description, 0), &object->nonce))
         return at_object_damaged(object);
+    object->traits = at_json_item(description, 2);
+    object->is_transient =
+        intact == AT_OK && at_json_member(object->traits, "transient_name").start;
     if (!at_json_equals(found, kind))
         return intact != AT_OK ? at_object_damaged(object)
                                : at_fail(ATOMICS_MISMATCH, "'%s' is of kind %.*s, not %s",
@@ -107,18 +115,17 @@ atomics_status at_object_read(at_object *object, const char *kind) {
                        "'%s' has layout version %u, and this library has version %d of %s: "
                        "link this program with the release of atomics that made it",
                        object->name, (unsigned)view.version, KNOWN_VERSION, kind);
-    object->traits = at_json_item(description, 2);
     if (intact != AT_OK || !view.version || !object->traits.start)
         return at_object_damaged(object);
     object->payload = object->start + view.payload_offset;
     object->payload_bytes = view.payload_bytes;
-    object->is_transient = at_json_member(object->traits, "transient_name").start;
     return ATOMICS_OK;
 }
 
 static atomics_status map_and_hold(at_object *object, const char *kind, int fd) {
     void *start;
     object->inode = at_os_keep(fd).inode;
+    object->is_transient = false;
     if (!(object->bytes = at_os_size(fd)))
         return at_object_damaged(object);
     int result = at_os_map(fd, object->bytes, true, &start);
@@ -126,10 +133,14 @@ static atomics_status map_and_hold(at_object *object, const char *kind, int fd) 
         return at_fail_system(-result, "map", object->name);
     object->start = start;
     atomics_status status = at_object_read(object, kind);
-    if (status != ATOMICS_OK)
-        return status;
     Paths paths = paths_of(object);
-    result = expire(object, &paths) ? -ENOENT : -EINTR; /* Its last holder may have been killed. */
+    int outcome = expire(object, &paths); /* Its last holder may have been killed. */
+    if (outcome == AT_NAME_BUSY)
+        return at_fail(ATOMICS_TIMED_OUT,
+                       "a process that may be stopped is opening or closing '%s'", object->name);
+    if (outcome != AT_NAME_REMOVED && status != ATOMICS_OK)
+        return status;
+    result = outcome == AT_NAME_REMOVED ? -ENOENT : -EINTR;
     while (result == -EINTR)
         result = at_hold(fd, paths.name, paths.segment);
     if (result >= 0 && (result = at_os_keep_hold(fd, &object->hold)) >= 0)
@@ -160,13 +171,15 @@ static atomics_status await_name(at_object *object, const char *kind, double sec
     atomics_status status = at_waiting_begin(&waiting, seconds, NULL);
     if (status != ATOMICS_OK || (status = prepare_process()) != ATOMICS_OK)
         return status;
-    while ((status = attach(object, kind)) == ATOMICS_NOT_FOUND) {
+    while ((status = attach(object, kind)) == ATOMICS_NOT_FOUND || status == ATOMICS_TIMED_OUT) {
         /* A name that is there again has just passed to another object. */
-        if (at_os_exists(paths_of(object).name))
+        if (status == ATOMICS_NOT_FOUND && at_os_exists(paths_of(object).name))
             continue;
         if (at_os_now_ns() >= waiting.deadline_ns)
-            return at_fail(ATOMICS_NOT_FOUND, "no shared object is named '%s' in %s", object->name,
-                           at_os_folder());
+            return status == ATOMICS_TIMED_OUT
+                       ? status
+                       : at_fail(status, "no shared object is named '%s' in %s", object->name,
+                                 at_os_folder());
         at_waiting_sleep(&waiting, (at_watch){.word = &(_Atomic uint32_t){0}}, NAME_POLL_NS);
     }
     return status;

@@ -53,7 +53,7 @@ static bool install(PyObject *module) {
            PyModule_AddFunctions(module, functions) == 0 &&
            PyModule_AddFunctions(module, sleep_functions) == 0 &&
            PyModule_AddFunctions(module, spin_functions) == 0 &&
-           PyModule_AddFunctions(module, option_functions) == 0 &&
+           PyModule_AddFunctions(module, option_functions) == 0 && install_awaitable(module) &&
            add_type(module, &descriptor_spec, NULL) &&
            (memory_type = add_type(module, &memory_spec, NULL)) &&
            (handle_type = add_type(module, &handle_spec, NULL)) &&

@@ -9,6 +9,8 @@ from c_library import Failed, Opened, call, content, ffi, layout, load, result
 from support import FOLDER, PATIENCE, die, shm_files, wait_until_asleep
 
 from atomics import AbortFlag, Atomic, Counter, Queue, Ring, SharedArray
+from atomics._os import files
+from atomics._os.native import lib
 
 MAKERS = {
     "producer": Ring,
@@ -101,14 +103,26 @@ def test_c_keeps_an_object_alive_and_frees_it_as_its_last_holder(kind, name, per
     assert shm_files() <= before
 
 
-def test_a_name_whose_last_holder_was_killed_has_expired(name, processes):
+def test_a_stopped_process_cannot_hold_up_an_open(name):
+    with Counter(name=name, persist=False) as made:
+        with files.open_own(str(FOLDER / made.segment_name)) as fd:
+            files.lock_byte(fd, lib.AT_CHANGE_BYTE, lib.AT_EXCLUSIVE)
+            with pytest.raises(Failed, match=r"TIMED_OUT.*may be stopped"):
+                Opened("counter", name)
+        with Opened("counter", name) as counter:
+            call("counter_add", counter, 1)
+        assert made == 1
+
+
+@pytest.mark.parametrize("kind", ["counter", "producer"])
+def test_a_name_whose_last_holder_was_killed_has_expired(name, processes, kind):
     def make_and_die():
         with Counter(name=name, persist=False):
             die()
 
     processes.join(processes.start(make_and_die), exitcode=-signal.SIGKILL)
     with pytest.raises(Failed, match="NOT_FOUND"):
-        Opened("counter", name)
+        Opened(kind, name)
     assert f"atomics.name.{name}" not in shm_files()
 
 

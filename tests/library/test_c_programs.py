@@ -1,6 +1,7 @@
 """What a C or C++ program gets from the package."""
 
 import re
+import shlex
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ from c_library import ARCHIVE, HEADER
 from support import ROOT, run_quietly
 
 from atomics import Counter, Ring
+from atomics._cli import config
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
@@ -40,6 +42,13 @@ def test_the_program_in_the_manual_builds_with_one_command(tmp_path, name, compi
     with Ring(name=name) as ring, Counter(name=f"{name}-sent") as sent, ring.consumer() as rx:
         run_quietly([tmp_path / "a.out"])
         assert [each.tolist() for each in rx] == [[n, 0.5] for n in range(100)] and sent == 100
+
+
+def test_the_flags_survive_a_shell(monkeypatch, capsys):
+    monkeypatch.setattr(config, "FOLDER", "/josé's (new) venv")
+    config.run(cflags=True, libs=False)
+    printed = capsys.readouterr().out
+    assert shlex.split(printed) == ["-I/josé's (new) venv"] and "josé" in printed
 
 
 def test_the_camera_example_outlives_its_camera():

@@ -86,6 +86,10 @@ def test_what_is_refused_or_left_stays_in_the_ring(ring):
         with Opened("consumer", ring.name) as rx:
             with pytest.raises(Failed, match=r"TOO_LARGE.* 8 bytes, and the buffer holds 7"):
                 get(rx, capacity=7)
+            message = ffi.new("atomics_message *")
+            with pytest.raises(Failed, match="TOO_LARGE"):
+                call("get", rx, ffi.NULL, 0, 0, message)
+            assert message.size == 8
             result("atomics_message", "borrow", rx, 0)
             with pytest.raises(Failed, match=r"INVALID.*release it first"):
                 get(rx)

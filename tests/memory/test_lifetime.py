@@ -312,15 +312,15 @@ def test_loading_races_safely_with_the_last_holder_leaving(processes):
 
 
 def test_a_name_that_goes_between_opening_and_holding_is_made_afresh(name, monkeypatch):
-    old, lock_byte = Counter(1, name=name), files.lock_byte
+    old, hold = Counter(1, name=name), files.hold
     old.close()
 
     def unlink_first(*args):
         monkeypatch.undo()
         old.unlink()
-        lock_byte(*args)
+        return hold(*args)
 
-    monkeypatch.setattr(files, "lock_byte", unlink_first)
+    monkeypatch.setattr(files, "hold", unlink_first)
     new = Counter(2, name=name)
     assert (new.created, new.value) == (True, 2)
 

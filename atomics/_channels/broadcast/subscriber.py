@@ -55,6 +55,8 @@ class Subscriber(BroadcastEnd, EndWithPeer, core.Subscriber[T]):
     def _peer_gate(self) -> Gate:
         return UnfencedBell(self, LAYOUT.published_bell, LAYOUT.published_mark)
 
+    _ready_gate = _peer_gate
+
     def _receiving(self) -> Steps[tuple[T]]:
         gate = self._peer_gate()
         while (found := self._receive()) is None:

@@ -11,6 +11,7 @@ from ..._naming import public
 from ..._os.native import RING_LAYOUT, core, lib
 from ..._values.abort import AbortFlag
 from ..._wait.drivers import run_async
+from ..._wait.gates import Gate
 from .end import RingEnd
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ class Consumer(RingEnd, core.Consumer):
     _side = lib.AT_CONSUMER
     _peer_bell = RING_LAYOUT.bells[lib.AT_PRODUCER]
     _timed_out = queue.Empty
+
+    def _ready_gate(self) -> Gate:
+        return self._gate(False)
 
     def _get_slowly(self, timeout: float | None, abort: AbortFlag | None) -> bytes:
         with self._call() as block:

@@ -79,6 +79,10 @@ void call_from_finalizer(PyObject *callback);
 /* A bytearray that is about to be filled, without the cost of zeroing it. */
 PyObject *blank_bytearray(Py_ssize_t size);
 
+/* Turns a method's None into an awaitable that gives it at once. NULL stays NULL. */
+PyObject *awaitable(PyObject *none);
+bool install_awaitable(PyObject *module);
+
 /* Frees an instance of a heap type. */
 void free_instance(PyObject *self);
 void handle_dealloc(PyObject *self);

@@ -125,10 +125,8 @@ static PyObject *enter_awaited(Block *self, PyObject *unused) {
     return PyObject_CallMethod((PyObject *)self->end, "_enter_async", "(O)", self);
 }
 
-/* A coroutine could be interrupted before it had left, so this gives one that has nothing to do. */
 static PyObject *leave_awaited(Block *self, PyObject *const *args, Py_ssize_t nargs) {
-    bool left = block_leave(self, nargs && args[0] == Py_None);
-    return left ? PyObject_GetAttrString((PyObject *)self->end, "_finished") : NULL;
+    return awaitable(leave(self, args, nargs));
 }
 
 static PyObject *begin(Block *self, PyObject *unused) { return block_begin(self) ? NONE() : NULL; }

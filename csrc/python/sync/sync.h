@@ -28,9 +28,6 @@ static inline uint64_t rlock_caller(PyObject *lock) {
     return PyDict_Size(all_modules) == known ? at_this_thread() : caller_among_greenlets(lock);
 }
 
-/* Turns a method's None into an awaitable that gives it at once. NULL stays NULL. */
-PyObject *awaitable(PyObject *none);
-
 /* The arguments of `acquire`, and how much of the call may be native. */
 typedef struct {
     PyObject *block, *timeout, *abort;
