@@ -58,10 +58,6 @@ static Paths paths_of(const at_object *object) {
     return paths;
 }
 
-static void pause_for(uint64_t nanoseconds) {
-    at_sleep(&(at_watch){.word = &(_Atomic uint32_t){0}}, 1, nanoseconds);
-}
-
 /* Frees a name that does not persist, unless somebody else needs it. As at_remove_name. */
 static int expire(const at_object *object, const Paths *paths) {
     if (!object->is_transient)
@@ -70,7 +66,7 @@ static int expire(const at_object *object, const Paths *paths) {
     int outcome;
     while ((outcome = at_remove_name(paths->name, paths->segment, true)) == AT_NAME_BUSY &&
            at_os_now_ns() < deadline)
-        pause_for(BUSY_POLL_NS);
+        at_sleep_for(BUSY_POLL_NS);
     return outcome;
 }
 
@@ -180,7 +176,7 @@ static atomics_status await_name(at_object *object, const char *kind, double sec
                        ? status
                        : at_fail(status, "no shared object is named '%s' in %s", object->name,
                                  at_os_folder());
-        at_waiting_sleep(&waiting, (at_watch){.word = &(_Atomic uint32_t){0}}, NAME_POLL_NS);
+        at_waiting_sleep(&waiting, at_watch_nothing(), NAME_POLL_NS);
     }
     return status;
 }

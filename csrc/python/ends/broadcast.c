@@ -11,7 +11,7 @@ bool await_usable_slowly(BroadcastEnd *self) {
         if (!is_copying(self))
             return true;
         PyThreadState *thread = PyEval_SaveThread();
-        at_sleep(&(at_watch){.word = &(_Atomic uint32_t){0}}, 1, COPY_POLL_NS);
+        at_sleep_for(COPY_POLL_NS);
         PyEval_RestoreThread(thread);
     }
     return false;
