@@ -66,7 +66,7 @@ $(VENV)/.created:
 	touch $@
 
 $(VENV)/.built: $(C_SOURCES) csrc/build.py setup.py pyproject.toml | $(VENV)/.created
-	$(PIP) --editable .
+	PYTHONWARNINGS='ignore:Editable installation' $(PIP) --editable .
 	touch $@
 
 $(VENV)/.peers: bench/peers.txt | $(VENV)/.created

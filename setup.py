@@ -23,7 +23,14 @@ LIBRARY_SOURCES = [
     "os/folder",
     "os/linux*",
 ]
-LIBRARY_FLAGS = ["-std=c11", "-O3", "-fPIC", "-fvisibility=hidden", "-falign-functions=64"]
+LIBRARY_FLAGS = [
+    "-std=c11",
+    "-O3",
+    "-fPIC",
+    "-fno-lto",
+    "-fvisibility=hidden",
+    "-falign-functions=64",
+]
 
 
 class BuildWithLibrary(build_ext):

@@ -22,9 +22,10 @@ static PyObject *find_getcurrent(void) {
     if (!module || !(PyDict_GetItemString(all_modules, "gevent") ||
                      PyDict_GetItemString(all_modules, "eventlet")))
         modules_without_greenlets = count;
-    else if ((found = getcurrent = PyObject_GetAttrString(module, "getcurrent")))
+    else if ((found = PyObject_GetAttrString(module, "getcurrent"))) {
+        getcurrent = found;
         modules_without_greenlets = -1;
-    else
+    } else
         PyErr_Clear(); /* It is still being imported. */
     return found;
 }
