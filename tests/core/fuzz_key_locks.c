@@ -6,6 +6,14 @@
 /* They all have the same window in the first table, and fill it. */
 enum { KEYS = 24, TABLES = 2 };
 
+/* A live taker that never decides would cost each later call 20 ms, so it is made a dead one. */
+static void scribble_on_window(Script *script, at_key_window *window) {
+    scribble_in(script, window, sizeof *window);
+    for (int i = 0; i < AT_KEY_WINDOW_SLOTS; i++)
+        if (window->slot[i].owner == at_token_if_taken())
+            window->slot[i].owner = AT_TOKEN_DEAD;
+}
+
 static void fuzz_key_locks(Script *script) {
     _Atomic uint32_t added = TABLES - 1;
     at_key_locks locks = {&added, calloc(1, sizeof(at_key_bells)), .count = TABLES};
@@ -30,7 +38,7 @@ static void fuzz_key_locks(Script *script) {
             claims[key].window = NULL;
         } else if (choice == 15) {
             damaged = true;
-            scribble_in(script, locks.table[draw_below(script, TABLES)], sizeof(at_key_window));
+            scribble_on_window(script, locks.table[draw_below(script, TABLES)]);
         }
     }
     for (uint32_t i = 0; i < TABLES; i++)

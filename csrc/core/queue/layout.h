@@ -90,7 +90,7 @@ static_assert(sizeof(at_queue) == 5 * AT_LINE && offsetof(at_queue, end) == 3 * 
               "queue");
 
 #define AT_SLOT_ONE_MESSAGE (UINT64_C(1) << AT_TOKEN_BITS)
-/* In cursor of a token, these say that it was returned, and whether that delivery counts. */
+/* In place of a token, these say that it was returned, and whether that delivery counts. */
 #define AT_SLOT_FAILED UINT64_C(2)
 #define AT_SLOT_RETURNED UINT64_C(3)
 
