@@ -154,22 +154,27 @@ def test_a_greenlet_that_fails_once_woken_holds_up_nobody(run):
 def test_a_signal_handler_is_not_left_waiting_for_a_greenlet(run):
     source = """
         import signal
+        from atomics._os.greenlets import inside_hub
 
         def handler(*_):
+            if not inside_hub():  # The signal has come while some greenlet was running.
+                return signal.setitimer(signal.ITIMER_REAL, 0.01)
             for wait in lock.acquire, future.result:
                 try:
                     wait()
                 except RuntimeError as error:
                     print("spawn a greenlet" in str(error), end=" ")
             pool.shutdown()
+            handled.append(True)
 
         signal.signal(signal.SIGALRM, handler)
-        go = atomics.Event()
+        go, handled = atomics.Event(), []
         with atomics.ProcessPool(1) as pool:
             future = pool.submit(go.wait)
             (lock := atomics.RLock()).acquire()
             signal.setitimer(signal.ITIMER_REAL, 0.1)
-            sleep(0.3)
+            while not handled:
+                sleep(0.05)
             go.set()
         print(future.result())
     """
