@@ -178,14 +178,31 @@ def test_a_signal_handler_can_use_the_dict_and_end_a_wait_with_nothing_held(proc
     assert d.increment("a") == 2
 
 
+def hold_zone(d, zone, token):
+    struct.pack_into("Q", d._memory, 8448 + 128 * zone, token)
+
+
 def test_eviction_passes_over_what_a_stopped_writer_holds(large_homes):
     d = AtomicDict(capacity_bytes=63 * 8192, evict=True)
-    struct.pack_into("Q", d._memory, 8448 + 128 * 3, own_token())
     for key in range(20_000):
         d.set(key, key)
         if key == 9000:
-            struct.pack_into("Q", d._memory, 8448 + 128 * 40, own_token())
+            hold_zone(d, 3, own_token())
+            hold_zone(d, 40, own_token())
     assert d[19_999] == 19_999 and not lanes_with_room(d)
+
+
+def test_a_cache_that_is_not_full_waits_for_a_busy_writer_and_evicts_nothing(large_homes):
+    d = AtomicDict(capacity_bytes=63 * 8192, evict=True)
+    for zone in range(2, 64):
+        hold_zone(d, zone, own_token())
+    with ThreadPoolExecutor(1) as threads:
+        filling = threads.submit(lambda: [d.set(key, 0) for key in range(1000)])
+        eventually(lambda: len(d) > 100)
+        time.sleep(0.05)
+        for zone in range(2, 64):
+            hold_zone(d, zone, 0)
+    assert len(filling.result()) == len(d) == 1000 and d.statistics().evictions == 0
 
 
 def test_writers_that_race_for_the_last_room_stay_within_the_capacity(processes):

@@ -323,7 +323,7 @@ static at_dict_status make_room(Request *request, uint64_t units) {
 
 /* Whether a cache has had to evict, and has not left its slack free since. */
 static bool is_crowded_cache(const at_dict *dict) {
-    uint64_t capacity = present_capacity(dict);
+    uint64_t capacity = at_dict_capacity_units(dict);
     return at_dict_evicts(dict) && RELAXED_LOAD(&dict->head->hand) &&
            at_dict_units_in_chains(dict) > capacity - capacity / CACHE_SLACK;
 }
@@ -349,12 +349,12 @@ static at_dict_status take_whole_by_sweeping(Request *request) {
     return AT_DICT_UNMET;
 }
 
-/* There is room. If that is in the zone of a stopped writer, a cache makes other room. */
+/* There is room. If that is in the zone of a stopped writer, a crowded cache makes other room. */
 static at_dict_status take_room(Request *request) {
     at_dict_status status = take_whole_by_sweeping(request);
     if (status == AT_DICT_UNMET)
         status = take_pieces(request, request->old.unit);
-    if (status != AT_DICT_BUSY || !at_dict_evicts(request->writer->dict))
+    if (status != AT_DICT_BUSY || !is_crowded_cache(request->writer->dict))
         return status;
     uint64_t wanted = at_dict_units_for(request->missing_words), units = wanted;
     at_dict_status eviction = at_dict_evict(request->writer, &units, request->old.unit);
