@@ -53,7 +53,7 @@ bench: $(VENV)/.built $(VENV)/.group-bench $(VENV)/.group-heavy $(VENV)/.peers
 
 # The short storm is one of the tests. Run nothing else that uses atomics beside this one.
 storm-long: $(VENV)/.built $(VENV)/.group-test
-	cd tests && ../$(BIN)/python -m storm --kills 10000 --seed 1
+	cd tests && ../$(BIN)/python -m storm --kills 100000 --seed 1
 
 include release.mk tests/evidence.mk tests/hosts.mk
 

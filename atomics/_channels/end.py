@@ -87,16 +87,11 @@ class EndWithPeer(End):
         raise NotImplementedError
 
     def _awaiting_peer(self) -> Steps[bool]:
-        status, generation = self._probe_peer()
-        # A peer counts even if it has gone again, unless its going is known already.
         reported: int = self._reported_peer  # type: ignore[attr-defined]
-        known = reported or (generation if status == lib.AT_LOST else 0)
-
-        def peer_came() -> bool:
-            status, generation = self._probe_peer()
-            return bool(status == lib.AT_BUSY or generation != known)
-
-        return until(peer_came, self._peer_gate())
+        known_gone = lib.at_role_known_gone(reported, *self._probe_peer())
+        return until(
+            lambda: lib.at_role_has_come(known_gone, *self._probe_peer()), self._peer_gate()
+        )
 
     def wait_for_peer(
         self, timeout: float | None = None, *, abort: AbortFlag | None = None

@@ -112,14 +112,13 @@ atomics_status at_library_wait_for_peer(at_library_end *end, double seconds) {
     const char *awaited = peer_of(end) == AT_PRODUCER ? "a producer of ring" : "a consumer of ring";
     uint32_t generation;
     at_status peer = at_role_probe(ring, peer_of(end), &generation);
-    /* A peer counts even if it has gone again, unless its going is known already. */
-    uint32_t known =
-        end->core.reported_peer ? end->core.reported_peer : (peer == AT_LOST ? generation : 0);
+    uint32_t known_gone = at_role_known_gone(end->core.reported_peer, peer, generation);
     at_waiting waiting;
     atomics_status status = at_waiting_begin(&waiting, seconds, abort_of(end));
     while (status == ATOMICS_OK) {
         at_watch watch = {.word = bell, .expected = at_bell_arm(bell, AT_BELL_ALL)};
-        if (at_role_probe(ring, peer_of(end), &generation) == AT_BUSY || generation != known)
+        peer = at_role_probe(ring, peer_of(end), &generation);
+        if (at_role_has_come(known_gone, peer, generation))
             break;
         if ((status = at_waiting_check(&waiting, awaited, end->object.name)) == ATOMICS_OK)
             at_waiting_sleep(&waiting, watch, 0);

@@ -29,12 +29,10 @@ atomics_status at_waiting_check(const at_waiting *waiting, const char *awaited, 
     return status;
 }
 
-static uint64_t lesser(uint64_t one, uint64_t other) { return one < other ? one : other; }
-
 bool at_waiting_sleep(const at_waiting *waiting, at_watch watch, uint64_t longest_ns) {
     uint64_t now = at_os_now_ns(), recheck_ns = AT_RECHECK_MS * UINT64_C(1000000);
-    uint64_t left = waiting->deadline_ns - lesser(now, waiting->deadline_ns);
+    uint64_t left = waiting->deadline_ns - at_min(now, waiting->deadline_ns);
     at_watch watches[] = {watch, {.word = waiting->abort, .expected = AT_FLAG_CLEAR}};
     return at_sleep(watches, waiting->abort ? 2 : 1,
-                    lesser(left, longest_ns ? longest_ns : recheck_ns)) == 0;
+                    at_min(left, longest_ns ? longest_ns : recheck_ns)) == 0;
 }

@@ -65,7 +65,7 @@ static inline bool must_repeat(at_dict_writer *writer, at_dict_status status) {
     if (status != AT_DICT_GROW)
         return false;
     uint32_t from = (uint32_t)dict->shape;
-    uint32_t to = from + (uint32_t)at_dict_least(writer->least_units + 40, writer->most_units);
+    uint32_t to = from + (uint32_t)at_min(writer->least_units + 40, writer->most_units);
     at_dict_note_growth(dict->head, (uint32_t)(dict->shape >> 32), from, to);
     return renew(dict);
 }

@@ -13,7 +13,7 @@ KILLS_PER_ROUND = 20
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m storm", description="Run a crash storm.")
-    parser.add_argument("--kills", type=int, default=10_000)
+    parser.add_argument("--kills", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", choices=SCENES, action="append", help="these scenes alone")
     options = parser.parse_args(arguments)

@@ -30,6 +30,8 @@ typedef _Atomic uint32_t at_bell;
 #define ORDERED_LOAD(word) atomic_load_explicit(word, memory_order_seq_cst)
 #define ORDERED_STORE(word, value) atomic_store_explicit(word, value, memory_order_seq_cst)
 
+static inline uint64_t at_min(uint64_t one, uint64_t other) { return one < other ? one : other; }
+
 #define AT_MAX_AXES 64 /* This is NumPy's limit for an array. */
 
 /* A record of a ring or a queue starts with one word, which has its length above its kind. */

@@ -34,7 +34,7 @@ at_status at_broadcast_look(void *broadcast, at_broadcast_survey *survey) {
             continue;
         if (member & AT_MEMBER_HAS_CURSOR) {
             uint64_t cursor = atomic_load_explicit(&slot->cursor, memory_order_seq_cst);
-            least = cursor < least ? cursor : least;
+            least = at_min(cursor, least);
             survey->ordinary++;
         } else
             survey->latest++;

@@ -173,7 +173,7 @@ bool at_latest_is_ready(const at_subscriber *subscriber) {
 bool at_latest_copy(at_subscriber *subscriber, const at_message *message, char *out) {
     uint64_t done = 0;
     do {
-        uint64_t left = message->length - done, piece = left < PIECE_BYTES ? left : PIECE_BYTES;
+        uint64_t piece = at_min(message->length - done, PIECE_BYTES);
         memcpy(out + done, message->payload + done, piece);
         done += piece;
         if (!is_intact(subscriber, message)) {

@@ -3,8 +3,6 @@
 /* The horizon runs up to this far ahead, so that short messages share the cost of its fence. */
 #define HORIZON_STRIDE 16384
 
-static uint64_t lesser(uint64_t one, uint64_t other) { return one < other ? one : other; }
-
 /* A latest subscriber may not yet have heard of the loss that came before the newest message. */
 static void mark_cut(at_broadcast *shared, uint64_t tail, uint64_t newest) {
     uint64_t cut = atomic_load_explicit(&shared->cut, memory_order_seq_cst);
@@ -75,7 +73,7 @@ static at_status scan_slots(at_publisher *publisher) {
         }
     }
     publisher->limit = least + publisher->capacity;
-    publisher->room = lesser(publisher->limit, publisher->horizon);
+    publisher->room = at_min(publisher->limit, publisher->horizon);
     return AT_OK;
 }
 
@@ -92,11 +90,11 @@ static at_status make_room(at_publisher *publisher, uint64_t end) {
     if (end > publisher->horizon) {
         /* Running ahead must not cost latest subscribers the newest record. */
         uint64_t newest = publisher->newest ? publisher->newest - 1 : publisher->tail;
-        uint64_t ahead = lesser(end + HORIZON_STRIDE, newest + publisher->capacity);
+        uint64_t ahead = at_min(end + HORIZON_STRIDE, newest + publisher->capacity);
         publisher->horizon = ahead > end ? ahead : end;
         at_latest_announce(&publisher->shared->horizon, publisher->horizon);
     }
-    publisher->room = lesser(publisher->limit, publisher->horizon);
+    publisher->room = at_min(publisher->limit, publisher->horizon);
     return AT_OK;
 }
 

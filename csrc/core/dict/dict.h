@@ -36,7 +36,6 @@
 
 #define AT_DICT_INLINE static inline __attribute__((always_inline))
 
-static inline uint64_t at_dict_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline int at_bit_length(uint64_t number) { return 63 - __builtin_clzll(2 * number + 1); }
 
 /* The home or an extent, with the units from `start` up to `end`. */

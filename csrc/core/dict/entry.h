@@ -29,7 +29,7 @@ static inline bool at_dict_evicts(const at_dict *dict) {
 static inline uint64_t at_dict_capacity_units(const at_dict *dict) {
     uint64_t bytes = RELAXED_LOAD(&dict->head->bounds) >> 1;
     bytes = bytes < AT_DICT_MIN_CAPACITY ? AT_DICT_MAX_CAPACITY : bytes;
-    return (at_dict_least(bytes, AT_DICT_MAX_CAPACITY) - 1) / AT_DICT_UNIT_BYTES + 1;
+    return (at_min(bytes, AT_DICT_MAX_CAPACITY) - 1) / AT_DICT_UNIT_BYTES + 1;
 }
 
 /* Each of these takes a unit that is below `end_unit`. */
@@ -112,7 +112,7 @@ AT_DICT_INLINE at_dict_word *at_dict_span(const at_dict *dict, at_dict_cursor *c
                                           uint64_t *count) {
     if (cursor->at == cursor->end && !at_dict_enter(dict, cursor, cursor->next_piece))
         return NULL;
-    *count = at_dict_least(*count, (uint64_t)(cursor->end - cursor->at));
+    *count = at_min(*count, (uint64_t)(cursor->end - cursor->at));
     cursor->at += *count;
     return cursor->at - *count;
 }
@@ -292,7 +292,7 @@ AT_DICT_INLINE at_dict_status at_dict_find(const at_dict *dict, const at_dict_ke
 
 /* How many bytes of a value share the last word of its key. */
 static inline uint64_t at_dict_lead_bytes(uint32_t key_bytes, const at_dict_value *value) {
-    return at_dict_is_number(value->type) ? 0 : at_dict_least(-key_bytes % 8, value->bytes);
+    return at_dict_is_number(value->type) ? 0 : at_min(-key_bytes % 8, value->bytes);
 }
 
 /* Counts a use. A much used entry is only read here, so its readers share the cache line. */
@@ -316,5 +316,5 @@ static inline uint64_t at_dict_total(const at_dict *dict, int tally) {
 static inline uint64_t at_dict_units_in_chains(const at_dict *dict) {
     uint64_t added = at_dict_total(dict, AT_DICT_UNITS_ADDED);
     uint64_t removed = at_dict_total(dict, AT_DICT_UNITS_REMOVED);
-    return added > removed ? at_dict_least(added - removed, dict->end_unit) : 0;
+    return added > removed ? at_min(added - removed, dict->end_unit) : 0;
 }

@@ -68,7 +68,7 @@ static uint64_t units_in(const Plan *home, const Plan *extent, uint64_t grown_un
     uint64_t end = plan_extent(home, 1).first_unit + grown_units;
     if (end > UINT32_MAX || end <= extent->first_unit)
         return 0;
-    return at_dict_least(end - extent->first_unit, extent->units);
+    return at_min(end - extent->first_unit, extent->units);
 }
 
 static uint64_t buckets_in(const Plan *extent, uint64_t units) {
@@ -119,7 +119,7 @@ static void add_to_view(at_dict *dict, const Plan *plan, char *memory, uint64_t 
     for (uint64_t start = extent.start; start < extent.end; start += extent.zone_units)
         dict->zones[dict->zone_count++] = (at_dict_zone_span){
             zone++, (uint32_t)(start + !start), /* Unit 0 is never handed out. */
-            (uint32_t)at_dict_least(start + extent.zone_units, extent.end)};
+            (uint32_t)at_min(start + extent.zone_units, extent.end)};
     dict->end_unit = extent.end;
     dict->end_bucket = (uint32_t)(plan->first_bucket + buckets_in(plan, units));
 }
@@ -153,7 +153,7 @@ uint64_t at_dict_zones_for(const at_dict *dict, uint64_t room_units) {
     uint64_t left = room_units + home.zone_units, zones = 0;
     Plan plan = home;
     for (uint32_t number = 1; left; plan = plan_extent(&home, number++)) {
-        uint64_t units = at_dict_least(left, plan.units);
+        uint64_t units = at_min(left, plan.units);
         zones += divide_up(units, plan.zone_units);
         left -= units;
     }

@@ -26,7 +26,7 @@ static bool copy_value(const at_dict *dict, at_dict_entry *entry, char *out) {
     memcpy(out, (char *)&entry->shared_word + entry->key_bytes % 8, lead);
     out += lead;
     while (left >= 8) {
-        uint64_t count = at_dict_least(left / 8, WORDS_BETWEEN_CHECKS);
+        uint64_t count = at_min(left / 8, WORDS_BETWEEN_CHECKS);
         at_dict_word *words = at_dict_span(dict, &entry->cursor, &count);
         if (!words)
             return false;

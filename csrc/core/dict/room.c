@@ -49,7 +49,7 @@ static inline uint32_t next_unit(const at_dict *dict, uint64_t unit, uint32_t en
          page++) {
         uint64_t bits = (used ? page->used : ~page->used) >> unit % AT_DICT_PAGE_UNITS;
         if (bits)
-            return (uint32_t)at_dict_least(unit + (uint32_t)__builtin_ctzll(bits), end);
+            return (uint32_t)at_min(unit + (uint32_t)__builtin_ctzll(bits), end);
         unit += AT_DICT_PAGE_UNITS - unit % AT_DICT_PAGE_UNITS;
     }
     return end;
@@ -80,10 +80,10 @@ static Run find_run(const at_dict *dict, uint32_t zone, uint32_t wanted) {
             wrapped = true;
             unit = next_unit(dict, start, end, false);
         }
-        at = next_unit(dict, unit, (uint32_t)at_dict_least((uint64_t)unit + wanted + 1, end), true);
+        at = next_unit(dict, unit, (uint32_t)at_min((uint64_t)unit + wanted + 1, end), true);
         if (at - unit > best.units)
             best = (Run){unit, at - unit};
-        unseen -= (uint32_t)at_dict_least(unseen, at - unit);
+        unseen -= (uint32_t)at_min(unseen, at - unit);
     }
     dict->zones[zone].shared->cursor = at;
     return best;
@@ -127,7 +127,7 @@ static bool take_piece(Request *request, uint32_t zone, bool whole_only) {
     at_dict_take_run(request->writer, zone, run.unit, run.units);
     request->taken_units += run.units;
     request->missing_words -=
-        at_dict_least(request->missing_words, (uint64_t)run.units * AT_DICT_UNIT_WORDS - 1);
+        at_min(request->missing_words, (uint64_t)run.units * AT_DICT_UNIT_WORDS - 1);
     if (!request->missing_words)
         start_entry(request, zone, run.unit);
     return true;
@@ -218,7 +218,7 @@ static uint64_t needed_units(const Request *request) {
 
 /* The capacity, as far as the dict has grown. */
 static uint64_t present_capacity(const at_dict *dict) {
-    return at_dict_least(at_dict_capacity_units(dict), dict->room_units);
+    return at_min(at_dict_capacity_units(dict), dict->room_units);
 }
 
 static uint64_t all_units(const at_dict *dict) {
@@ -239,7 +239,7 @@ static uint64_t shortfall(Request *request) {
     uint64_t used = at_dict_units_in_chains(dict);
     request->old = present_entry(dict, request->key);
     uint64_t allowed = request->old.units + excess(present_capacity(dict), used) + request->credit;
-    uint64_t room = at_dict_least(allowed, excess(all_units(dict), used));
+    uint64_t room = at_min(allowed, excess(all_units(dict), used));
     writer->needed_bytes = needed_units(request) * AT_DICT_UNIT_BYTES;
     writer->room_bytes = room * AT_DICT_UNIT_BYTES;
     return excess(needed_units(request), room);
@@ -249,10 +249,10 @@ static uint64_t shortfall(Request *request) {
 static at_dict_status ask_to_grow(at_dict_writer *writer, uint64_t units, uint64_t most_room,
                                   bool must) {
     const at_dict *dict = writer->dict;
-    uint64_t most = excess(at_dict_least(most_room, dict->most_room_units), dict->room_units);
+    uint64_t most = excess(at_min(most_room, dict->most_room_units), dict->room_units);
     if (!most || (!must && at_os_now_ns() < writer->hints.no_growth_until))
         return AT_DICT_UNMET;
-    writer->least_units = (uint32_t)at_dict_least(units, most);
+    writer->least_units = (uint32_t)at_min(units, most);
     writer->most_units = (uint32_t)most;
     writer->must_grow = must;
     return AT_DICT_GROW;
@@ -305,7 +305,7 @@ static at_dict_status make_room(Request *request, uint64_t units) {
     if (!at_dict_evicts(dict))
         return status == AT_DICT_BUSY ? status : AT_DICT_FULL;
     uint64_t over = excess(at_dict_units_in_chains(dict), at_dict_capacity_units(dict));
-    units += at_dict_least(over, EXTRA_EVICTED_UNITS);
+    units += at_min(over, EXTRA_EVICTED_UNITS);
     uint64_t before = units;
     if (!old_is_in_the_way(request))
         status = at_dict_evict(writer, &units, request->old.unit);
@@ -373,7 +373,7 @@ static at_dict_status take_newest_or_grow(Request *request) {
     if (wanted > LARGEST_ENTRY_TO_KEEP_WHOLE ||
         at_dict_units_in_chains(dict) + wanted <= room - room / GROWTH_SLACK)
         return AT_DICT_UNMET;
-    uint64_t units = wanted + at_dict_least(room / EXPIRED_SHARE, MOST_EXPIRED_UNITS);
+    uint64_t units = wanted + at_min(room / EXPIRED_SHARE, MOST_EXPIRED_UNITS);
     if (at_dict_has_failed(status = at_dict_drop_expired(writer, at_os_wall_ns(), &units)))
         return status;
     return units ? ask_to_grow(writer, wanted, at_dict_capacity_units(dict), false) : AT_DICT_UNMET;

@@ -28,7 +28,7 @@ static uint64_t begun_in(at_dict_lane *lane) {
 AT_DICT_INLINE void set_units(const at_dict *dict, uint32_t unit, uint32_t units, bool used) {
     for (at_dict_page *page = at_dict_page_of(dict, unit); units; page++) {
         uint32_t offset = unit % AT_DICT_PAGE_UNITS;
-        uint32_t count = (uint32_t)at_dict_least(units, AT_DICT_PAGE_UNITS - offset);
+        uint32_t count = (uint32_t)at_min(units, AT_DICT_PAGE_UNITS - offset);
         uint64_t bits = UINT64_MAX >> (AT_DICT_PAGE_UNITS - count) << offset;
         page->used = used ? page->used | bits : page->used & ~bits;
         unit += count;
@@ -235,9 +235,8 @@ at_dict_status at_dict_tidy_lanes(at_dict_writer *writer) {
 
 /* The pause is bounded, so a reader that is stopped or dead costs one pause. */
 static void let_reader_finish(const at_dict *dict, at_dict_bucket *bucket, uint64_t kib) {
-    uint64_t bytes = at_dict_least(kib * 1024, (uint64_t)dict->end_unit * AT_DICT_UNIT_BYTES);
-    uint64_t until =
-        at_os_now_ns() + at_dict_least(READER_PAUSE_NS + bytes, LONGEST_READER_PAUSE_NS);
+    uint64_t bytes = at_min(kib * 1024, (uint64_t)dict->end_unit * AT_DICT_UNIT_BYTES);
+    uint64_t until = at_os_now_ns() + at_min(READER_PAUSE_NS + bytes, LONGEST_READER_PAUSE_NS);
     while (RELAXED_LOAD(&bucket->starving_kib) && at_os_now_ns() < until)
         at_os_yield();
     RELAXED_STORE(&bucket->starving_kib, 0);

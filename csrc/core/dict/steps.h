@@ -100,5 +100,5 @@ at_dict_status at_dict_relink(at_dict_writer *writer, const at_dict_walk *walk,
 static inline uint32_t at_dict_zone_free(const at_dict *dict, uint32_t zone) {
     const at_dict_zone_span *place = &dict->zones[zone];
     uint32_t size = place->end - place->start;
-    return size - (uint32_t)at_dict_least(size, RELAXED_LOAD(&place->shared->used));
+    return size - (uint32_t)at_min(size, RELAXED_LOAD(&place->shared->used));
 }

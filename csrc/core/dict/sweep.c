@@ -30,7 +30,7 @@ at_dict_status at_dict_drop(at_dict_writer *writer, uint32_t unit, uint64_t now,
         continue;
     if (status == AT_DICT_OK && (now == AT_DICT_EXPIRED_OR_NOT ||
                                  at_dict_is_due(RELAXED_LOAD(&words[AT_DICT_EXPIRY]), now))) {
-        *units -= at_dict_least(*units, at_dict_units_of(dict, unit));
+        *units -= at_min(*units, at_dict_units_of(dict, unit));
         writer->swept_unit = unit;
         status = at_dict_relink(writer, &walk, 0);
         if (now == AT_DICT_EXPIRED_OR_NOT)
@@ -62,7 +62,7 @@ static bool is_due(_Atomic uint64_t *earliest, uint64_t now) {
 static at_dict_status sweep_page(at_dict_writer *writer, const at_dict_zone_span *zone,
                                  uint32_t start, uint64_t now, uint64_t *units) {
     const at_dict *dict = writer->dict;
-    uint32_t end = (uint32_t)at_dict_least((uint64_t)start + AT_DICT_PAGE_UNITS, zone->end);
+    uint32_t end = (uint32_t)at_min((uint64_t)start + AT_DICT_PAGE_UNITS, zone->end);
     at_dict_status outcome = AT_DICT_OK;
     for (uint32_t unit = start; unit < end; unit++)
         if (at_dict_is_due(expiry_at(dict, unit), now) &&
@@ -130,7 +130,7 @@ uint8_t at_dict_first_usage(const at_dict *dict, uint32_t unit) {
 
 at_dict_status at_dict_evict(at_dict_writer *writer, uint64_t *units, uint32_t spared_unit) {
     const at_dict *dict = writer->dict;
-    uint64_t stride = at_dict_least(dict->end_unit / MOVES_IN_A_ROUND + 1, AT_DICT_PAGE_UNITS);
+    uint64_t stride = at_min(dict->end_unit / MOVES_IN_A_ROUND + 1, AT_DICT_PAGE_UNITS);
     uint64_t spared = 0;
     at_dict_status outcome = AT_DICT_OK;
     for (uint64_t barren = 0; *units && barren < dict->end_unit; barren += stride) {

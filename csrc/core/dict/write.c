@@ -28,7 +28,7 @@ AT_DICT_INLINE at_dict_status transfer(const at_dict *dict, at_dict_cursor *curs
         at_dict_word *words = at_dict_span(dict, cursor, &count);
         if (!words)
             return AT_DICT_CORRUPT;
-        uint64_t whole = at_dict_least(count, bytes / 8);
+        uint64_t whole = at_min(count, bytes / 8);
 #pragma GCC unroll 4
         for (uint64_t i = 0; i < whole; i++) {
             if (compare)

@@ -25,3 +25,6 @@ at_status at_ring_measure(void *ring, uint64_t capacity, at_ring_fill *fill);
 
 /* role.c */
 at_status at_role_probe(void *ring, at_side side, uint32_t *generation);
+/* A wait for a peer calls the first with its first probe, and the second with each later one. */
+uint32_t at_role_known_gone(uint32_t reported, at_status peer, uint32_t generation);
+bool at_role_has_come(uint32_t known_gone, at_status peer, uint32_t generation);

@@ -26,6 +26,15 @@ at_status at_role_probe(void *ring, at_side side, uint32_t *generation) {
     return status;
 }
 
+uint32_t at_role_known_gone(uint32_t reported, at_status peer, uint32_t generation) {
+    return reported ? reported : peer == AT_LOST ? generation : 0;
+}
+
+/* A peer counts even if it has gone again, unless its going is known already. */
+bool at_role_has_come(uint32_t known_gone, at_status peer, uint32_t generation) {
+    return peer == AT_BUSY || generation != known_gone;
+}
+
 static void mark_cut(at_cursor *cursor) {
     cursor->own |= AT_INDEX_CUT;
     at_ring_publish(cursor);

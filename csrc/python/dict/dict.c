@@ -148,7 +148,7 @@ static bool read_witness(PyObject *witness, at_dict_value *value) {
                              .data = PyBytes_AsString(data),
                              .bytes = (uint64_t)PyBytes_Size(data),
                              .expiry = expiry};
-    memcpy(&value->bits, value->data, at_dict_least(value->bytes, sizeof value->bits));
+    memcpy(&value->bits, value->data, at_min(value->bytes, sizeof value->bits));
     return true;
 }
 

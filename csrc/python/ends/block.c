@@ -91,10 +91,10 @@ bool block_leave(Block *self, bool commits) {
     return done;
 }
 
-void block_abandon(Block *self) {
+void block_leave_keeping_error(Block *self, bool commits) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    block_leave(self, false);
+    block_leave(self, commits);
     PyErr_Restore(type, value, traceback);
 }
 

@@ -55,6 +55,7 @@ bool block_wait(Block *self, PyObject *timeout, PyObject *abort);
 /* A Memory of these bytes of the end's. */
 Memory *block_window(Block *self, const char *start, uint64_t length);
 
-/* Ends the block if it is open. An exception that is already set stays. */
-void block_abandon(Block *self);
+/* These end the block if it is open. With the last two, an exception that is already set stays. */
 bool block_leave(Block *self, bool commits);
+void block_leave_keeping_error(Block *self, bool commits);
+static inline void block_abandon(Block *self) { block_leave_keeping_error(self, false); }

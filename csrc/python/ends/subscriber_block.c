@@ -22,14 +22,6 @@ static int find(Block *self, FastPath path) {
     return found;
 }
 
-/* A message that cannot be loaded is consumed, or it would fail every later call too. */
-static void drop_unloadable(Block *self) {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    block_leave(self, true);
-    PyErr_Restore(type, value, traceback);
-}
-
 static PyObject *show(Block *self) {
     const at_message *message = &((SubscriberBlock *)self)->message;
     Memory *window = block_window(self, message->payload, message->length);
@@ -39,8 +31,9 @@ static PyObject *show(Block *self) {
     }
     PyObject *loaded = PyObject_CallMethod((PyObject *)self->end, "_load_in_place", "iNO",
                                            (int)message->kind, window, self->view);
+    /* A message that cannot be loaded is consumed, or it would fail every later call too. */
     if (!loaded && PyErr_ExceptionMatches(PyExc_Exception))
-        drop_unloadable(self);
+        block_leave_keeping_error(self, true);
     return loaded;
 }
 
