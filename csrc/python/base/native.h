@@ -101,6 +101,12 @@ static inline void *shared_or_raise(void *handle) {
     return __builtin_expect(shared != NULL, 1) ? shared : raise_closed(handle);
 }
 
+/* Drops the result of a call that was made for its effect. */
+static inline bool has_succeeded(PyObject *result) {
+    Py_XDECREF(result);
+    return result;
+}
+
 static inline bool expect_arguments(Py_ssize_t nargs, Py_ssize_t count) {
     return nargs == count || PyErr_Format(PyExc_TypeError, "expected %zd arguments", count);
 }

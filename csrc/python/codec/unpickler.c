@@ -202,20 +202,14 @@ static inline bool set_pairs(PyObject *target, PyObject **items, size_t count) {
     return ok;
 }
 
-/* This takes over the result of a call, which may be NULL. */
-static inline bool succeeded(PyObject *result) {
-    Py_XDECREF(result);
-    return result;
-}
-
 /* Moves the top objects to the end of something that stands in for a list. */
 static bool extend(Input *in, PyObject *target, size_t count) {
     PyObject *items = pop_into(in, count, PyList_New, PyList_SetItem);
     PyObject *method = items ? optional_attribute(target, names.extend) : NULL;
-    bool ok =
-        method ? succeeded(PyObject_CallFunctionObjArgs(method, items, NULL)) : !PyErr_Occurred();
+    bool ok = method ? has_succeeded(PyObject_CallFunctionObjArgs(method, items, NULL))
+                     : !PyErr_Occurred();
     for (Py_ssize_t i = 0; ok && !method && i < Py_SIZE(items); i++)
-        ok = succeeded(PyObject_CallMethod(target, "append", "(O)", PyList_GetItem(items, i)));
+        ok = has_succeeded(PyObject_CallMethod(target, "append", "(O)", PyList_GetItem(items, i)));
     Py_XDECREF(method);
     Py_XDECREF(items);
     return ok;
@@ -272,7 +266,7 @@ static bool load_global(Input *in, PyObject **operands) {
     PyObject *found = find_global(operands[0], operands[1]);
     if (!found)
         return !PyErr_Occurred() && run_with_pickle(in, 2);
-    if (!succeeded(
+    if (!has_succeeded(
             PyObject_CallFunctionObjArgs(audit, find_class_event, operands[0], operands[1], NULL)))
         Py_CLEAR(found);
     return replace(in, 2, found);
@@ -314,7 +308,7 @@ static bool load_state(Input *in, PyObject *instance, PyObject *state) {
     PyObject *method = optional_attribute(instance, names.__setstate__);
     bool ok = !PyErr_Occurred();
     if (method) {
-        ok = succeeded(PyObject_CallFunctionObjArgs(method, state, NULL));
+        ok = has_succeeded(PyObject_CallFunctionObjArgs(method, state, NULL));
         Py_DECREF(method);
     } else if (ok) {
         bool is_pair = PyTuple_Check(state) && Py_SIZE(state) == 2;

@@ -31,12 +31,6 @@ static inline View *view_of(Dict *self) {
     return self->view ? (View *)Py_NewRef((PyObject *)self->view) : raise_closed(self);
 }
 
-/* Drops the result of a call that was made for its effect. */
-static inline bool has_succeeded(PyObject *result) {
-    Py_XDECREF(result);
-    return result;
-}
-
 static inline bool renew_view(Dict *self) {
     return has_succeeded(PyObject_CallMethod((PyObject *)self, "_renew_view", NULL));
 }

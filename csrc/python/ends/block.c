@@ -40,11 +40,9 @@ bool block_wait(Block *self, PyObject *timeout, PyObject *abort) {
     int found = path == LEAVE_TO_PYTHON ? 0 : self->steps->find(self, path);
     if (found)
         return found > 0;
-    PyObject *done =
-        PyObject_CallMethod((PyObject *)self->end, "_await_record", "OOOO", self,
-                            path == TRY_PATIENTLY ? Py_False : Py_True, timeout, abort);
-    Py_XDECREF(done);
-    return done != NULL;
+    return has_succeeded(PyObject_CallMethod((PyObject *)self->end, "_await_record", "OOOO", self,
+                                             path == TRY_PATIENTLY ? Py_False : Py_True, timeout,
+                                             abort));
 }
 
 Memory *block_window(Block *self, const char *start, uint64_t length) {

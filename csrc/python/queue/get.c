@@ -85,9 +85,7 @@ static inline void note_slot(Queue *self, Take *take, PyObject *memory) {
 static inline bool after_taking(Queue *self, const Take *take) {
     if (take->hand || !at_queue_may_shrink(&take->op) || !shrink_or_linger(self))
         return true;
-    PyObject *result = PyObject_CallMethod((PyObject *)self, "_shrink_later", NULL);
-    Py_XDECREF(result);
-    return result;
+    return has_succeeded(PyObject_CallMethod((PyObject *)self, "_shrink_later", NULL));
 }
 
 typedef struct {

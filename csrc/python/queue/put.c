@@ -106,7 +106,7 @@ PyObject *queue_put(Queue *self, ARGS) {
 
 /* The count is a list of one int. It is raised here, where no interrupt can part it from the put.
  */
-static bool raise_tally(PyObject *sent_count) {
+static bool count_as_sent(PyObject *sent_count) {
     PyObject *old = PyList_GetItem(sent_count, 0),
              *count = old ? PyNumber_Add(old, small_one) : NULL;
     return count && PyList_SetItem(sent_count, 0, count) == 0;
@@ -118,9 +118,9 @@ PyObject *queue_try_put(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
     if (!expect_arguments(nargs, 2) || !pack(&packed, self->handle.rules, args[0]))
         return NULL;
     int sent = offer_packed(self, &packed, TRY_ONCE);
-    PyObject *result = !sent                              ? packed_message(&packed)
-                       : sent > 0 && raise_tally(args[1]) ? NONE()
-                                                          : NULL;
+    PyObject *result = !sent                                ? packed_message(&packed)
+                       : sent > 0 && count_as_sent(args[1]) ? NONE()
+                                                            : NULL;
     release_packed(&packed);
     return result;
 }
@@ -166,7 +166,7 @@ PyObject *queue_offer(Queue *self, PyObject *const *args, Py_ssize_t nargs) {
             at_queue_status status = offer(self, &op, &record, path);
             if (status == AT_QUEUE_OK && op.subject_state)
                 note_burial((Hand *)args[1]);
-            if (status != AT_QUEUE_OK || raise_tally(args[2]))
+            if (status != AT_QUEUE_OK || count_as_sent(args[2]))
                 result = queue_outcome(self, &op, status);
         }
     }

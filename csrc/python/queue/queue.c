@@ -69,7 +69,7 @@ PyObject *queue_outcome(Queue *self, const at_queue_op *op, at_queue_status stat
         return PyLong_FromLong(status);
     if (status != AT_QUEUE_FAILED)
         return raise_status(self, status == AT_QUEUE_SHUT ? AT_CLOSED : AT_CORRUPT);
-    if (op->growth.bytes) /* The caller has other cursors to try. */
+    if (op->growth.bytes) /* The caller has other sizes and folders to try. */
         return PyLong_FromLong(-op->error);
     PyObject *error = PyObject_CallMethod((PyObject *)self, "_extent_error", "ii", op->error,
                                           (int)(op->failed_extent & AT_EXTENT_ON_DISK));
