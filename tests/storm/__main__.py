@@ -22,15 +22,18 @@ def main(arguments=None):
 
     names = options.only or list(SCENES)
     most = min(KILLS_PER_ROUND, -(-options.kills // len(names)))
-    seeds, totals = random.Random(options.seed), defaultdict(Counter)
+    seeds = {name: random.Random(options.seed) for name in names}
+    totals = defaultdict(Counter)
     left, began, fault = options.kills, time.monotonic(), None
-    for number, name in enumerate(itertools.cycle(names), 1):
+    for number in itertools.count(1):
+        # Each scene gets the same time. A kill in a pool takes twenty times as long as most.
+        name, started = min(names, key=lambda each: totals[each]["seconds"]), time.monotonic()
         try:
-            tally = play_round(SCENES[name], min(most, left), seeds.getrandbits(64))
+            tally = play_round(SCENES[name], min(most, left), seeds[name].getrandbits(64))
         except Fault as error:
             fault = f"FAULT in round {number} ({name}): {error}"
             break
-        totals[name].update(tally)
+        totals[name].update(tally, seconds=time.monotonic() - started)
         if not (left := left - tally["kills"]):
             break
 
