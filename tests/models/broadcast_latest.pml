@@ -4,8 +4,9 @@
  * two halves, which are written and copied one at a time. Each reader makes one call.
  *
  * Checks: a copy that passes is whole, and no older than what was newest when the call began. A
- * reader that starts its copy in its turn keeps it. With one reader, no call loses more than two
- * races, however many messages come.
+ * reader that copies the message of its turn keeps it. It may first lose one copy of the last turn's,
+ * which the publisher was about to write over. With one reader, no call loses more than two races,
+ * however many messages come.
  *
  * With EVICT the publisher may end a turn at any moment, as it does for a stopped reader, and then
  * only the first check applies. A dead reader is one that is never scheduled again.
@@ -38,6 +39,7 @@
 #define SPARE 2
 byte first[3], second[3], lap[MESSAGES + 1], newest, spare, horizon;
 byte turn, having, wanting;
+byte served; /* The message of the running turn. Only the checks read it. */
 
 #define SINCE (turn - asked_in)
 #define WANTS (has_asked && SINCE == 0)
@@ -57,7 +59,7 @@ proctype publisher() {
 #else
             :: wanting && spare < newest && !having ->
 #endif
-                turn++; having = wanting; wanting = 0; home = SPARE
+                turn++; having = wanting; wanting = 0; home = SPARE; served = number
             :: else
             fi
         }
@@ -89,12 +91,13 @@ proctype publisher() {
 
 proctype reader() {
     byte floor, place, home, asked_in, asked_at, losses;
-    bool has_asked, in_turn, torn;
+    bool has_asked, in_turn, torn, must_keep;
     atomic { newest != 0 -> floor = newest }
     do
     ::  place = newest;
         atomic {
             in_turn = HAS && spare > asked_at;
+            must_keep = must_keep || in_turn && spare == served;
             if
             :: in_turn || spare >= place -> place = spare; home = SPARE
             :: else -> home = lap[place] % 2; torn = lap[place] == 255
@@ -108,7 +111,8 @@ proctype reader() {
                home != SPARE && lap[place] != 255 && horizon <= lap[place] + 2 -> break
             :: else ->
 #ifndef EVICT
-                assert(!in_turn);
+                assert(!in_turn || !must_keep);
+                must_keep = in_turn || must_keep;
 #endif
 #if READERS == 1
                 losses++;
@@ -132,7 +136,8 @@ proctype reader() {
         :: HAS -> having--
         :: else
         fi;
-        floor = 0; place = 0; home = 0; asked_in = 0; asked_at = 0; has_asked = false
+        floor = 0; place = 0; home = 0; asked_in = 0; asked_at = 0; has_asked = false;
+        must_keep = false
     }
 }
 
