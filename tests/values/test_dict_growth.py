@@ -223,6 +223,21 @@ def test_the_end_of_the_host():
     run_quietly(with_own_shm("8m", python_command(source)))
 
 
+def test_a_cache_stops_evicting_as_soon_as_the_host_has_room_again():
+    source = """
+        import atomics, shutil
+        cache = atomics.AtomicDict(4 << 20, evict=True)
+        with atomics.SharedArray(shutil.disk_usage("/dev/shm").free - 20_000, "u1"):
+            for key in range(5000):
+                cache.set(key, key)
+        assert (evictions := cache.statistics().evictions) > 3000 and len(cache) > 1000
+        for key in range(5000, 10_000):
+            cache.set(key, key)
+        assert cache.statistics().evictions == evictions
+    """
+    run_quietly(with_own_shm("8m", python_command(source)))
+
+
 def test_a_bound_that_the_host_can_hold_may_use_all_of_it():
     source = """
         import atomics, itertools, pytest

@@ -136,7 +136,9 @@ at_dict_status at_dict_count(const at_dict *dict, at_dict_spot *pass, at_dict_fi
 typedef struct {
     at_pacer pacer;
     uint32_t lane;
-    uint64_t no_growth_until; /* The host has refused growth that the dict could do without. */
+    /* The host has refused to let the dict grow. It is asked again at this time, or in need. */
+    uint64_t no_growth_until;
+    bool was_just_refused; /* This holds for the next allocation alone. */
 } at_dict_hints;
 
 /* One thread's call. */

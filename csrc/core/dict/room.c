@@ -16,7 +16,8 @@
  * would mostly search. */
 #define EXPIRED_SHARE 512
 #define MOST_EXPIRED_UNITS 4096
-/* A cache that is over its capacity evicts up to this many units more with each new entry. */
+/* A cache that is over its capacity evicts up to this many units more with each new entry. So does
+ * one that the host has refused, since it asks again before each eviction. */
 #define EXTRA_EVICTED_UNITS 1024
 /* Room that the tallies promise, but that no zone and no lane has this often in a row, is not
  * merely on its way from one to the other. */
@@ -36,7 +37,7 @@ typedef struct {
     uint32_t taken_units;
     uint64_t credit; /* A cache that is over its capacity has evicted this much for the entry. */
     Present old;
-    bool may_evict_old, restarted;
+    bool may_evict_old, restarted, was_refused;
 } Request;
 
 typedef struct {
@@ -245,17 +246,24 @@ static uint64_t shortfall(Request *request) {
     return excess(needed_units(request), room);
 }
 
-/* AT_DICT_GROW, or AT_DICT_UNMET if it has this much room already or should not ask again yet. */
+/* AT_DICT_GROW, or AT_DICT_UNMET if it has this much room already. */
 static at_dict_status ask_to_grow(at_dict_writer *writer, uint64_t units, uint64_t most_room,
                                   bool must) {
     const at_dict *dict = writer->dict;
     uint64_t most = excess(at_min(most_room, dict->most_room_units), dict->room_units);
-    if (!most || (!must && at_os_now_ns() < writer->hints.no_growth_until))
+    if (!most)
         return AT_DICT_UNMET;
     writer->least_units = (uint32_t)at_min(units, most);
     writer->most_units = (uint32_t)most;
     writer->must_grow = must;
     return AT_DICT_GROW;
+}
+
+/* As that, for room that the dict can do without. */
+static at_dict_status offer_to_grow(at_dict_writer *writer, uint64_t units) {
+    return at_os_now_ns() < writer->hints.no_growth_until
+               ? AT_DICT_UNMET
+               : ask_to_grow(writer, units, at_dict_capacity_units(writer->dict), false);
 }
 
 /* To replace a value, it may grow beyond its capacity by the reserve of a home of that size. */
@@ -273,6 +281,8 @@ static at_dict_status grow_by_shortfall(Request *request, uint64_t units) {
     /* This much is lacking even if a cache evicts all that it may. */
     uint64_t kept = request->may_evict_old ? 0 : request->old.units;
     uint64_t lacking = evicts ? excess(needed + kept + dict->zone_count, dict->room_units) : units;
+    if (!lacking && request->was_refused)
+        return AT_DICT_UNMET;
     return ask_to_grow(request->writer, lacking ? lacking : units, most, lacking);
 }
 
@@ -305,7 +315,8 @@ static at_dict_status make_room(Request *request, uint64_t units) {
     if (!at_dict_evicts(dict))
         return status == AT_DICT_BUSY ? status : AT_DICT_FULL;
     uint64_t over = excess(at_dict_units_in_chains(dict), at_dict_capacity_units(dict));
-    units += at_min(over, EXTRA_EVICTED_UNITS);
+    uint64_t slack = request->was_refused ? dict->room_units / CACHE_SLACK : 0;
+    units += at_min(over + slack, EXTRA_EVICTED_UNITS);
     uint64_t before = units;
     if (!old_is_in_the_way(request))
         status = at_dict_evict(writer, &units, request->old.unit);
@@ -376,7 +387,7 @@ static at_dict_status take_newest_or_grow(Request *request) {
     uint64_t units = wanted + at_min(room / EXPIRED_SHARE, MOST_EXPIRED_UNITS);
     if (at_dict_has_failed(status = at_dict_drop_expired(writer, at_os_wall_ns(), &units)))
         return status;
-    return units ? ask_to_grow(writer, wanted, at_dict_capacity_units(dict), false) : AT_DICT_UNMET;
+    return units ? offer_to_grow(writer, wanted) : AT_DICT_UNMET;
 }
 
 /* The tallies promise room that is on the lists of a lane. Growing is better than waiting for it.
@@ -386,9 +397,7 @@ static at_dict_status gather_from_lanes(Request *request) {
     AT_DICT_TRY(at_dict_free_outgoing(writer));
     at_dict_status status = at_dict_tidy_lanes(writer);
     uint64_t wanted = at_dict_units_for(request->missing_words);
-    bool grows =
-        status == AT_DICT_BUSY && wanted &&
-        ask_to_grow(writer, wanted, at_dict_capacity_units(writer->dict), false) == AT_DICT_GROW;
+    bool grows = status == AT_DICT_BUSY && wanted && offer_to_grow(writer, wanted) == AT_DICT_GROW;
     return grows ? AT_DICT_GROW : status;
 }
 
@@ -474,7 +483,9 @@ at_dict_status at_dict_allocate(at_dict_writer *writer, const at_dict_key *key,
                        .key = key,
                        .value = value,
                        .missing_words = at_dict_words_for(key->bytes, value),
-                       .may_evict_old = may_evict_old};
+                       .may_evict_old = may_evict_old,
+                       .was_refused = writer->hints.was_just_refused};
+    writer->hints.was_just_refused = false;
     if (can_never_fit(writer, request.missing_words))
         return AT_DICT_TOO_LARGE;
     if (!is_all_within_capacity(writer->dict) || !take_whole(&request))

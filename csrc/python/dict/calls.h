@@ -54,6 +54,7 @@ static bool grow(Dict *self, const at_dict_writer *writer, uint64_t shape) {
     if (result == Py_False) {
         CRITICAL_SECTION(self);
         self->hints.no_growth_until = at_os_now_ns() + GROWTH_PAUSE_NS;
+        self->hints.was_just_refused = true;
     }
     return has_succeeded(result);
 }
