@@ -12,6 +12,7 @@ import time
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
@@ -73,16 +74,21 @@ def _moving_window(stored: bytes, since: float) -> array[float]:
 
 
 def _open(name: str, options: dict[str, Any]) -> AtomicDict[Any, Any]:
-    """A bound that someone has stated stays, and so does their choice of eviction."""
-    shared: AtomicDict[Any, Any] = AtomicDict(name=name, persist=options.get("persist"))
-    is_from_0_2 = "evict" in shared._origin.traits
-    bounds = shared.capacity_bytes, shared.evict
-    if bounds[0] is None or (is_from_0_2 and bounds == _DEFAULTS_OF_0_2):
-        generous = int(min(_GENEROUS_CAPACITY, room.measure(folder.path()).total / 2))
-        evicts = options.get("evict", True)
-        options = {"capacity_bytes": generous if evicts else MOST_CAPACITY, "evict": True} | options
-    with shared:
-        return AtomicDict(name=name, **options)
+    """A dict that exists keeps its bounds, unless they are stated or are the defaults of 0.2."""
+    defaults: dict[str, Any] = {"evict": True}
+    with ExitStack() as held:
+        capacity = MOST_CAPACITY
+        with suppress(FileNotFoundError):
+            old: AtomicDict[Any, Any] = held.enter_context(AtomicDict.open(name))
+            bounds = old.capacity_bytes or MOST_CAPACITY, old.evict
+            if "evict" in old._origin.traits and bounds == _DEFAULTS_OF_0_2:
+                defaults["capacity_bytes"] = MOST_CAPACITY
+            else:
+                capacity, defaults["evict"] = bounds
+        if (defaults | options)["evict"] and capacity == MOST_CAPACITY:
+            half_the_host = room.measure(folder.path()).total / 2
+            defaults["capacity_bytes"] = int(min(_GENEROUS_CAPACITY, half_the_host))
+        return AtomicDict(name=name, **defaults | options)
 
 
 def _parse(uri: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -124,15 +124,18 @@ def test_a_full_storage_evicts_or_raises_the_packages_error_if_asked(name):
 
 def test_the_defaults_replace_only_bounds_that_nobody_has_stated(name):
     def bounds(label, query="", **made):
-        with atomics.AtomicDict(name=name + label, **made) as shared:
-            storage_from_string(f"atomics://{name}{label}{query}")
+        if made:
+            atomics.AtomicDict(name=name + label, **made).close()
+        with storage_from_string(f"atomics://{name}{label}{query}")._dict as shared:
             return shared.capacity_bytes, shared.evict
 
     assert bounds("a")[0] > 16 << 20 and bounds("a")[1]
     assert bounds("b", capacity_bytes=16 << 20) == (16 << 20, False)
     assert bounds("c", capacity_bytes=4096) == (4096, False)
     assert bounds("c", "?capacity_bytes=8192") == (8192, False)
-    assert bounds("d", "?evict=false") == bounds("d") == (1 << 36, False)
+    assert bounds("d", "?evict=false") == bounds("d") == (None, False)
+    assert bounds("d", "?evict=true") == bounds("a")
+    assert bounds("e", evict=False) == (None, False)
 
 
 @each_strategy
