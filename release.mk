@@ -33,7 +33,7 @@ test-dist:
 		venv/bin/python -m pip install --quiet --group test shm-atomics; \
 		venv/bin/python -m pip install --quiet --only-binary :all: --group integrations \
 			|| echo "the tests of other packages will be skipped on $$python"; \
-		venv/bin/python -m pytest -q; \
+		sh tests/halves.sh venv/bin/python -m pytest -q; \
 	done
 
 # Compiles the core for the architecture that this machine is not.

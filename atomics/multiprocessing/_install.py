@@ -3,7 +3,7 @@
 import multiprocessing
 import sys
 from multiprocessing import context as standard
-from multiprocessing import spawn
+from multiprocessing import spawn, util
 from typing import Any
 
 from ._contexts import Context
@@ -16,12 +16,20 @@ from atomics.multiprocessing import install
 install()
 """
 
-_standard_preparation = spawn.get_preparation_data
+_standard_preparation, _standard_launch = spawn.get_preparation_data, util.spawnv_passfds
 
 
 class _InstallOnLoad:
     def __reduce__(self) -> tuple[Any, ...]:
         return exec, (_IN_CHILD, {"path": [*sys.path]})
+
+
+def _launch(program: Any, arguments: list[Any], descriptors: Any) -> int:
+    """A fork server imports the script and its other preloads before any child has settings."""
+    server = "from multiprocessing.forkserver import main"
+    first = f"exec({_IN_CHILD!r}, dict(path={[*map(str, sys.path)]!r})); "
+    arguments = [first + each if server in str(each) else each for each in arguments]
+    return _standard_launch(program, arguments, descriptors)
 
 
 def install() -> None:
@@ -38,3 +46,4 @@ def install() -> None:
             setattr(multiprocessing, name, getattr(standard._default_context, name))
     extra_settings["atomics"] = _InstallOnLoad()
     spawn.get_preparation_data = lambda name: _standard_preparation(name) | extra_settings
+    util.spawnv_passfds = _launch  # type: ignore[assignment]

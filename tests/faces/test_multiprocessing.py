@@ -611,8 +611,9 @@ def test_install_reaches_every_factory_and_every_kind_of_child(tmp_path):
         if __name__ == "__main__":
             assert "atomics" not in type(multiprocessing.Lock()).__module__
             atomics.multiprocessing.install()
+            multiprocessing.set_forkserver_preload(["__main__", "library"])
 
-        from multiprocessing import Queue
+        from library import Queue
 
         def is_installed(_=None):
             made = Queue(), multiprocessing.Value("i"), multiprocessing.get_context("spawn").Event()
@@ -629,4 +630,5 @@ def test_install_reaches_every_factory_and_every_kind_of_child(tmp_path):
                 print(found == [True] * 11, threads.apply(is_installed))
     """
     (tmp_path / "script.py").write_text(textwrap.dedent(source))
-    assert run_quietly([sys.executable, tmp_path / "script.py"]) == "True True\n"
+    (tmp_path / "library.py").write_text("from multiprocessing import Queue")
+    assert run_quietly([sys.executable, "script.py"], cwd=tmp_path) == "True True\n"

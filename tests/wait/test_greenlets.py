@@ -9,7 +9,7 @@ PRELUDES = {
     "gevent": "from gevent import monkey, sleep, spawn, Timeout\npatch = monkey.patch_all",
     "eventlet": "from eventlet import monkey_patch as patch, sleep, spawn, Timeout",
 }
-QUIET = "import warnings; warnings.filterwarnings('ignore', r'\\s*(Eventlet is|Using fork)')"
+QUIET = "import warnings; warnings.filterwarnings('ignore', r'\\s*Eventlet is|.* fork')"
 COMMON = """
 import os, sys, time
 result = lambda job: job.get() if hasattr(job, "get") else job.wait()
