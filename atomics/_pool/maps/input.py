@@ -56,6 +56,7 @@ class Input:
         self._recurring = Recurring(packer.rules, packer.pack_definition, self.recurring)
         # Each read adds a list, after how many items and bytes came before. The last one stays.
         self._blocks: deque[tuple[int, int, list[Any]]] = deque([(0, 0, [])])
+        self._newest = self._blocks[0]  # Without the GIL, [-1] can fail beside a popleft.
         self.taken = self._bytes = 0
         self.is_complete = self.is_slow = self._is_reading = False
         self.error: Exception | None = None
@@ -64,7 +65,7 @@ class Input:
 
     @property
     def count(self) -> int:
-        first, _, items = self._blocks[-1]
+        first, _, items = self._newest
         return first + len(items)
 
     @property
@@ -108,7 +109,8 @@ class Input:
 
     def _read(self, most: int) -> None:
         rules, items = self._recurring.rules(), list[Any]()
-        self._blocks.append((self.count, self._bytes, items))
+        self._newest = self.count, self._bytes, items
+        self._blocks.append(self._newest)
         size, has_ended, is_late = core.read_items(
             self._source, items, most, READ_SECONDS, rules, self._flatten, self._pack_after
         )
