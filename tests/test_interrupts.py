@@ -11,6 +11,7 @@ import random
 import signal
 import sys
 import time
+import warnings
 
 import pytest
 from cases import gather
@@ -96,6 +97,8 @@ def run_and_look_for_leaks(make):
     before = shm_files()
     gc.freeze()  # The finalizers of the parent's garbage are not ours to interrupt.
     gc.callbacks.clear()  # Hypothesis installs one, and an exception inside it is ignored.
+    # Python 3.14 can interrupt `async with` before its await. pytest would keep that coroutine.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")
     run_trials(make)
     gc.collect()
     assert shm_files() <= before  # This comes before the sweep at exit, which would hide a leak.

@@ -182,9 +182,9 @@ def test_sigterm_aborts_the_work_of_a_pool_that_has_the_flag(processes, tmp_path
 def test_a_ctrl_c_that_another_thread_receives_still_ends_a_wait_for_a_result():
     with forked_pool() as pool:
         release, [future] = occupy(pool)
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
         began = time.monotonic()
         with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
             future.result(PATIENCE)
         assert time.monotonic() - began < PATIENCE / 2
         release.set()
