@@ -54,20 +54,24 @@ def _judge(result: Result, target: Ratio | Limit | None) -> Verdict:
         return row.unit(result.figure(name)) if name in result.samples else result.why_missing(name)
 
     ours = (target and target.ours) or row.contenders[0].name
-    line = Verdict(row.id, ours, shown(ours))
     if isinstance(target, Limit):
         verdict = "met" if result.figure(ours) < target.most else "MISSED"
-        return line._replace(target=f"< {row.unit(target.most)}", verdict=verdict)
-    if comparison := compare(result, target or Ratio(0)):
+        most = f"< {row.unit(target.most)}"
+        return Verdict(row.id, ours, shown(ours), target=most, verdict=verdict)
+    target = target or Ratio(0)
+    line = Verdict(row.id, ours, "" if target.inputs else shown(ours), target.against or "")
+    if comparison := compare(result, target):
         ours, peer, ratio = comparison
         line = Verdict(row.id, ours, shown(ours), peer, shown(peer), times(ratio))
-    if target is not None and target.inputs:
+    elif result.failed or target.against:
+        line = line._replace(peer_figure="failed" if result.failed else "skipped")
+    if target.inputs:
         line = line._replace(row=f"{row.id}, {target.pick}", peer=target.against or "")
-    if target is None or not target.least:
+    if not target.least:
         return line
     line = line._replace(target=f">= {times(target.least)}")
     if comparison is None:
-        return line._replace(peer=target.against or "", verdict="skipped")
+        return line._replace(verdict="skipped")
     return line._replace(verdict="met" if comparison.ratio >= target.least else "MISSED")
 
 
