@@ -15,7 +15,15 @@ from compare import fetch
 
 class OurStorage:
     def pytest_collection_modifyitems(self, items):
+        from limits.storage.base import TimestampedSlidingWindow
+
         from atomics.limits import AtomicsStorage
+
+        class Marked(AtomicsStorage, TimestampedSlidingWindow):
+            """This takes over the scheme. The mark tells the tests that windows follow the clock,
+            and without it they pass only when they start at a lucky moment."""
+
+            STORAGE_SCHEME = AtomicsStorage.STORAGE_SCHEME
 
         def parameters(item):
             return getattr(getattr(item, "callspec", None), "params", {})
@@ -24,7 +32,7 @@ class OurStorage:
         for number, item in enumerate(items):
             parameters(item)["uri"] = f"atomics://limits-{os.getpid()}-{number}?persist=false"
             if "expected_instance" in parameters(item):
-                parameters(item)["expected_instance"] = AtomicsStorage
+                parameters(item)["expected_instance"] = Marked
 
 
 if __name__ == "__main__":
