@@ -202,6 +202,7 @@ def test_whoever_shuts_down_reads_what_nobody_has_and_its_error_is_logged(caplog
         assert runs.wait_at_least(1, PATIENCE) and not runs.wait_at_least(2, 0.2)
     assert (runs, readers) == (9, {threading.current_thread()})
     assert "ZeroDivisionError" in caplog.text
+    runs.close()  # On Python 3.12 the logged traceback keeps this frame.
 
 
 @pytest.mark.usefixtures("long_input")

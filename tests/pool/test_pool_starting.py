@@ -269,7 +269,9 @@ def test_a_large_shared_argument_stays_mapped_between_tasks_and_no_longer():
 
 def test_a_pool_starts_in_a_daemon_that_has_closed_its_descriptors():
     source = """
-        import os, atomics
+        import os, warnings, atomics
+
+        warnings.filterwarnings('ignore', '.* fork')  # The pool's thread may still be exiting.
 
         def use():
             with atomics.ProcessPool(1) as pool:

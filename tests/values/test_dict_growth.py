@@ -298,7 +298,9 @@ def test_a_missing_or_short_file_raises_corrupt_and_keeps_the_folder_secret():
 def test_len_removes_what_has_expired_so_that_the_next_one_need_not_look():
     d = AtomicDict()
     for key in range(30_000):
-        d.set(key, 0, ttl=[None, 1000, 0.05][key % 3])
+        d.set(key, 0, ttl=1000 if key % 3 else None)
+    for key in range(2, 30_000, 3):  # If they expired during the fill, it would grow less.
+        d.set(key, 0, ttl=0.05)
     time.sleep(0.06)
     assert len(d) == 20_000 and d.statistics().used_bytes == 64 * 20_000
     before = memory_of(d)
