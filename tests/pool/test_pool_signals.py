@@ -264,6 +264,9 @@ def test_ctrl_c_at_any_point_leaves_the_pool_whole(action):
 def interrupt_starts():
     sys.unraisablehook = lambda _: None  # it may land in a finalizer
     pools = []
+    # A first start has pickle import our classes, which turns a Ctrl-C into a PicklingError.
+    with ProcessPool(1, "fork"):
+        pass
     for point in itertools.count(0, 13):
         was_cut = is_cut_short(point, lambda: pools.append(ProcessPool(1, "fork").__enter__()))
         while pools:
@@ -273,6 +276,7 @@ def interrupt_starts():
             break
 
 
+@pytest.mark.needs_sweep  # A start that is cut short kills its forked worker, which holds segments.
 def test_ctrl_c_in_starting_leaves_no_worker(processes):
     processes.join(processes.start(interrupt_starts))
 
